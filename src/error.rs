@@ -1,0 +1,181 @@
+//! The one error type, and the places in SQL text that errors point at.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// A result whose failure is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Where the cause of an [`Error`] lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// In a statement, an option or a setting.
+    Sql,
+    /// In a row: it cannot be read, or an expression fails on it.
+    Data,
+    /// In the outside world, such as a missing file or a full disk.
+    Io,
+    /// In plimsoll itself.
+    Internal,
+}
+
+/// A fault, with its cause, its place in the SQL if it has one, and often a way out.
+///
+/// `Display` gives the whole report, with the line quoted and the place underlined.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Report>);
+
+#[derive(Clone, Debug)]
+struct Report {
+    kind: ErrorKind,
+    message: String,
+    span: Option<Span>,
+    help: Vec<String>,
+}
+
+impl Error {
+    fn new(kind: ErrorKind, message: String) -> Self {
+        Error(Box::new(Report { kind, message, span: None, help: Vec::new() }))
+    }
+
+    pub(crate) fn sql(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Sql, message.into())
+    }
+
+    pub(crate) fn data(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Data, message.into())
+    }
+
+    /// `action` reads like "cannot read data/bids.csv".
+    pub(crate) fn io(action: impl fmt::Display, cause: &std::io::Error) -> Self {
+        Self::new(ErrorKind::Io, format!("{action}: {cause}"))
+    }
+
+    pub(crate) fn internal(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, format!("internal error: {message}"))
+            .help("this is a bug in plimsoll; please report it with the query")
+    }
+
+    /// Points the error at `span`, unless it already has a place, which is the more exact one.
+    pub(crate) fn at(mut self, span: &Span) -> Self {
+        if self.0.span.is_none() && span.source.is_some() {
+            self.0.span = Some(span.clone());
+        }
+        self
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help.push(help.into());
+        self
+    }
+
+    /// Puts `context` and a colon before the message.
+    pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    /// Suggests the candidate nearest to `name`, if one is near enough to be a slip.
+    pub(crate) fn suggest<S: AsRef<str>>(
+        self,
+        name: &str,
+        candidates: impl IntoIterator<Item = S>,
+    ) -> Self {
+        let wanted = name.to_lowercase();
+        let distance = |other: &str| strsim::damerau_levenshtein(&wanted, &other.to_lowercase());
+        let nearest = candidates
+            .into_iter()
+            .map(|candidate| (distance(candidate.as_ref()), candidate.as_ref().to_owned()))
+            .min();
+        match nearest {
+            Some((0, nearest)) => {
+                self.help(format!("did you mean `{nearest}`? Names are case-sensitive"))
+            }
+            Some((edits, nearest)) if edits <= wanted.len().div_ceil(3) => {
+                self.help(format!("did you mean `{nearest}`?"))
+            }
+            _ => self,
+        }
+    }
+
+    /// Where the cause lies.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause alone, without the quoted SQL and the advice.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Report { message, span, help, .. } = &*self.0;
+        let mut group = Group::with_title(Level::ERROR.primary_title(message));
+        if let Some(Span { source: Some(source), range }) = span {
+            let place = AnnotationKind::Primary.span(range.clone());
+            group =
+                group.element(Snippet::source(&source.text).path(&source.name).annotation(place));
+        }
+        let group = group.elements(help.iter().map(|help| Level::HELP.message(help)));
+        f.write_str(&Renderer::plain().render(&[group]))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A script, under the name that messages give it.
+pub(crate) struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// A range of bytes in a script. It holds the script, since a view outlives the text it came from.
+///
+/// All spans are equal, so that two trees compare by what they say and not by where they stand.
+#[derive(Clone, Default)]
+pub(crate) struct Span {
+    source: Option<Arc<Source>>,
+    range: Range<usize>,
+}
+
+impl Span {
+    pub fn new(source: &Arc<Source>, range: Range<usize>) -> Self {
+        Span { source: Some(Arc::clone(source)), range }
+    }
+
+    /// The smallest span that covers both, which must lie in one script.
+    pub fn to(&self, other: &Span) -> Span {
+        let range = self.range.start.min(other.range.start)..self.range.end.max(other.range.end);
+        Span { source: self.source.clone(), range }
+    }
+
+    /// The SQL as it was written.
+    pub fn text(&self) -> &str {
+        self.source.as_ref().map_or("", |source| &source.text[self.range.clone()])
+    }
+
+    /// `what`, followed by its line if it has one: "the JOIN on line 4".
+    pub fn describe(&self, what: &str) -> String {
+        let Some(source) = &self.source else { return what.to_owned() };
+        let line = source.text[..self.range.start].matches('\n').count() + 1;
+        format!("{what} on line {line}")
+    }
+}
+
+impl PartialEq for Span {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.text())
+    }
+}

@@ -1,0 +1,3 @@
+//! SQL text to a syntax tree.
+
+pub(crate) mod ast;

@@ -1,0 +1,211 @@
+//! SQL types, and the rule by which two of them meet.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// The length of `STRING` and `BYTES`.
+pub(crate) const UNLIMITED: u32 = i32::MAX as u32;
+
+/// A SQL type. Whether a value may be NULL is a property of columns and expressions instead.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum DataType {
+    /// The type of a bare `NULL`, which converts to every other.
+    Null,
+    Boolean,
+    TinyInt,
+    SmallInt,
+    Int,
+    BigInt,
+    Float,
+    Double,
+    /// Precision and scale.
+    Decimal(u8, u8),
+    Char(u32),
+    Varchar(u32),
+    Binary(u32),
+    Varbinary(u32),
+    Date,
+    /// The number is that of fraction digits, here and in the timestamps.
+    Time(u8),
+    Timestamp(u8),
+    TimestampLtz(u8),
+    IntervalMonths,
+    IntervalMillis,
+    Array(Arc<DataType>),
+    Map(Arc<DataType>, Arc<DataType>),
+    Multiset(Arc<DataType>),
+    Row(Arc<[Field]>),
+}
+
+/// A column of a table, or a field of a ROW.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Field {
+    pub name: String,
+    pub ty: DataType,
+    pub nullable: bool,
+}
+
+impl Field {
+    /// A field that may be NULL.
+    pub fn new(name: impl Into<String>, ty: DataType) -> Self {
+        Field { name: name.into(), ty, nullable: true }
+    }
+
+    pub fn not_null(self) -> Self {
+        Field { nullable: false, ..self }
+    }
+}
+
+impl DataType {
+    pub const STRING: DataType = DataType::Varchar(UNLIMITED);
+    pub const BYTES: DataType = DataType::Varbinary(UNLIMITED);
+
+    pub fn array(element: DataType) -> Self {
+        DataType::Array(Arc::new(element))
+    }
+
+    pub fn map(key: DataType, value: DataType) -> Self {
+        DataType::Map(Arc::new(key), Arc::new(value))
+    }
+
+    /// The width of an integer type.
+    pub fn integer_bits(&self) -> Option<u32> {
+        match self {
+            Self::TinyInt => Some(8),
+            Self::SmallInt => Some(16),
+            Self::Int => Some(32),
+            Self::BigInt => Some(64),
+            _ => None,
+        }
+    }
+
+    pub fn is_integer(&self) -> bool {
+        self.integer_bits().is_some()
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self, Self::Float | Self::Double)
+    }
+
+    pub fn is_numeric(&self) -> bool {
+        self.is_float() || self.as_decimal().is_some()
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Char(_) | Self::Varchar(_))
+    }
+
+    pub fn is_binary(&self) -> bool {
+        matches!(self, Self::Binary(_) | Self::Varbinary(_))
+    }
+
+    pub fn is_timestamp(&self) -> bool {
+        matches!(self, Self::Timestamp(_) | Self::TimestampLtz(_))
+    }
+
+    pub fn is_interval(&self) -> bool {
+        matches!(self, Self::IntervalMonths | Self::IntervalMillis)
+    }
+
+    /// The precision and scale with which an exact number enters decimal arithmetic.
+    pub fn as_decimal(&self) -> Option<(u8, u8)> {
+        match *self {
+            Self::TinyInt => Some((3, 0)),
+            Self::SmallInt => Some((5, 0)),
+            Self::Int => Some((10, 0)),
+            Self::BigInt => Some((19, 0)),
+            Self::Decimal(precision, scale) => Some((precision, scale)),
+            _ => None,
+        }
+    }
+
+    /// The key and value types of a MAP, or of a MULTISET, which maps elements to their counts.
+    pub fn as_map(&self) -> Option<(&DataType, &DataType)> {
+        match self {
+            Self::Map(key, value) => Some((key, value)),
+            Self::Multiset(element) => Some((element, &DataType::Int)),
+            _ => None,
+        }
+    }
+
+    /// The narrowest type to which both convert implicitly, as the branches of a CASE do.
+    pub fn common(&self, other: &DataType) -> Option<DataType> {
+        use DataType::*;
+        Some(match (self, other) {
+            (a, b) if a == b => a.clone(),
+            (Null, ty) | (ty, Null) => ty.clone(),
+            (a, b) if a.is_numeric() && b.is_numeric() => return common_number(a, b),
+            (Char(a) | Varchar(a), Char(b) | Varchar(b)) => Varchar(*a.max(b)),
+            (Binary(a) | Varbinary(a), Binary(b) | Varbinary(b)) => Varbinary(*a.max(b)),
+            (Time(a), Time(b)) => Time(*a.max(b)),
+            (Timestamp(a), Timestamp(b)) => Timestamp(*a.max(b)),
+            (Timestamp(a) | TimestampLtz(a), Timestamp(b) | TimestampLtz(b)) => {
+                TimestampLtz(*a.max(b))
+            }
+            (Date, ty) | (ty, Date) if ty.is_timestamp() => ty.clone(),
+            (Array(a), Array(b)) => Self::array(a.common(b)?),
+            (Multiset(a), Multiset(b)) => Multiset(Arc::new(a.common(b)?)),
+            (Map(a, x), Map(b, y)) => Self::map(a.common(b)?, x.common(y)?),
+            (Row(a), Row(b)) if a.len() == b.len() => {
+                let meet =
+                    |(a, b): (&Field, &Field)| Some(Field::new(&a.name, a.ty.common(&b.ty)?));
+                Row(a.iter().zip(b.iter()).map(meet).collect::<Option<_>>()?)
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn common_number(a: &DataType, b: &DataType) -> Option<DataType> {
+    if let (Some(x), Some(y)) = (a.integer_bits(), b.integer_bits()) {
+        return Some(if x > y { a } else { b }.clone());
+    }
+    if a.is_float() || b.is_float() {
+        let fits_float = |ty: &DataType| *ty == DataType::Float || ty.is_integer();
+        return Some(if fits_float(a) && fits_float(b) {
+            DataType::Float
+        } else {
+            DataType::Double
+        });
+    }
+    let ((p1, s1), (p2, s2)) = (a.as_decimal()?, b.as_decimal()?);
+    let whole = (p1 - s1).max(p2 - s2);
+    let scale = s1.max(s2).min(38 - whole);
+    Some(DataType::Decimal(whole + scale, scale))
+}
+
+impl fmt::Display for DataType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Boolean => f.write_str("BOOLEAN"),
+            Self::TinyInt => f.write_str("TINYINT"),
+            Self::SmallInt => f.write_str("SMALLINT"),
+            Self::Int => f.write_str("INT"),
+            Self::BigInt => f.write_str("BIGINT"),
+            Self::Float => f.write_str("FLOAT"),
+            Self::Double => f.write_str("DOUBLE"),
+            Self::Decimal(precision, scale) => write!(f, "DECIMAL({precision}, {scale})"),
+            Self::Char(length) => write!(f, "CHAR({length})"),
+            Self::Varchar(UNLIMITED) => f.write_str("STRING"),
+            Self::Varchar(length) => write!(f, "VARCHAR({length})"),
+            Self::Binary(length) => write!(f, "BINARY({length})"),
+            Self::Varbinary(UNLIMITED) => f.write_str("BYTES"),
+            Self::Varbinary(length) => write!(f, "VARBINARY({length})"),
+            Self::Date => f.write_str("DATE"),
+            Self::Time(digits) => write!(f, "TIME({digits})"),
+            Self::Timestamp(digits) => write!(f, "TIMESTAMP({digits})"),
+            Self::TimestampLtz(digits) => write!(f, "TIMESTAMP_LTZ({digits})"),
+            Self::IntervalMonths => f.write_str("INTERVAL MONTH"),
+            Self::IntervalMillis => f.write_str("INTERVAL SECOND(3)"),
+            Self::Array(element) => write!(f, "ARRAY<{element}>"),
+            Self::Map(key, value) => write!(f, "MAP<{key}, {value}>"),
+            Self::Multiset(element) => write!(f, "MULTISET<{element}>"),
+            Self::Row(fields) => {
+                let fields: Vec<_> =
+                    fields.iter().map(|x| format!("`{}` {}", x.name, x.ty)).collect();
+                write!(f, "ROW<{}>", fields.join(", "))
+            }
+        }
+    }
+}
