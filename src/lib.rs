@@ -3,7 +3,9 @@
 // Until the layers are joined, each has items that nothing calls.
 #![allow(dead_code, unused_imports)]
 
+mod connectors;
 mod error;
+mod formats;
 mod sql;
 mod types;
 

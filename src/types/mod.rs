@@ -1,5 +1,20 @@
 //! SQL types, their values one at a time and a column at a time, their text forms, and casts.
 
+mod batch;
+mod builder;
+pub(crate) mod calendar;
+pub(crate) mod cast;
+mod column;
 mod data_type;
+pub(crate) mod decimal;
+pub(crate) mod parse;
+pub(crate) mod text;
+mod value;
+mod zone;
 
+pub(crate) use batch::{Batch, Marks, NO_WATERMARK, Origin};
+pub(crate) use builder::{ColumnBuilder, SharedText, TextBuilder};
+pub(crate) use column::{Column, Data};
 pub(crate) use data_type::{DataType, Field, UNLIMITED};
+pub(crate) use value::Value;
+pub(crate) use zone::Zone;

@@ -1,0 +1,165 @@
+//! Rows a column at a time, with what travels beside them.
+
+use arrow_array::UInt32Array;
+use arrow_buffer::{BooleanBuffer, ScalarBuffer};
+
+use super::{Column, ColumnBuilder, DataType, Value};
+
+/// The watermark before any row has made one.
+pub(crate) const NO_WATERMARK: i64 = i64::MIN;
+
+/// Changes to a table: rows, each inserted or retracted some number of times.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Batch {
+    pub columns: Vec<Column>,
+    /// The number of rows, which holds even when no column is needed.
+    pub len: usize,
+    /// Negative for a retraction. Absent when every row is inserted once.
+    pub weights: Option<ScalarBuffer<i64>>,
+    /// Present while the rows are still those of a source, if an operator will need them.
+    pub marks: Option<Marks>,
+}
+
+/// The hidden columns of a source.
+#[derive(Clone, Debug)]
+pub(crate) struct Marks {
+    /// The watermark that the earlier rows of the same partition had made.
+    pub watermarks: ScalarBuffer<i64>,
+    /// Each an [`Origin`].
+    pub origins: ScalarBuffer<i64>,
+}
+
+/// Where a row came from: a partition, numbered across the job, and a line of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Origin(pub i64);
+
+impl Origin {
+    const LINE_BITS: u32 = 40;
+
+    pub fn new(partition: usize, line: u64) -> Self {
+        Origin((partition as i64) << Self::LINE_BITS | (line % (1 << Self::LINE_BITS)) as i64)
+    }
+
+    pub fn partition(self) -> usize {
+        (self.0 >> Self::LINE_BITS) as usize
+    }
+
+    pub fn line(self) -> u64 {
+        self.0 as u64 % (1 << Self::LINE_BITS)
+    }
+}
+
+impl Batch {
+    pub fn new(columns: Vec<Column>, len: usize) -> Batch {
+        debug_assert!(columns.iter().all(|column| column.len() == len));
+        Batch { columns, len, weights: None, marks: None }
+    }
+
+    pub fn from_rows<R: AsRef<[Value]>>(types: &[DataType], rows: &[R]) -> Batch {
+        let column = |(index, ty)| {
+            let mut builder = ColumnBuilder::new(ty, rows.len());
+            rows.iter().for_each(|row| builder.push(&row.as_ref()[index]));
+            builder.finish()
+        };
+        Batch::new(types.iter().enumerate().map(column).collect(), rows.len())
+    }
+
+    pub fn weighted(self, weights: Vec<i64>) -> Batch {
+        let plain = weights.iter().all(|&weight| weight == 1);
+        Batch { weights: (!plain).then(|| weights.into()), ..self }
+    }
+
+    /// Other columns for the same rows.
+    pub fn with_columns(&self, columns: Vec<Column>) -> Batch {
+        Batch { columns, len: self.len, weights: self.weights.clone(), marks: self.marks.clone() }
+    }
+
+    #[inline]
+    pub fn weight(&self, row: usize) -> i64 {
+        self.weights.as_ref().map_or(1, |weights| weights[row])
+    }
+
+    #[inline]
+    pub fn watermark(&self, row: usize) -> i64 {
+        self.marks.as_ref().map_or(NO_WATERMARK, |marks| marks.watermarks[row])
+    }
+
+    pub fn row(&self, row: usize) -> Vec<Value> {
+        self.columns.iter().map(|column| column.value(row)).collect()
+    }
+
+    /// Makes a batch of `len` rows by doing one thing to every column, hidden or not.
+    fn rebuild(
+        &self,
+        len: usize,
+        column: impl Fn(&Column) -> Column,
+        hidden: impl Fn(&ScalarBuffer<i64>) -> ScalarBuffer<i64>,
+    ) -> Batch {
+        Batch {
+            columns: self.columns.iter().map(column).collect(),
+            len,
+            weights: self.weights.as_ref().map(&hidden),
+            marks: self.marks.as_ref().map(|marks| Marks {
+                watermarks: hidden(&marks.watermarks),
+                origins: hidden(&marks.origins),
+            }),
+        }
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Batch {
+        let array = UInt32Array::from(rows.to_vec());
+        self.rebuild(
+            rows.len(),
+            |column| column.take_array(&array),
+            |hidden| rows.iter().map(|&row| hidden[row as usize]).collect(),
+        )
+    }
+
+    pub fn filter(&self, keep: &BooleanBuffer) -> Batch {
+        if keep.count_set_bits() == self.len {
+            return self.clone();
+        }
+        self.take(&keep.set_indices_u32().collect::<Vec<_>>())
+    }
+
+    pub fn slice(&self, start: usize, len: usize) -> Batch {
+        self.rebuild(len, |column| column.slice(start, len), |hidden| hidden.slice(start, len))
+    }
+
+    /// Joins batches with the same columns. Of no batches it makes an empty one without columns.
+    pub fn concat(parts: &[Batch]) -> Batch {
+        let [first, _, ..] = parts else { return parts.first().cloned().unwrap_or_default() };
+        let column = |index| {
+            Column::concat(&parts.iter().map(|part| &part.columns[index]).collect::<Vec<_>>())
+        };
+        let len = parts.iter().map(|part| part.len).sum();
+        let hidden = |of: fn(&Batch) -> Option<&ScalarBuffer<i64>>, absent: i64| {
+            parts.iter().any(|part| of(part).is_some()).then(|| {
+                let mut all = Vec::with_capacity(len);
+                for part in parts {
+                    match of(part) {
+                        Some(values) => all.extend_from_slice(values),
+                        None => all.resize(all.len() + part.len, absent),
+                    }
+                }
+                ScalarBuffer::from(all)
+            })
+        };
+        let watermarks = hidden(|part| Some(&part.marks.as_ref()?.watermarks), NO_WATERMARK);
+        let origins = hidden(|part| Some(&part.marks.as_ref()?.origins), 0);
+        Batch {
+            columns: (0..first.columns.len()).map(column).collect(),
+            len,
+            weights: hidden(|part| part.weights.as_ref(), 1),
+            marks: watermarks
+                .zip(origins)
+                .map(|(watermarks, origins)| Marks { watermarks, origins }),
+        }
+    }
+
+    /// For a batch that is going to be kept: see [`Column::compact`].
+    pub fn compacted(mut self) -> Batch {
+        self.columns.iter_mut().for_each(Column::compact);
+        self
+    }
+}

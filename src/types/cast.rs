@@ -1,0 +1,176 @@
+//! Which types convert to which, and how.
+
+use super::calendar::{self, NANOS_PER_MILLI};
+use super::parse::{self, Written};
+use super::{DataType, UNLIMITED, Value, Zone, decimal, text};
+use crate::error::{Error, Result};
+
+/// Keeps the low `bits` of `n`, as Java's narrower integers do.
+#[inline]
+pub(crate) fn wrap(n: i64, bits: u32) -> i64 {
+    n << (64 - bits) >> (64 - bits)
+}
+
+/// Rounds `x` to what a FLOAT or DOUBLE holds.
+#[inline]
+pub(crate) fn round_to(x: f64, ty: &DataType) -> f64 {
+    if matches!(ty, DataType::Float) { f64::from(x as f32) } else { x }
+}
+
+/// Whether an explicit CAST is allowed.
+pub(crate) fn exists(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        _ if from == to || to.is_text() => true,
+        (Null, _) => true,
+        (Array(a), Array(b)) | (Multiset(a), Multiset(b)) => exists(a, b),
+        (Map(a, x), Map(b, y)) => exists(a, b) && exists(x, y),
+        (Row(a), Row(b)) => {
+            a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| exists(&a.ty, &b.ty))
+        }
+        (_, Null | Array(_) | Multiset(_) | Map(..) | Row(_)) => false,
+        (_, Binary(_) | Varbinary(_)) => from.is_text() || from.is_binary(),
+        (_, IntervalMonths | IntervalMillis) => from.is_integer(),
+        (IntervalMonths | IntervalMillis, _) => to.is_integer(),
+        (Char(_) | Varchar(_), _) => true,
+        (_, Boolean) => from.is_numeric(),
+        (Date, Time(_)) | (Time(_), Date) => false,
+        (Date | Time(_) | Timestamp(_) | TimestampLtz(_), _) => {
+            to.is_timestamp() || matches!(to, Date | Time(_))
+        }
+        _ => (from.is_numeric() || *from == Boolean) && to.is_numeric(),
+    }
+}
+
+/// Converts a value by a cast that [`exists`]. Only text that does not parse is an error.
+pub(crate) fn cast(value: &Value, from: &DataType, to: &DataType, zone: &Zone) -> Result<Value> {
+    use DataType::*;
+    Ok(match (value, from, to) {
+        (Value::Null, ..) => Value::Null,
+        (_, _, Char(length) | Varchar(length)) => {
+            let text = match value {
+                Value::Text(_) if *length == UNLIMITED => return Ok(value.clone()),
+                Value::Bytes(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+                _ => text::show(value, from, zone),
+            };
+            Value::text(fit_text(text, *length as usize, matches!(to, Char(_))))
+        }
+        (_, _, Binary(length) | Varbinary(length)) => {
+            let (mut bytes, length) = (value.bytes().to_vec(), *length as usize);
+            bytes.resize(if matches!(to, Binary(_)) { length } else { length.min(bytes.len()) }, 0);
+            Value::Bytes(bytes.into())
+        }
+        (Value::Text(text), ..) => from_text(text.trim(), to, zone)
+            .ok_or_else(|| Error::data(format!("cannot cast '{text}' to {to}")))?,
+        (Value::List(values), Array(a), Array(b)) => {
+            Value::List(values.iter().map(|x| cast(x, a, b, zone)).collect::<Result<_>>()?)
+        }
+        (Value::List(values), Row(a), Row(b)) => {
+            let field = |i: usize| cast(&values[i], &a[i].ty, &b[i].ty, zone);
+            Value::List((0..values.len()).map(field).collect::<Result<_>>()?)
+        }
+        (Value::Map(entries), ..) => {
+            let ((a, x), (b, y)) =
+                from.as_map().zip(to.as_map()).ok_or_else(|| no_cast(from, to))?;
+            let entry = |(k, v): &(Value, Value)| Ok((cast(k, a, b, zone)?, cast(v, x, y, zone)?));
+            Value::Map(entries.iter().map(entry).collect::<Result<_>>()?)
+        }
+        (Value::Timestamp(nanos), TimestampLtz(_), _) => {
+            from_time(Written::Instant(*nanos), to, zone)
+        }
+        (Value::Timestamp(nanos), ..) => from_time(Written::Wall(*nanos), to, zone),
+        (Value::Int(days), Date, _) => from_time(Written::Wall(calendar::join(*days, 0)), to, zone),
+        (Value::Int(millis), Time(_), _) => {
+            from_time(Written::Wall(calendar::from_millis(*millis)), to, zone)
+        }
+        (Value::Float(x), ..) => from_float(*x, to),
+        (Value::Bool(b), ..) => from_exact((*b).into(), 0, to),
+        (Value::Int(_) | Value::Decimal(_), ..) => {
+            from_exact(value.wide(), from.as_decimal().map_or(0, |(_, scale)| scale), to)
+        }
+        _ => return Err(no_cast(from, to)),
+    })
+}
+
+pub(crate) fn no_cast(from: &DataType, to: &DataType) -> Error {
+    Error::sql(format!("there is no cast from {from} to {to}"))
+}
+
+fn fit_text(mut text: String, length: usize, pad: bool) -> String {
+    match text.char_indices().nth(length) {
+        Some((end, _)) => text.truncate(end),
+        None if pad => text.extend(std::iter::repeat_n(' ', length - text.chars().count())),
+        None => {}
+    }
+    text
+}
+
+fn from_text(text: &str, to: &DataType, zone: &Zone) -> Option<Value> {
+    Some(match to {
+        DataType::Boolean => Value::Bool(parse::boolean(text)?),
+        DataType::Float | DataType::Double => {
+            Value::Float(parse::float(text, *to == DataType::Float)?)
+        }
+        DataType::Decimal(precision, scale) => {
+            decimal::parse(text, *precision, *scale)?.map_or(Value::Null, Value::Decimal)
+        }
+        DataType::Time(_) => from_time(Written::Wall(parse::time(text)?.into()), to, zone),
+        DataType::Date | DataType::Timestamp(_) | DataType::TimestampLtz(_) => {
+            from_time(parse::timestamp(text)?, to, zone)
+        }
+        _ => {
+            let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+            let whole =
+                if parse::sign(whole).1.is_empty() && !fraction.is_empty() { "0" } else { whole };
+            fraction.bytes().all(|byte| byte.is_ascii_digit()).then_some(())?;
+            Value::Int(parse::integer(whole, to.integer_bits()?)?)
+        }
+    })
+}
+
+/// Converts a point in time to DATE, TIME or a timestamp type.
+pub(crate) fn from_time(time: Written, to: &DataType, zone: &Zone) -> Value {
+    let nanos = match (time, matches!(to, DataType::TimestampLtz(_))) {
+        (Written::Instant(nanos), true) | (Written::Wall(nanos), false) => nanos,
+        (Written::Instant(nanos), false) => zone.to_wall(nanos),
+        (Written::Wall(nanos), true) => zone.to_instant(nanos),
+    };
+    match to {
+        DataType::Timestamp(digits) | DataType::TimestampLtz(digits) => {
+            Value::Timestamp(calendar::truncate(nanos, *digits))
+        }
+        DataType::Time(digits) => Value::Int(
+            calendar::split(calendar::truncate(nanos, *digits)).1 / NANOS_PER_MILLI as i64,
+        ),
+        _ => Value::Int(calendar::split(nanos).0),
+    }
+}
+
+fn from_float(x: f64, to: &DataType) -> Value {
+    match to {
+        DataType::Boolean => Value::Bool(x != 0.0),
+        DataType::Float | DataType::Double => Value::Float(round_to(x, to)),
+        DataType::Decimal(precision, scale) => {
+            decimal::from_float(x, *precision, *scale).map_or(Value::Null, Value::Decimal)
+        }
+        DataType::BigInt => Value::Int(x as i64),
+        // Java saturates to an int, and only then narrows.
+        _ => Value::Int(wrap((x as i32).into(), to.integer_bits().unwrap_or(64))),
+    }
+}
+
+fn from_exact(digits: i128, scale: u8, to: &DataType) -> Value {
+    match to {
+        DataType::Boolean => Value::Bool(digits != 0),
+        DataType::Float | DataType::Double => {
+            Value::Float(round_to(decimal::to_float(digits, scale), to))
+        }
+        DataType::Decimal(precision, to_scale) => decimal::rescale(digits, scale, *to_scale)
+            .and_then(|digits| decimal::fit(digits, *precision))
+            .map_or(Value::Null, Value::Decimal),
+        _ => {
+            let whole = if scale == 0 { digits } else { digits / decimal::pow10(scale) };
+            Value::Int(wrap(whole as i64, to.integer_bits().unwrap_or(64)))
+        }
+    }
+}
