@@ -5,6 +5,7 @@
 
 mod connectors;
 mod error;
+mod expr;
 mod formats;
 mod sql;
 mod types;

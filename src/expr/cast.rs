@@ -1,0 +1,99 @@
+//! Casts as expressions.
+
+use super::{Expr, Kernel};
+use crate::error::{Error, Result, Span};
+use crate::types::{Column, Data, DataType, Value, Zone, cast, decimal};
+
+/// The most characters or bytes that a cast may pad a value to.
+const MAX_PADDED: u32 = 1 << 24;
+
+impl Expr {
+    pub fn cast(self, to: &DataType, zone: &Zone, span: &Span) -> Result<Expr> {
+        self.convert("CAST", to, zone, span)
+    }
+
+    /// Like [`cast`](Self::cast), with NULL for a value that does not convert.
+    pub fn try_cast(self, to: &DataType, zone: &Zone, span: &Span) -> Result<Expr> {
+        Ok(Expr { nullable: true, ..self.convert("TRY_CAST", to, zone, span)? })
+    }
+
+    fn convert(self, name: &'static str, to: &DataType, zone: &Zone, span: &Span) -> Result<Expr> {
+        if self.ty == *to {
+            return Ok(self);
+        }
+        if !cast::exists(&self.ty, to) {
+            let error = cast::no_cast(&self.ty, to).at(span);
+            return Err(match self.ty.is_numeric() && to.is_timestamp() {
+                true => error.help("for a number since 1970, use TO_TIMESTAMP_LTZ(n, precision)"),
+                false => error,
+            });
+        }
+        if matches!(to, DataType::Char(n) | DataType::Binary(n) if *n > MAX_PADDED) {
+            let error = Error::sql(format!("{to} pads every value past the limit of {MAX_PADDED}"));
+            return Err(error.at(span).help("use STRING or BYTES"));
+        }
+        let (from, target, zone) = (self.ty.clone(), to.clone(), zone.clone());
+        let kernel =
+            Kernel::strict(move |args| match cast::cast(&args[0], &from, &target, &zone) {
+                Err(_) if name == "TRY_CAST" => Ok(Value::Null),
+                result => result,
+            });
+        let kernel = match shortcut(&self.ty, to) {
+            Some(convert) => {
+                let to = to.clone();
+                kernel.columnar(move |args| Ok(convert(&args[0], to.clone())))
+            }
+            None => kernel,
+        };
+        Ok(Expr::call(name, vec![self], to.clone(), kernel, span))
+    }
+
+    /// Field `index` of a ROW whose fields are `fields`.
+    pub fn field(self, index: usize, span: &Span) -> Expr {
+        let DataType::Row(fields) = &self.ty else { return self };
+        let ty = fields[index].ty.clone();
+        let kernel = Kernel::strict(move |args| Ok(args[0].list()[index].clone())).nullable();
+        let kernel = kernel.columnar(move |args| match &args[0].data {
+            Data::Row(fields, _) => Ok(fields[index].clone()),
+            _ => Err(Error::internal("a ROW has another layout")),
+        });
+        // The position is an argument so that two fields of one row compare as different.
+        let position = Expr::literal(Value::Int(index as i64 + 1), DataType::Int);
+        Expr::call("FIELD", vec![self, position], ty, kernel, span)
+    }
+}
+
+/// The conversions that implicit casts make all the time, for whole columns.
+fn shortcut(from: &DataType, to: &DataType) -> Option<fn(&Column, DataType) -> Column> {
+    use DataType::*;
+    let relabel = |column: &Column, ty| Column { ty, data: column.data.clone() };
+    Some(match (from, to) {
+        (Char(a) | Varchar(a), Varchar(b)) if a <= b => relabel,
+        (Float, Double) => relabel,
+        (Timestamp(a @ 0..=3), Timestamp(b @ 0..=3)) if a <= b => relabel,
+        (Decimal(p, s), Decimal(q, t)) if s == t && p <= q => relabel,
+        _ if from.is_integer() && to.is_integer() => |column, ty| {
+            let bits = ty.integer_bits().unwrap_or(64);
+            let values = column.ints().iter().map(|&n| cast::wrap(n, bits)).collect();
+            Column::from_ints(ty, values, column.nulls().cloned())
+        },
+        _ if from.is_integer() && to.is_float() => |column, ty| {
+            let values = column.ints().iter().map(|&n| cast::round_to(n as f64, &ty)).collect();
+            Column::from_floats(ty, values, column.nulls().cloned())
+        },
+        (_, Decimal(q, t)) if from.as_decimal().is_some_and(|(p, s)| s <= *t && p - s <= q - t) => {
+            |column, ty| {
+                let scale = |ty: &DataType| ty.as_decimal().map_or(0, |(_, scale)| scale);
+                let unit = decimal::pow10(scale(&ty) - scale(&column.ty));
+                let values = match &column.data {
+                    Data::Wide(array) => {
+                        array.values().iter().map(|n| n.wrapping_mul(unit)).collect()
+                    }
+                    _ => column.ints().iter().map(|&n| i128::from(n).wrapping_mul(unit)).collect(),
+                };
+                Column::from_wides(ty, values, column.nulls().cloned())
+            }
+        }
+        _ => return None,
+    })
+}

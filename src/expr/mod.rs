@@ -1,0 +1,12 @@
+//! Typed expressions, their evaluation, and the functions that they call.
+
+mod cast;
+mod compare;
+mod evaluate;
+pub(crate) mod functions;
+mod registry;
+mod tree;
+
+pub(crate) use compare::{Comparison, comparable_type};
+pub(crate) use registry::{Context, Function, Site, call, scalar_functions};
+pub(crate) use tree::{Call, Expr, Kernel, Op};
