@@ -1,3 +1,18 @@
 //! SQL text to a syntax tree.
 
 pub(crate) mod ast;
+mod lexer;
+mod parser;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use crate::error::{Result, Source};
+
+/// Parses a script, which messages call `name`.
+pub(crate) fn parse(name: &str, text: &str) -> Result<Vec<ast::Statement>> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let source = Arc::new(Source { name: name.to_owned(), text: text.to_owned() });
+    parser::Parser::new(&source, 0..text.len())?.script()
+}

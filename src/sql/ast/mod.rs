@@ -3,10 +3,12 @@
 mod expr;
 mod pattern;
 mod query;
+mod statement;
 
 pub(crate) use expr::*;
 pub(crate) use pattern::*;
 pub(crate) use query::*;
+pub(crate) use statement::*;
 
 use crate::error::Span;
 
