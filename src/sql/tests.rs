@@ -64,6 +64,8 @@ fn expressions_become_calls() {
         ("TRIM('x' FROM s)", "TRIM('BOTH', 'x', s)"),
         ("POSITION(a || b IN s FROM 2)", "POSITION(||(a, b), s, 2)"),
         ("OVERLAY(s PLACING x FROM 1 FOR 2)", "OVERLAY(s, x, 1, 2)"),
+        ("FLOOR(t - INTERVAL '1' SECOND TO DAY)", "FLOOR(-(t, IntervalMillis(1000)), 'DAY')"),
+        ("UNKNOWN IS UNKNOWN", "IS NULL(Null::BOOLEAN)"),
         ("CEILING(t TO days)", "CEIL(t, 'DAY')"),
         ("TIMESTAMPADD(SQL_TSI_WEEK, 1, t)", "TIMESTAMPADD('WEEK', 1, t)"),
         ("(a, b) OVERLAPS (c, d)", "OVERLAPS(a, b, c, d)"),

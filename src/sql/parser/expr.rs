@@ -4,6 +4,7 @@ use super::Parser;
 use crate::error::{Error, Result, Span};
 use crate::sql::ast::{Call, Expr, ExprKind, Literal};
 use crate::sql::lexer::TokenKind;
+use crate::types::DataType;
 
 /// How tightly an operator binds, from loosest to tightest.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -43,6 +44,11 @@ pub(super) fn call(name: &str, name_span: &Span, args: Vec<Expr>) -> ExprKind {
 
 pub(super) fn literal(literal: Literal, span: &Span) -> Expr {
     Expr { kind: ExprKind::Literal(literal), span: span.clone() }
+}
+
+pub(super) fn typed_null(to: DataType, span: &Span) -> Expr {
+    let operand = Box::new(literal(Literal::Null, span));
+    Expr { kind: ExprKind::Cast { operand, to, or_null: false }, span: span.clone() }
 }
 
 /// A keyword as an argument of a [`Call`].
@@ -244,6 +250,9 @@ impl Parser {
         if let Some(literal) = self.literal()? {
             return Ok(ExprKind::Literal(literal));
         }
+        if self.eat("UNKNOWN") {
+            return Ok(typed_null(DataType::Boolean, &first).kind);
+        }
         if self.at_subquery() {
             return Ok(ExprKind::Subquery(self.subquery()?));
         }
@@ -310,7 +319,6 @@ impl Parser {
             _ if before_text && self.eat_any(&["_UTF8", "_UTF16", "_LATIN1"]).is_some() => {
                 Literal::Text(self.string()?)
             }
-            _ if self.eat("UNKNOWN") => Literal::Null,
             _ => return Ok(None),
         }))
     }

@@ -39,6 +39,15 @@ const RUNS: [(&[IntervalField], bool); 5] = [
     (&[field("MILLISECOND", 1, ' ')], false),
 ];
 
+/// The fields from `first` to `last`, if one run has both, and whether they count months.
+fn fields(first: &str, last: &str) -> Option<(&'static [IntervalField], bool)> {
+    RUNS.into_iter().find_map(|(run, in_months)| {
+        let position = |unit| run.iter().position(|field| field.unit == unit);
+        let fields = run.get(position(first)?..=position(last)?)?;
+        (!fields.is_empty()).then_some((fields, in_months))
+    })
+}
+
 /// The unit that a word names, in the singular or the plural.
 fn unit_named(word: &str) -> Option<&'static str> {
     let word = word.to_uppercase();
@@ -100,13 +109,11 @@ impl Parser {
     pub(super) fn interval_qualifier(&mut self) -> Result<(&'static [IntervalField], bool)> {
         let start = self.start();
         let first = self.interval_unit()?;
-        let last = self.after("TO", Self::interval_unit)?.unwrap_or(first);
-        let spanned = |(run, in_months): (&'static [IntervalField], bool)| {
-            let position = |unit| run.iter().position(|field| field.unit == unit);
-            let fields = run.get(position(first)?..=position(last)?)?;
-            (!fields.is_empty()).then_some((fields, in_months))
-        };
-        RUNS.into_iter().find_map(spanned).ok_or_else(|| {
+        // In `FLOOR(t - INTERVAL '1' HOUR TO DAY)`, the TO belongs to FLOOR.
+        let ends_call = self.peek(2).is(")")
+            && unit_named(&self.peek(1).text).is_some_and(|last| fields(first, last).is_none());
+        let last = if !ends_call && self.eat("TO") { self.interval_unit()? } else { first };
+        fields(first, last).ok_or_else(|| {
             let span = self.since(start);
             Error::sql(format!("there is no interval of {}", span.text()))
                 .at(&span)

@@ -1,9 +1,9 @@
 //! The arguments of the JSON functions, in the order that [`Call`](crate::sql::ast::Call) gives.
 
 use super::Parser;
-use super::expr::{keyword, literal};
+use super::expr::{keyword, literal, typed_null};
 use crate::error::{Result, Span};
-use crate::sql::ast::{Expr, ExprKind, Literal};
+use crate::sql::ast::{Expr, Literal};
 use crate::types::DataType;
 
 impl Parser {
@@ -77,8 +77,7 @@ impl Parser {
 
     fn returning(&mut self, span: &Span) -> Result<Expr> {
         let to = self.after("RETURNING", Self::data_type)?.map_or(DataType::STRING, |(ty, _)| ty);
-        let operand = Box::new(literal(Literal::Null, span));
-        Ok(Expr { kind: ExprKind::Cast { operand, to, or_null: false }, span: span.clone() })
+        Ok(typed_null(to, span))
     }
 
     /// What to do `ON EMPTY` and `ON ERROR`, each with the value of its DEFAULT.

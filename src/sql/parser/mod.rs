@@ -33,8 +33,8 @@ const MAX_COPIED: usize = 4 << 20;
 
 /// Words that are names only in back-quotes. Flink reserves hundreds more, which are unambiguous.
 const RESERVED: &str = "AND AS BETWEEN BY CASE DISTINCT ELSE EXCEPT FALSE FROM GROUP HAVING IN \
-    INTERSECT INTO IS JOIN LIKE NOT NULL ON OR ORDER SELECT TABLE THEN TRUE UNION USING VALUES \
-    WHEN WHERE WITH";
+    INTERSECT INTO IS JOIN LIKE NOT NULL ON OR ORDER SELECT TABLE THEN TRUE UNION UNKNOWN USING \
+    VALUES WHEN WHERE WITH";
 
 pub(super) struct Parser {
     source: Arc<Source>,
