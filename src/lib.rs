@@ -3,6 +3,7 @@
 // Until the layers are joined, each has items that nothing calls.
 #![allow(dead_code, unused_imports)]
 
+mod catalog;
 mod connectors;
 mod error;
 mod expr;

@@ -1,0 +1,299 @@
+//! What a session knows by name: catalogs, databases, tables, views and settings, all in memory.
+//!
+//! Tables and views are kept as they were written, and bound on each use. So a view follows
+//! changes to its tables, and the options of a connector are checked only when a query needs it.
+
+mod alter;
+mod containers;
+mod create;
+mod settings;
+mod show;
+mod show_create;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use settings::Settings;
+
+use crate::error::{Error, Result};
+use crate::sql::ast::{
+    CatalogStatement, Name, ObjectKind, ObjectName, Property, Query, TableDefinition,
+};
+use crate::types::{Field, Value};
+
+#[derive(Clone)]
+pub(crate) struct Catalog {
+    pub settings: Settings,
+    /// What `USE` chose.
+    namespace: Namespace,
+    catalogs: BTreeMap<String, Container>,
+    databases: BTreeMap<Namespace, Container>,
+    permanent: BTreeMap<Path, Object>,
+    /// These hide permanent objects of the same name. As in Flink, their database need not exist.
+    temporary: BTreeMap<Path, Object>,
+}
+
+/// A database, by its full name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Namespace {
+    pub catalog: String,
+    pub database: String,
+}
+
+/// The full name of a table or a view.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Path {
+    namespace: Namespace,
+    name: String,
+}
+
+/// What is known of a catalog or a database, besides what it holds.
+#[derive(Clone, Default)]
+struct Container {
+    comment: Option<String>,
+    options: Vec<Property>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Object {
+    Table(Arc<Table>),
+    View(Arc<View>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Table {
+    /// Without its catalog and database.
+    pub name: String,
+    /// Column names and option keys are distinct. Key and partition columns are physical, and key
+    /// columns are NOT NULL.
+    pub definition: TableDefinition,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    /// Without its catalog and database.
+    pub name: String,
+    pub query: Query,
+    /// Names for all the query's columns, or none.
+    pub columns: Vec<Name>,
+    /// Where the names in the query are looked up: the database in use when it was written.
+    pub namespace: Namespace,
+    comment: Option<String>,
+}
+
+/// What the catalog needs from the planner, which is a later layer.
+pub(crate) trait Binder {
+    /// Binds the computed columns and the watermark. Gives one field for each declared column.
+    fn table_columns(&self, catalog: &Catalog, table: &Table) -> Result<Vec<Field>>;
+
+    /// Binds the query. It must refuse a view that reaches itself, as renaming can make one do.
+    fn view_columns(&self, catalog: &Catalog, view: &View) -> Result<Vec<Field>>;
+
+    fn function_names(&self) -> Vec<String>;
+}
+
+#[derive(Debug)]
+pub(crate) enum Reply {
+    Done,
+    /// Done, with a line that the user should see.
+    Note(String),
+    Rows(Vec<Field>, Vec<Vec<Value>>),
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let namespace = Namespace::new("default_catalog", "default_database");
+        Catalog {
+            settings: Settings::default(),
+            catalogs: [(namespace.catalog.clone(), containers::in_memory(&namespace))].into(),
+            databases: [(namespace.clone(), Container::default())].into(),
+            namespace,
+            permanent: BTreeMap::new(),
+            temporary: BTreeMap::new(),
+        }
+    }
+}
+
+impl Catalog {
+    /// The database in use.
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    /// The table or view that `name` means to a query written in `namespace`.
+    pub fn lookup(&self, name: &ObjectName, namespace: &Namespace) -> Result<Object> {
+        let path = namespace.qualify(name);
+        self.visible(&path).cloned().ok_or_else(|| self.no_object("table", name, &path))
+    }
+
+    /// Runs a statement. If it fails, nothing has changed.
+    pub fn execute(&mut self, statement: &CatalogStatement, binder: &dyn Binder) -> Result<Reply> {
+        let mut changed = self.clone();
+        let reply = changed.apply(statement, binder)?;
+        *self = changed;
+        Ok(reply)
+    }
+
+    fn apply(&mut self, statement: &CatalogStatement, binder: &dyn Binder) -> Result<Reply> {
+        use CatalogStatement::*;
+        match statement {
+            Set(property) => {
+                return Ok(self.settings.set(property)?.map_or(Reply::Done, Reply::Note));
+            }
+            Reset(key) => self.settings.reset(key.as_ref())?,
+            Use(kind, name) => self.use_container(*kind, name)?,
+            CreateCatalog(create) => self.create_catalog(create)?,
+            CreateDatabase(create) => self.create_database(create)?,
+            CreateTable(create) => self.create_table(create, binder)?,
+            CreateView(create) => self.create_view(create, binder)?,
+            Alter { kind, name, if_exists, .. } if *if_exists && !self.exists(*kind, name) => {}
+            Alter { kind: kind @ (ObjectKind::Table | ObjectKind::View), name, change, .. } => {
+                self.alter_object(*kind, name, change, binder)?;
+            }
+            Alter { kind, name, change, .. } => self.alter_container(*kind, name, change)?,
+            Drop { kind, name, if_exists, .. } if *if_exists && !self.exists(*kind, name) => {}
+            Drop { kind, name, temporary, if_exists, cascade } => match kind {
+                ObjectKind::Catalog => self.drop_catalog(name)?,
+                ObjectKind::Database => self.drop_database(name, *cascade)?,
+                ObjectKind::Function => return Err(missing("user-defined function", name)),
+                _ => self.drop_object(*kind, name, *temporary, *if_exists)?,
+            },
+            ShowSettings => return Ok(self.show_settings()),
+            Show(listing, filter) => return self.show(listing, filter.as_ref(), binder),
+            ShowCurrent(kind) => return Ok(self.show_current(*kind)),
+            ShowCreate(kind, name) => return self.show_create(*kind, name, binder),
+            Describe { kind, name, extended } => {
+                return self.describe(*kind, name, *extended, binder);
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    fn exists(&self, kind: ObjectKind, name: &ObjectName) -> bool {
+        match kind {
+            ObjectKind::Catalog => self.find_catalog(name).is_ok(),
+            ObjectKind::Database => self.find_database(name).is_ok(),
+            ObjectKind::Table | ObjectKind::View => {
+                let path = self.namespace.qualify(name);
+                let found = [self.temporary.get(&path), self.permanent.get(&path)];
+                found.into_iter().flatten().any(|object| object.kind() == kind)
+            }
+            ObjectKind::Function => false,
+        }
+    }
+
+    fn visible(&self, path: &Path) -> Option<&Object> {
+        self.temporary.get(path).or_else(|| self.permanent.get(path))
+    }
+
+    fn objects(&self) -> impl Iterator<Item = (&Path, &Object)> {
+        let unhidden = self.permanent.iter().filter(|(path, _)| !self.temporary.contains_key(path));
+        self.temporary.iter().chain(unhidden)
+    }
+
+    fn shelf(&mut self, temporary: bool) -> &mut BTreeMap<Path, Object> {
+        if temporary { &mut self.temporary } else { &mut self.permanent }
+    }
+
+    /// The visible object of that name, which must be of that kind.
+    fn find_object(&self, kind: ObjectKind, name: &ObjectName) -> Result<(Path, Object)> {
+        let path = self.namespace.qualify(name);
+        let object = self.visible(&path).ok_or_else(|| self.no_object(kind.noun(), name, &path))?;
+        object.check_kind(kind, name)?;
+        Ok((path, object.clone()))
+    }
+
+    fn no_object(&self, noun: &str, name: &ObjectName, path: &Path) -> Error {
+        if let Err(error) = self.check_database(&path.namespace) {
+            return error.context(missing(noun, name).message()).at(&name.span);
+        }
+        let paths = || self.objects().map(|(path, _)| path);
+        let neighbours = paths().filter(|other| other.namespace == path.namespace);
+        let error = missing(noun, name).suggest(&path.name, neighbours.map(|other| &other.name));
+        match paths().find(|other| other.name == path.name) {
+            Some(other) => error.help(format!("there is {}", other.quoted())),
+            None => error,
+        }
+    }
+
+    fn drop_object(
+        &mut self,
+        kind: ObjectKind,
+        name: &ObjectName,
+        temporary: bool,
+        if_exists: bool,
+    ) -> Result<()> {
+        let (path, _) = self.find_object(kind, name)?;
+        let (noun, keyword) = (kind.noun(), kind.noun().to_uppercase());
+        match (temporary, self.temporary.contains_key(&path)) {
+            (true, false) if if_exists => Ok(()),
+            (true, false) => Err(missing(&format!("temporary {noun}"), name)
+                .help(format!("write DROP {keyword} for the permanent one"))),
+            (false, true) => Err(Error::sql(format!("the {noun} `{}` is temporary", path.name))
+                .at(&name.span)
+                .help(format!("write DROP TEMPORARY {keyword}"))),
+            _ => {
+                self.shelf(temporary).remove(&path);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Namespace {
+    fn new(catalog: &str, database: &str) -> Self {
+        Namespace { catalog: catalog.to_owned(), database: database.to_owned() }
+    }
+
+    /// Fills in the parts that `name` leaves out.
+    fn qualify(&self, name: &ObjectName) -> Path {
+        let mut parts = name.parts.iter().rev();
+        let name = parts.next().cloned().unwrap_or_default();
+        let database = parts.next().unwrap_or(&self.database);
+        Path { namespace: Namespace::new(parts.next().unwrap_or(&self.catalog), database), name }
+    }
+}
+
+impl Path {
+    fn quoted(&self) -> String {
+        let Path { namespace: Namespace { catalog, database }, name } = self;
+        [catalog, database, name].map(|part| show_create::quote_name(part)).join(".")
+    }
+}
+
+impl Object {
+    fn kind(&self) -> ObjectKind {
+        match self {
+            Object::Table(_) => ObjectKind::Table,
+            Object::View(_) => ObjectKind::View,
+        }
+    }
+
+    fn check_kind(&self, wanted: ObjectKind, name: &ObjectName) -> Result<()> {
+        if self.kind() == wanted {
+            return Ok(());
+        }
+        let (found, wanted) = (self.kind().noun(), wanted.noun());
+        let message = format!("`{}` is a {found}, not a {wanted}", name.parts.join("."));
+        Err(Error::sql(message).at(&name.span))
+    }
+}
+
+fn missing(noun: &str, name: &ObjectName) -> Error {
+    Error::sql(format!("unknown {noun} `{}`", name.parts.join("."))).at(&name.span)
+}
+
+fn taken(kind: ObjectKind, name: &ObjectName) -> Error {
+    let message = format!("the {} `{}` already exists", kind.noun(), name.parts.join("."));
+    Error::sql(message).at(&name.span)
+}
+
+/// Adds options to a list whose keys are distinct. Of two with one key, the later wins.
+fn set_options(options: &mut Vec<Property>, new: &[Property]) {
+    for option in new {
+        options.retain(|old| old.key != option.key);
+        options.push(option.clone());
+    }
+}

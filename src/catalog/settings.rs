@@ -1,0 +1,258 @@
+//! The settings of `SET`. Each is one declaration, which gives its checks and its documentation.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+use crate::sql::ast::{Name, Property};
+use crate::types::Zone;
+use crate::types::text::parse_duration;
+
+/// The values in force. [`SETTINGS`] says what each means. Durations are in milliseconds.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub zone: Zone,
+    pub batch_mode: bool,
+    pub state_ttl: Option<i64>,
+    pub cdc_events_duplicate: bool,
+    pub allow_lateness: Option<i64>,
+    pub early_fire_enabled: bool,
+    pub early_fire_delay: Option<i64>,
+    pub drop_null_in_not_null: bool,
+    pub force_differential: bool,
+    pub max_rounds: u64,
+    pub max_open_runs: usize,
+    /// All that has been set, as it was written.
+    given: BTreeMap<String, String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            zone: Zone::system(),
+            batch_mode: false,
+            state_ttl: None,
+            cdc_events_duplicate: false,
+            allow_lateness: None,
+            early_fire_enabled: false,
+            early_fire_delay: None,
+            drop_null_in_not_null: false,
+            force_differential: false,
+            max_rounds: 1000,
+            max_open_runs: 100_000,
+            given: BTreeMap::new(),
+        }
+    }
+}
+
+struct Setting {
+    key: &'static str,
+    /// Its line in `docs/settings.md`, and the help for a bad value.
+    meaning: &'static str,
+    apply: fn(&mut Settings, &str) -> Result<()>,
+}
+
+/// Declares settings as `key, meaning, field = how to read it`.
+macro_rules! settings {
+    ($($key:literal, $meaning:literal, $field:ident = $read:expr;)*) => {
+        const SETTINGS: &[Setting] = &[$(Setting {
+            key: $key,
+            meaning: $meaning,
+            apply: |settings, value| $read(value).map(|value| settings.$field = value),
+        }),*];
+    };
+}
+
+settings! {
+    "execution.runtime-mode",
+    "`streaming` (the default) or `batch`, which emits final rows only and allows any ORDER BY",
+    batch_mode = either("streaming", "batch");
+
+    "table.local-time-zone",
+    "The zone in which TIMESTAMP_LTZ is shown and cut into days; by default, the machine's",
+    zone = zone;
+
+    "table.exec.state.ttl",
+    "How long the state of an idle key is kept; `0` (the default) is for ever",
+    state_ttl = duration_unless_zero;
+
+    "table.exec.source.cdc-events-duplicate",
+    "`true` makes repeated change events harmless, given a primary key; `false` by default",
+    cdc_events_duplicate = boolean;
+
+    "table.exec.emit.allow-lateness",
+    "How long after a window has fired a late row still revises it; `0` by default",
+    allow_lateness = duration_unless_zero;
+
+    "table.exec.emit.early-fire.enabled",
+    "`true` gives running results of open windows; `false` by default",
+    early_fire_enabled = boolean;
+
+    "table.exec.emit.early-fire.delay",
+    "The time between running results",
+    early_fire_delay = |text| duration(text).map(Some);
+
+    "table.exec.sink.not-null-enforcer",
+    "What a NULL for a sink's NOT NULL column does: `ERROR` (the default), or `DROP` the row",
+    drop_null_in_not_null = either("ERROR", "DROP");
+
+    "plimsoll.operators",
+    "`auto` (the default), or `differential` to use differential dataflow's wherever they can run",
+    force_differential = either("auto", "differential");
+
+    "plimsoll.recursion.max-rounds",
+    "The rounds after which WITH RECURSIVE stops with an error; `1000` by default",
+    max_rounds = count;
+
+    "plimsoll.pattern.max-open-runs",
+    "The partial matches of one key at which MATCH_RECOGNIZE stops with an error; `100000` by default",
+    max_open_runs = count;
+}
+
+/// Flink's settings that would change results, each with the one value that is supported.
+const FIXED: &[(&str, &str)] = &[
+    ("execution.savepoint.path", ""),
+    ("execution.state-recovery.path", ""),
+    ("table.builtin-catalog-name", "default_catalog"),
+    ("table.builtin-database-name", "default_database"),
+    ("table.column-expansion-strategy", ""),
+    ("table.dynamic-table-options.enabled", "true"),
+    ("table.exec.emit.late-fire.delay", "0"),
+    ("table.exec.emit.late-fire.enabled", "false"),
+    ("table.exec.legacy-cast-behaviour", "DISABLED"),
+    ("table.exec.sink.nested-constraint-enforcer", "IGNORE"),
+    ("table.exec.sink.type-length-enforcer", "IGNORE"),
+    ("table.exec.sort.default-limit", "-1"),
+    ("table.exec.source.idle-timeout", "0"),
+    ("table.legacy-nested-row-nullability", "false"),
+    ("table.rtas-ctas.atomicity-enabled", "false"),
+    ("table.sql-dialect", "default"),
+];
+
+/// Keys that only tune Flink. A final `*` stands for any ending.
+const TUNING: &str = "akka.* classloader.* cluster.* env.* execution.async-state.* \
+    execution.attached execution.batch* execution.buffer-timeout* execution.checkpointing.* \
+    execution.savepoint* execution.sort* execution.state-recovery.* execution.target heartbeat.* \
+    high-availability* io.tmp.dirs jobmanager.* kubernetes.* metrics.* parallelism.default \
+    pekko.* pipeline.* python.* rest.* restart-strategy* slot.* sql-client.* sql-gateway.* state.* \
+    taskmanager.* web.* yarn.* table.display.* table.dml-sync table.generated-code.* \
+    table.optimizer.* table.plan.* table.resources.* table.exec.async-* table.exec.deduplicate.* \
+    table.exec.delta-join.* table.exec.disabled-operators table.exec.interval-join.* \
+    table.exec.local-hash-agg.* table.exec.mini-batch.* table.exec.non-temporal-sort.enabled \
+    table.exec.operator-fusion-codegen.enabled table.exec.rank.* table.exec.resource.* \
+    table.exec.shuffle-mode table.exec.simplify-operator-name-enabled \
+    table.exec.sink.keyed-shuffle table.exec.sink.require-on-conflict \
+    table.exec.sink.rowtime-inserter table.exec.sink.upsert-materialize* table.exec.sort.* \
+    table.exec.spill-compression.* table.exec.uid.* table.exec.unbounded-over.version \
+    table.exec.window-agg.*";
+
+enum Support {
+    Full(&'static Setting),
+    Only(&'static str),
+    Ignored,
+}
+
+fn support(key: &str) -> Result<Support> {
+    if let Some(setting) = SETTINGS.iter().find(|setting| setting.key == key) {
+        return Ok(Support::Full(setting));
+    }
+    if let Some((_, value)) = FIXED.iter().find(|(fixed, _)| *fixed == key) {
+        return Ok(Support::Only(value));
+    }
+    let covers = |x: &str| x.strip_suffix('*').map_or(x == key, |start| key.starts_with(start));
+    if TUNING.split(' ').any(covers) {
+        return Ok(Support::Ignored);
+    }
+    let known = SETTINGS.iter().map(|setting| setting.key).chain(FIXED.iter().map(|x| x.0));
+    let tuning = TUNING.split(' ').filter(|key| !key.ends_with('*'));
+    Err(Error::sql(format!("unknown setting `{key}`")).suggest(key, known.chain(tuning)))
+}
+
+impl Settings {
+    /// Gives a note for the user if the setting has no effect here.
+    pub fn set(&mut self, property: &Property) -> Result<Option<String>> {
+        self.assign(&property.key, &property.value).map_err(|error| error.at(&property.span))
+    }
+
+    fn assign(&mut self, key: &str, written: &str) -> Result<Option<String>> {
+        let (value, mut note) = (written.trim(), None);
+        match support(key)? {
+            Support::Full(setting) => (setting.apply)(self, value).map_err(|error| {
+                error.context(format!("cannot set `{key}`")).help(setting.meaning)
+            })?,
+            Support::Only(only) if value.eq_ignore_ascii_case(only) => {}
+            Support::Only("0") if parse_duration(value) == Some(0) => {}
+            Support::Only(only) => {
+                let message = format!("the setting `{key}` is not supported, except as '{only}'");
+                return Err(Error::sql(message));
+            }
+            Support::Ignored => note = Some(format!("`{key}` only tunes Flink, and has no effect")),
+        }
+        self.given.insert(key.to_owned(), written.to_owned());
+        Ok(note)
+    }
+
+    /// Returns one setting, or all, to the default.
+    pub(super) fn reset(&mut self, key: Option<&Name>) -> Result<()> {
+        let mut rest = Settings::default();
+        if let Some(Name { text, span }) = key {
+            support(text).map_err(|error| error.at(span))?;
+            for (key, value) in self.given().filter(|(key, _)| key != text) {
+                rest.assign(key, value)?;
+            }
+        }
+        *self = rest;
+        Ok(())
+    }
+
+    pub(super) fn given(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.given.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
+
+fn bad_value(expected: &str, text: &str) -> Error {
+    Error::sql(format!("expected {expected}, found '{text}'"))
+}
+
+/// Reads one of two words, in any case, as whether it is the second.
+fn either(no: &'static str, yes: &'static str) -> impl Fn(&str) -> Result<bool> {
+    move |text| match [no, yes].iter().position(|word| word.eq_ignore_ascii_case(text)) {
+        Some(index) => Ok(index == 1),
+        None => Err(bad_value(&format!("'{no}' or '{yes}'"), text)),
+    }
+}
+
+fn boolean(text: &str) -> Result<bool> {
+    either("false", "true")(text)
+}
+
+fn zone(text: &str) -> Result<Zone> {
+    if text == "default" { Ok(Zone::system()) } else { Zone::parse(text) }
+}
+
+fn duration(text: &str) -> Result<i64> {
+    parse_duration(text).ok_or_else(|| bad_value("a duration such as '30 s' or '1 min'", text))
+}
+
+fn duration_unless_zero(text: &str) -> Result<Option<i64>> {
+    duration(text).map(|millis| (millis > 0).then_some(millis))
+}
+
+fn count<T: FromStr + Default + PartialOrd>(text: &str) -> Result<T> {
+    let positive = text.parse().ok().filter(|count| *count > T::default());
+    positive.ok_or_else(|| bad_value("a whole number above 0", text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_lists_every_setting() {
+        let page = include_str!("../../docs/settings.md");
+        let ours = SETTINGS.iter().map(|x| format!("| `{}` | {} |", x.key, x.meaning));
+        let fixed = FIXED.iter().map(|(key, value)| format!("| `{key}` | `'{value}'` |"));
+        let lacking: Vec<_> = ours.chain(fixed).filter(|line| !page.contains(line)).collect();
+        assert!(lacking.is_empty(), "docs/settings.md lacks:\n{}", lacking.join("\n"));
+    }
+}

@@ -1,0 +1,166 @@
+//! SHOW CREATE: a statement that makes the object again, in Flink's layout.
+//!
+//! Expressions and queries are given as they were written.
+
+use super::show::text_rows;
+use super::{Binder, Catalog, Object, Reply};
+use crate::error::{Error, Result};
+use crate::sql::ast::{
+    ColumnDefinition, ColumnKind, Name, ObjectKind, ObjectName, Property, TableDefinition,
+};
+use crate::types::DataType;
+
+/// An option or a setting whose key holds one of these is a secret.
+const SECRETS: [&str; 10] = [
+    "password",
+    "secret",
+    "token",
+    "apikey",
+    "api-key",
+    "account.key",
+    "auth-params",
+    "basic-auth",
+    "jaas.config",
+    "service-key",
+];
+
+impl Catalog {
+    pub(super) fn show_create(
+        &self,
+        kind: ObjectKind,
+        name: &ObjectName,
+        binder: &dyn Binder,
+    ) -> Result<Reply> {
+        let keyword = kind.noun().to_uppercase();
+        let (title, container) = match kind {
+            ObjectKind::Table | ObjectKind::View => {
+                let (path, object) = self.find_object(kind, name)?;
+                let temporary = if self.temporary.contains_key(&path) { "TEMPORARY " } else { "" };
+                let body = self.body(&object, binder)?;
+                let sql = format!("CREATE {temporary}{keyword} {} {body}", path.quoted());
+                return Ok(text_rows(["result"], [[sql]]));
+            }
+            ObjectKind::Catalog => {
+                let catalog = self.find_catalog(name)?;
+                (quote_name(catalog), &self.catalogs[catalog])
+            }
+            ObjectKind::Database => {
+                let namespace = self.find_database(name)?;
+                let parts = [&namespace.catalog, &namespace.database].map(|part| quote_name(part));
+                (parts.join("."), &self.databases[&namespace])
+            }
+            ObjectKind::Function => {
+                let message = "SHOW CREATE FUNCTION is not supported: all functions are built in";
+                return Err(Error::sql(message).at(&name.span));
+            }
+        };
+        let (comment, options) = (comment_line(&container.comment), with(&container.options));
+        Ok(text_rows(["result"], [[format!("CREATE {keyword} {title}\n{comment}{options}")]]))
+    }
+
+    /// What follows the name.
+    fn body(&self, object: &Object, binder: &dyn Binder) -> Result<String> {
+        Ok(match object {
+            Object::Table(table) => table_body(&table.definition),
+            Object::View(view) => {
+                let fields = self.view_columns(view, binder)?;
+                let columns = block(fields.iter().map(|field| quote_name(&field.name)));
+                format!("{columns}{}AS {}\n", comment_line(&view.comment), view.query.span.text())
+            }
+        })
+    }
+}
+
+fn table_body(table: &TableDefinition) -> String {
+    let watermark = table.watermark.as_ref().map(|(column, expr)| {
+        format!("WATERMARK FOR {} AS {}", quote_name(&column.text), expr.span.text())
+    });
+    let key = table.key_name.as_ref().map(|name| {
+        let (name, columns) = (quote_name(name), names(&table.primary_key));
+        format!("CONSTRAINT {name} PRIMARY KEY ({columns}) NOT ENFORCED")
+    });
+    let mut sql = block(table.columns.iter().map(column).chain(watermark).chain(key));
+    sql += &comment_line(&table.comment);
+    if !table.partitioned_by.is_empty() {
+        sql += &format!("PARTITIONED BY ({})\n", names(&table.partitioned_by));
+    }
+    sql + &with(&table.options)
+}
+
+fn column(ColumnDefinition { name, kind, comment }: &ColumnDefinition) -> String {
+    let kind = match kind {
+        ColumnKind::Physical { ty, nullable } => full_type(ty, *nullable),
+        ColumnKind::Metadata { ty, nullable, key, is_virtual } => {
+            let metadata = metadata_clause(&name.text, key, *is_virtual);
+            format!("{} {metadata}", full_type(ty, *nullable))
+        }
+        ColumnKind::Computed(expr) => format!("AS {}", expr.span.text()),
+    };
+    let comment = comment.as_ref().map(|text| format!(" COMMENT {}", quote_text(text)));
+    format!("{} {kind}{}", quote_name(&name.text), comment.unwrap_or_default())
+}
+
+pub(super) fn metadata_clause(column: &str, key: &str, is_virtual: bool) -> String {
+    let from = if key == column { String::new() } else { format!(" FROM {}", quote_text(key)) };
+    format!("METADATA{from}{}", if is_virtual { " VIRTUAL" } else { "" })
+}
+
+/// A type in the standard's spelling, without the abbreviations that DESCRIBE uses.
+fn full_type(ty: &DataType, nullable: bool) -> String {
+    let inner = |ty| full_type(ty, true);
+    let name = match ty {
+        DataType::Varchar(length) => format!("VARCHAR({length})"),
+        DataType::Varbinary(length) => format!("VARBINARY({length})"),
+        DataType::TimestampLtz(digits) => format!("TIMESTAMP({digits}) WITH LOCAL TIME ZONE"),
+        DataType::Array(element) => format!("ARRAY<{}>", inner(element)),
+        DataType::Multiset(element) => format!("MULTISET<{}>", inner(element)),
+        DataType::Map(key, value) => format!("MAP<{}, {}>", inner(key), inner(value)),
+        DataType::Row(fields) => {
+            let fields = fields
+                .iter()
+                .map(|x| format!("{} {}", quote_name(&x.name), full_type(&x.ty, x.nullable)));
+            format!("ROW<{}>", fields.collect::<Vec<_>>().join(", "))
+        }
+        _ => ty.to_string(),
+    };
+    if nullable { name } else { name + " NOT NULL" }
+}
+
+fn with(options: &[Property]) -> String {
+    if options.is_empty() {
+        return String::new();
+    }
+    let mut options: Vec<_> = options.iter().map(|option| (&option.key, &option.value)).collect();
+    options.sort();
+    let line = |(key, value): (&String, &String)| {
+        format!("{} = {}", quote_text(key), quote_text(shown_value(key, value)))
+    };
+    format!("WITH {}", block(options.into_iter().map(line)))
+}
+
+/// The value of an option, or stars if it is a secret.
+pub(super) fn shown_value<'a>(key: &str, value: &'a str) -> &'a str {
+    let key = key.to_lowercase();
+    if SECRETS.iter().any(|secret| key.contains(secret)) { "******" } else { value }
+}
+
+/// Parentheses with one item on each line.
+fn block(items: impl Iterator<Item = String>) -> String {
+    format!("(\n  {}\n)\n", items.collect::<Vec<_>>().join(",\n  "))
+}
+
+fn comment_line(comment: &Option<String>) -> String {
+    comment.as_ref().map(|text| format!("COMMENT {}\n", quote_text(text))).unwrap_or_default()
+}
+
+fn names(names: &[Name]) -> String {
+    names.iter().map(|name| quote_name(&name.text)).collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+fn quote_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
