@@ -125,6 +125,16 @@ impl SharedText {
 const INLINE: usize = 12;
 const MAX_BUFFER: usize = i32::MAX as usize;
 
+/// Masks for the bytes that a view keeps of a text of each length: all, or of a longer text four.
+const KEPT: [u128; INLINE + 2] = {
+    let (mut masks, mut length) = ([u32::MAX as u128; INLINE + 2], 0);
+    while length <= INLINE {
+        masks[length] = (1 << (8 * length)) - 1;
+        length += 1;
+    }
+    masks
+};
+
 /// Builds a text column from copies, and from ranges of one [`SharedText`].
 pub(crate) struct TextBuilder {
     views: Vec<u128>,
@@ -168,12 +178,22 @@ impl TextBuilder {
     }
 
     /// Appends a range of the shared text, which must not split a character.
-    #[inline]
+    #[inline(always)]
     pub fn push_range(&mut self, range: Range<usize>) {
         let bytes = self.shared.as_ref().map_or(&[][..], SharedText::as_bytes);
         let splits = |at: usize| bytes.get(at).is_some_and(|byte| byte & 0xC0 == 0x80);
         assert!(!splits(range.start) && !splits(range.end), "a range splits a character");
-        self.views.push(view(&bytes[range.clone()], 0, range.start));
+        let text = &bytes[range.clone()];
+        // Reading past a short text and masking it spares a branch on its length, which in most
+        // columns cannot be predicted.
+        self.views.push(match bytes[range.start..].first_chunk() {
+            Some(window) => {
+                let kept = u128::from_le_bytes(*window) & KEPT[text.len().min(INLINE + 1)];
+                let offset = if text.len() > INLINE { range.start } else { 0 };
+                text.len() as u128 | kept << 32 | (offset as u128) << 96
+            }
+            None => view(text, 0, range.start),
+        });
         self.nulls.append_non_null();
     }
 
@@ -181,7 +201,7 @@ impl TextBuilder {
         if !self.copies.is_empty() {
             self.sealed.push(Buffer::from_vec(self.copies));
         }
-        // SAFETY: every view was made by `view` from bytes that are UTF-8: a `&str`, or a range of
+        // SAFETY: every view was made from bytes that are UTF-8: a `&str`, or a range of
         // a `SharedText` checked to start and end between characters. A long one names the buffer
         // and offset at which just those bytes lie, both below 2^31. There is a null bit for each
         // view. The checked constructor would validate every text a second time.
