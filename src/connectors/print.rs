@@ -1,0 +1,75 @@
+//! The connector `print`, which shows each change on a line.
+
+use std::sync::Arc;
+
+use super::{Changelog, Connector, Console, Sink, TableSpec, Writer};
+use crate::error::{Error, Result};
+use crate::formats::{Options, write_change};
+use crate::types::Zone;
+
+#[derive(Clone)]
+struct Print {
+    prefix: String,
+    standard_error: bool,
+    zone: Zone,
+}
+
+pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
+    Ok(Box::new(Print {
+        prefix: options.text("print-identifier").map_or(String::new(), |name| format!("{name}> ")),
+        standard_error: options.flag("standard-error", false)?,
+        zone: spec.zone.clone(),
+    }))
+}
+
+impl Connector for Print {
+    fn sink(self: Box<Self>, _: &TableSpec, overwrite: bool) -> Result<Option<Arc<dyn Sink>>> {
+        if overwrite {
+            return Err(Error::sql("the connector 'print' cannot overwrite what it has printed")
+                .help("write INSERT INTO"));
+        }
+        Ok(Some(Arc::new(*self)))
+    }
+}
+
+impl Sink for Print {
+    fn accepts_updates(&self) -> bool {
+        true
+    }
+
+    fn open(&self, console: &Console) -> Result<Option<Box<dyn Writer>>> {
+        Ok(Some(Box::new(Printer { print: self.clone(), console: Arc::clone(console) })))
+    }
+}
+
+struct Printer {
+    print: Print,
+    console: Console,
+}
+
+impl Writer for Printer {
+    fn write(&mut self, changes: &Changelog) -> Result<()> {
+        let mut lines = String::new();
+        for row in 0..changes.rows.len {
+            lines.push_str(&self.print.prefix);
+            write_change(
+                changes.kind(row).symbol(),
+                &changes.rows,
+                row,
+                &self.print.zone,
+                &mut lines,
+            );
+            lines.push('\n');
+        }
+        (self.console)(lines, self.print.standard_error);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! The connector `stdin`: the standard input of the process, as a live stream.
+
+use std::sync::{Arc, LazyLock};
+
+use super::live::Feed;
+use super::records::Schema;
+use super::{Connector, Partition, Source, TableSpec, Waker};
+use crate::error::Result;
+use crate::formats::{self, Format, Options};
+use crate::types::Value;
+
+/// A blocked read cannot be called off, so one thread serves every query in turn.
+static FEED: LazyLock<Result<Arc<Feed>>> =
+    LazyLock::new(|| Feed::start("standard input".to_owned(), true, || Ok(std::io::stdin())));
+
+struct Stdin(Arc<dyn Format>);
+
+pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
+    Ok(Box::new(Stdin(formats::configure(options, spec.physical)?)))
+}
+
+impl Connector for Stdin {
+    fn source(self: Box<Self>, spec: &TableSpec) -> Result<Option<Arc<dyn Source>>> {
+        Ok(Some(Arc::new(StdinSource(Schema::new(spec, self.0, &[], &[])?))))
+    }
+}
+
+struct StdinSource(Schema);
+
+impl Source for StdinSource {
+    fn is_bounded(&self) -> bool {
+        false
+    }
+
+    fn is_updating(&self) -> bool {
+        self.0.format.is_updating()
+    }
+
+    fn open(&self, columns: &[usize], waker: &Waker) -> Result<Vec<Box<dyn Partition>>> {
+        let assembler = self.0.select(columns).partition(|_, _| Ok(Value::Null))?;
+        Ok(vec![FEED.clone()?.partition(assembler, waker)?])
+    }
+}

@@ -1,0 +1,65 @@
+//! Checking options.
+
+use super::*;
+
+fn table() -> Table {
+    Table::new(&[("n", Int)], &[])
+}
+
+#[test]
+fn mistakes_are_refused_by_name() {
+    let file = table().with(&[("connector", "filesystem"), ("path", "x"), ("format", "csv")]);
+    let datagen = table().with(&[("connector", "datagen")]);
+    let cases = [
+        (table(), "needs the option 'connector'"),
+        (table().with(&[("conector", "stdin")]), "did you mean `connector`"),
+        (table().with(&[("connector", "filesytem")]), "did you mean `filesystem`"),
+        (table().with(&[("connector", "kafka")]), "'kafka' is not supported"),
+        (table().with(&[("connector", "print")]), "cannot be read"),
+        (file.with(&[("format", "parquet")]), "'parquet' is not supported"),
+        (file.with(&[("path", "s3://bucket/x")]), "`s3` is not supported"),
+        (file.with(&[("source.monitor-interval", "1 s")]), "is not supported"),
+        (file.with(&[("csv.field-delimeter", ";")]), "did you mean `csv.field-delimiter`"),
+        (file.with(&[("null-literal", "")]), "did you mean `csv.null-literal`"),
+        (file.with(&[("csv.field-delimiter", "::")]), "one ASCII character"),
+        (file.with(&[("csv.allow-comments", "yes")]), "'true' or 'false'"),
+        (file.clone().with_metadata("file.nam", STRING), "did you mean `file.name`"),
+        (datagen.with(&[("fields.m.min", "1")]), "did you mean `fields.n.min`"),
+        (datagen.with(&[("fields.n.min", "5"), ("fields.n.max", "4")]), "from 5 to"),
+        (datagen.with(&[("fields.n.start", "5")]), "'sequence'"),
+    ];
+    for (table, part) in cases {
+        assert_mentions(
+            &source(&table.spec(), &mut Vec::new()).err().unwrap().to_string(),
+            &[part],
+        );
+    }
+}
+
+#[test]
+fn tuning_is_accepted_with_a_note() {
+    let (table, mut notes) =
+        (table().with(&[("connector", "blackhole"), ("sink.parallelism", "4")]), Vec::new());
+    sink(&table.spec(), false, &mut notes).unwrap();
+    assert_mentions(&notes.concat(), &["sink.parallelism"]);
+}
+
+#[test]
+fn the_manual_has_every_option() {
+    let manual = include_str!("../../../docs/connectors.md");
+    let table =
+        Table::new(&[("n", Int), ("s", STRING), ("t", DataType::Timestamp(3))], &[("path", "x")]);
+    for (connector, _) in CONNECTORS {
+        for format in ["csv", "json", "debezium-json", "canal-json", "maxwell-json"] {
+            let table = table.with(&[("connector", connector), ("format", format)]);
+            let mut options = Options::new(&table.options, &table.span);
+            configure(&table.spec(), &mut options).unwrap();
+            for key in options.declared() {
+                let as_json = key.replace(format, "json");
+                let by_column = format!("fields.#.{}", key.rsplit('.').next().unwrap());
+                let has = |key: &String| manual.contains(&format!("`{key}`"));
+                assert!([key, &as_json, &by_column].into_iter().any(has), "{key}");
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Integers and timestamps in their usual forms, read without a branch for each digit.
+//!
+//! None only means that the general parser has to decide.
+
+use std::ops::Range;
+
+use crate::types::calendar::{Date, MILLIS_PER_DAY};
+
+const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+
+/// An optional minus and up to 16 digits.
+#[inline(always)]
+pub(super) fn integer(text: &[u8], field: Range<usize>) -> Option<i64> {
+    let negative = *text.get(field.start)? == b'-';
+    let length = field.len().wrapping_sub(usize::from(negative));
+    let magnitude = match length {
+        1..=8 => digits_before(text, field.end, length)?,
+        9..=16 => {
+            let high = digits_before(text, field.end - 8, length - 8)?;
+            high * 100_000_000 + digits_before(text, field.end, 8)?
+        }
+        _ => return None,
+    };
+    Some(if negative { -magnitude } else { magnitude })
+}
+
+/// The number that the last `count` of the eight bytes before `end` spell.
+#[inline(always)]
+fn digits_before(text: &[u8], end: usize, count: usize) -> Option<i64> {
+    let word = u64::from_le_bytes(*text.get(..end)?.last_chunk()?);
+    let digits = (word ^ ZEROS) & u64::MAX << (8 * (8 - count));
+    // Adding 0x76 sets the top bit of each byte that is over 9.
+    if (digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64)
+}
+
+/// Reads `yyyy-MM-dd HH:mm:ss[.SSS]` as milliseconds. It remembers the last minute, which
+/// neighbouring rows tend to share.
+pub(super) struct Timestamps {
+    minute: [u8; 16],
+    millis: i64,
+}
+
+impl Timestamps {
+    pub fn new() -> Self {
+        Timestamps { minute: *b"1970-01-01 00:00", millis: 0 }
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, text: &[u8]) -> Option<i64> {
+        let (minute, rest) = text.split_first_chunk()?;
+        let millis = match *rest {
+            [b':', a, b, b'.', c, d, e] => number([a, b, c, d, e])?,
+            [b':', a, b, b'.', c, d] => number([a, b, c, d])? * 10,
+            [b':', a, b, b'.', c] => number([a, b, c])? * 100,
+            [b':', a, b] => number([a, b])? * 1000,
+            _ => return None,
+        };
+        if *minute != self.minute {
+            *self = Timestamps { minute: *minute, millis: start_of(minute)? };
+        }
+        (millis < 60_000).then(|| self.millis + i64::from(millis))
+    }
+}
+
+fn start_of(minute: &[u8; 16]) -> Option<i64> {
+    let [a, b, c, d, b'-', e, f, b'-', g, h, b' ' | b'T', i, j, b':', k, l] = *minute else {
+        return None;
+    };
+    let date = Date::new(number([a, b, c, d])?.into(), number([e, f])?, number([g, h])?)?;
+    let (hour, minute) = (number([i, j])?, number([k, l])?);
+    (hour < 24 && minute < 60)
+        .then(|| date.days() * MILLIS_PER_DAY + i64::from(hour * 60 + minute) * 60_000)
+}
+
+#[inline(always)]
+fn number<const N: usize>(text: [u8; N]) -> Option<u32> {
+    let digits = text.map(|byte| u32::from(byte.wrapping_sub(b'0')));
+    let valid = digits.iter().fold(true, |valid, &digit| valid & (digit < 10));
+    valid.then(|| digits.iter().fold(0, |sum, digit| sum * 10 + digit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::calendar::from_millis;
+    use crate::types::parse::{self, Written};
+
+    #[test]
+    fn agree_with_the_general_parsers() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut timestamps, mut accepted) = (Timestamps::new(), [0, 0]);
+        for _ in 0..50_000 {
+            let mut mutated = |text: &str| {
+                let mut bytes = text.as_bytes()[..random.usize(1..=text.len())].to_vec();
+                let at = random.usize(..bytes.len());
+                bytes[at] = random.choice(*b"0123456789-/:. T").unwrap();
+                String::from_utf8(bytes).unwrap()
+            };
+            let text = mutated("-9876543210123456789");
+            if let Some(n) = integer(format!("1234567,{text}").as_bytes(), 8..8 + text.len()) {
+                assert_eq!(parse::integer(&text, 64), Some(n), "{text}");
+                accepted[0] += 1;
+            }
+            let text = mutated("2024-02-29 23:59:58.765");
+            if let Some(millis) = timestamps.read(text.as_bytes()) {
+                assert_eq!(parse::timestamp(&text), Some(Written::Wall(from_millis(millis))));
+                accepted[1] += 1;
+            }
+        }
+        assert!(accepted.iter().all(|&count| count > 1000), "{accepted:?}");
+    }
+}

@@ -1,0 +1,115 @@
+//! Writes rows as CSV.
+
+use super::Csv;
+use super::syntax::Dialect;
+use crate::error::{Error, Result};
+use crate::formats::{Encoder, excerpt, scalar};
+use crate::types::{Batch, Data, DataType, Value, Zone};
+
+pub(super) struct Writer {
+    pub csv: Csv,
+    pub zone: Zone,
+}
+
+impl Encoder for Writer {
+    fn extension(&self) -> &'static str {
+        "csv"
+    }
+
+    fn encode(&self, rows: &Batch, row: usize, out: &mut String) -> Result<()> {
+        let (dialect, line_start) = (self.csv.dialect, out.len());
+        for (index, column) in rows.columns.iter().enumerate() {
+            out.extend((index > 0).then_some(char::from(dialect.delimiter)));
+            let start = out.len();
+            match &column.data {
+                Data::Text(texts) if !column.is_null(row) => out.push_str(texts.value(row)),
+                _ => self.write(&column.value(row), &column.ty, out)?,
+            }
+            if self.csv.escape_formulas
+                && !column.ty.is_numeric()
+                && !column.is_null(row)
+                && out[start..].starts_with(['=', '+', '-', '@', '\t', '\r'])
+            {
+                out.insert(start, '\'');
+            }
+            let field = &out.as_bytes()[start..];
+            let is_comment = index == 0 && dialect.comments && field.starts_with(b"#");
+            if is_comment || field.iter().fold(false, |any, &byte| any | is_special(dialect, byte))
+            {
+                protect(dialect, &out.split_off(start), out)?;
+            }
+        }
+        // An empty line would not be read as a row.
+        if out.len() == line_start {
+            out.extend([dialect.quote; 2].into_iter().flatten().map(char::from));
+            out.extend(dialect.quote.is_none().then_some(char::from(dialect.delimiter)));
+        }
+        out.push('\n');
+        Ok(())
+    }
+}
+
+impl Writer {
+    fn write(&self, value: &Value, ty: &DataType, out: &mut String) -> Result<()> {
+        let Csv { null_literal, element_delimiter, style, .. } = &self.csv;
+        match value {
+            Value::Null => out.push_str(null_literal.as_deref().unwrap_or("")),
+            Value::List(elements) => {
+                for (index, element) in elements.iter().enumerate() {
+                    out.push_str(if index > 0 { element_delimiter } else { "" });
+                    let start = out.len();
+                    match ty {
+                        DataType::Row(fields) => self.write(element, &fields[index].ty, out)?,
+                        DataType::Array(ty) => self.write(element, ty, out)?,
+                        _ => {}
+                    }
+                    if out[start..].contains(element_delimiter) {
+                        let element = excerpt(&out.as_bytes()[start..]);
+                        let message = format!("the element {element} holds the element delimiter");
+                        return Err(Error::data(message)
+                            .help("set another 'csv.array-element-delimiter', or write 'json'"));
+                    }
+                }
+            }
+            _ => scalar::write(value, ty, *style, &self.zone, out),
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn is_special(dialect: Dialect, byte: u8) -> bool {
+    let Dialect { delimiter, quote, escape, .. } = dialect;
+    let (quote, escape) = (quote.unwrap_or(delimiter), escape.unwrap_or(delimiter));
+    (byte == delimiter) | (byte == quote) | (byte == escape) | (byte == b'\n') | (byte == b'\r')
+}
+
+/// Writes a field so that none of it is taken for syntax.
+fn protect(dialect: Dialect, field: &str, out: &mut String) -> Result<()> {
+    match (dialect.quote.map(char::from), dialect.escape.map(char::from)) {
+        (Some(quote), escape) => {
+            out.push(quote);
+            for c in field.chars() {
+                out.extend(std::iter::repeat_n(
+                    c,
+                    if c == quote || Some(c) == escape { 2 } else { 1 },
+                ));
+            }
+            out.push(quote);
+        }
+        (None, Some(escape)) => {
+            for c in field.chars() {
+                let special = c == '#' || c.is_ascii() && is_special(dialect, c as u8);
+                out.extend(special.then_some(escape).into_iter().chain([c]));
+            }
+        }
+        (None, None) => {
+            let field = excerpt(field.as_bytes());
+            return Err(Error::data(format!(
+                "{field} cannot be written as one field without quotes"
+            ))
+            .help("remove 'csv.disable-quote-character', or set 'csv.escape-character'"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Finds the fields of a run of records.
+//!
+//! A run without quotes, escapes, comments or empty lines is indexed where it lies, 64 bytes at a
+//! time. Any other is split record by record, into a copy of the same shape.
+
+use std::ops::Range;
+
+use arrow_buffer::Buffer;
+use memchr::{memchr, memchr_iter, memchr3};
+use wide::u8x16;
+
+use super::syntax::{Dialect, Ending};
+use crate::error::Error;
+use crate::formats::rows::Faults;
+use crate::formats::{count_lines, excerpt};
+
+/// Rows of equally many fields, each followed by one byte that is not part of it.
+pub(super) struct Grid {
+    pub text: Buffer,
+    /// Where each field starts, row by row, and where one more would.
+    starts: Vec<u32>,
+    width: usize,
+    /// Whether the last field of a row may have a carriage return after it.
+    crlf: bool,
+    /// Absent when row `n` is on line `n`.
+    pub row_lines: Option<Vec<u32>>,
+    pub lines: usize,
+    /// The rows that were padded with empty fields, each with the number that it had.
+    pub short_rows: Vec<(usize, usize)>,
+}
+
+impl Grid {
+    pub fn new(records: Buffer, dialect: Dialect, width: usize, faults: &mut Faults) -> Grid {
+        Grid::index(&records, dialect, width)
+            .unwrap_or_else(|| Grid::split(&records, dialect, width, faults))
+    }
+
+    pub fn len(&self) -> usize {
+        (self.starts.len() - 1) / self.width
+    }
+
+    /// The places in `text` of one field of every row.
+    #[inline]
+    pub fn column(&self, field: usize) -> impl Iterator<Item = Range<usize>> {
+        let (text, starts, width) = (&self.text[..], &self.starts[..], self.width);
+        let trim = self.crlf && field + 1 == width;
+        (0..self.len()).map(move |row| {
+            let pair = &starts[row * width + field..][..2];
+            let (start, end) = (pair[0] as usize, pair[1] as usize - 1);
+            start..end - usize::from(trim && start < end && text[end - 1] == b'\r')
+        })
+    }
+
+    /// None unless every line is a plain record of `width` fields.
+    fn index(records: &Buffer, dialect: Dialect, width: usize) -> Option<Grid> {
+        let bytes = &records[..];
+        let (quote, escape) = (dialect.quote.unwrap_or(b'\r'), dialect.escape.unwrap_or(b'\r'));
+        let crlf = memchr3(quote, escape, b'\r', bytes).is_some();
+        let lone_return = || memchr_iter(b'\r', bytes).any(|at| bytes.get(at + 1) != Some(&b'\n'));
+        if crlf && (dialect.find_special(bytes).is_some() || lone_return())
+            || dialect.comments && memchr(b'#', bytes).is_some()
+        {
+            return None;
+        }
+        let lines = count_lines(bytes);
+        let unfinished = bytes.last() != Some(&b'\n');
+        let fields = (lines + usize::from(unfinished)).checked_mul(width)?;
+        let mut starts = Vec::with_capacity(fields.min(bytes.len() + 1) + 1);
+        starts.push(0);
+        find_starts(bytes, dialect.delimiter, &mut starts);
+        starts.extend(unfinished.then_some(bytes.len() as u32 + 1));
+        // If each row ends with a line break, and there are no more of those, none is inside a row.
+        let ends_line = |&start: &u32| bytes.get(start as usize - 1).is_none_or(|&b| b == b'\n');
+        if starts.len() != fields + 1 || !starts[width..].iter().step_by(width).all(ends_line) {
+            return None;
+        }
+        let (text, short_rows) = (records.clone(), Vec::new());
+        let grid = Grid { text, starts, width, crlf, row_lines: None, lines, short_rows };
+        let has_empty_line = width == 1 && grid.column(0).any(|field| field.is_empty());
+        (!has_empty_line).then_some(grid)
+    }
+
+    fn split(bytes: &[u8], dialect: Dialect, width: usize, faults: &mut Faults) -> Grid {
+        let (mut text, mut starts) = (Vec::with_capacity(bytes.len() + 1), vec![0]);
+        let (mut row_lines, mut short_rows) = (Vec::new(), Vec::new());
+        let (mut at, mut line, mut counted) = (0, 0, 0);
+        while !faults.is_fatal()
+            && let Some(record) = dialect.split(&bytes[at..], &mut text, &mut starts)
+        {
+            let (row, written) = (row_lines.len(), &bytes[at + record.start..at + record.end]);
+            line += count_lines(&bytes[counted..at + record.start]) as u32;
+            (counted, at) = (at + record.start, at + record.end);
+            let own = &starts[row * width..];
+            let found = own.len() - 1;
+            // Like Flink, it forgives a delimiter after the last field.
+            let too_many = found > width && (found > width + 1 || own[found] > own[width] + 1);
+            let usable = !too_many && record.ending != Ending::OpenQuote;
+            if record.ending == Ending::OpenQuote {
+                faults.report(row, line, || open_quote(written));
+            } else if too_many || found < width {
+                faults.report(row, line, || wrong_width(written, found, width, dialect));
+            }
+            if usable {
+                row_lines.push(line);
+                short_rows.extend((found < width).then_some((row, found)));
+                for _ in found..width {
+                    text.push(b',');
+                    starts.push(text.len() as u32);
+                }
+            }
+            starts.truncate(row_lines.len() * width + 1);
+            text.truncate(starts[starts.len() - 1] as usize);
+        }
+        let (text, lines) = (Buffer::from_vec(text), count_lines(bytes));
+        Grid { text, starts, width, crlf: false, row_lines: Some(row_lines), lines, short_rows }
+    }
+}
+
+/// Appends the place after each delimiter and line feed.
+fn find_starts(bytes: &[u8], delimiter: u8, starts: &mut Vec<u32>) {
+    const BLOCKS: usize = 32;
+    let (delimiters, line_feeds) = (u8x16::splat(delimiter), u8x16::splat(b'\n'));
+    let (blocks, rest) = bytes.as_chunks::<64>();
+    // Twice what is needed, so that a remainder can stand in for each bounds check.
+    let mut found = [0; 2 * 64 * BLOCKS];
+    let mut base = 1;
+    for group in blocks.chunks(BLOCKS) {
+        let mut count = 0;
+        for block in group {
+            let mut mask = 0_u64;
+            for (index, lanes) in block.as_chunks::<16>().0.iter().enumerate() {
+                let lanes = u8x16::new(*lanes);
+                let hits = lanes.cmp_eq(delimiters) | lanes.cmp_eq(line_feeds);
+                mask |= u64::from(hits.move_mask() as u16) << (16 * index);
+            }
+            // Several at a time, wanted or not: a branch for each would be mispredicted.
+            loop {
+                for _ in 0..6 {
+                    found[count % found.len()] = base + mask.trailing_zeros();
+                    count += usize::from(mask != 0);
+                    mask &= mask.wrapping_sub(1);
+                }
+                if mask == 0 {
+                    break;
+                }
+            }
+            base += 64;
+        }
+        starts.extend_from_slice(&found[..count]);
+    }
+    let separators = rest.iter().zip(base..).filter(|(byte, _)| [delimiter, b'\n'].contains(byte));
+    starts.extend(separators.map(|(_, start)| start));
+}
+
+fn open_quote(record: &[u8]) -> Error {
+    Error::data(format!("cannot parse {}: a quote is never closed", excerpt(record)))
+        .help("if quotes are ordinary text here, set 'csv.disable-quote-character' = 'true'")
+}
+
+fn wrong_width(record: &[u8], found: usize, width: usize, dialect: Dialect) -> Error {
+    let (quoted, plural) = (excerpt(record.trim_ascii_end()), if found == 1 { "" } else { "s" });
+    let error =
+        Error::data(format!("cannot parse {quoted}: it has {found} field{plural}, not {width}"));
+    let others = b";\t|,".iter().filter(|&&other| other != dialect.delimiter);
+    let counts = others.map(|&other| (memchr_iter(other, record).count() + 1, other));
+    let likely = counts.filter(|&(count, _)| count == width || found == 1).max();
+    match likely.filter(|&(count, _)| count > 1) {
+        Some((_, other)) => {
+            let other = other.escape_ascii();
+            error
+                .help(format!("if `{other}` separates them, set 'csv.field-delimiter' = '{other}'"))
+        }
+        None if found > width => error.help(
+            "declare a column for each field; a value that holds the delimiter, such as a number \
+             with a decimal comma, must be in quotes",
+        ),
+        None => error.help("'csv.ignore-parse-errors' = 'true' makes missing fields NULL"),
+    }
+}

@@ -1,0 +1,96 @@
+//! What can come before the first record: Excel's `sep=` line, a title, and a header.
+
+use super::Csv;
+use super::syntax::{Dialect, Ending};
+use crate::error::{Error, Result};
+use crate::formats::count_lines;
+use crate::types::Field;
+
+/// How many records are searched for a header that has a title above it.
+const MAX_TITLE_RECORDS: usize = 10;
+
+/// How one input lays out the table's columns.
+pub(super) struct Layout {
+    /// The length of what comes before the first record.
+    pub skip: usize,
+    pub dialect: Dialect,
+    /// The number of fields in a record.
+    pub width: usize,
+    /// The field that holds each column.
+    pub places: Vec<usize>,
+}
+
+/// One of the first records.
+struct Line {
+    start: usize,
+    end: usize,
+    cells: Vec<String>,
+}
+
+/// None if it takes more than `head` to tell, and that is not `all`.
+pub(super) fn read(csv: &Csv, fields: &[Field], head: &[u8], all: bool) -> Result<Option<Layout>> {
+    let (mut dialect, mut skip) = (csv.dialect, 0);
+    if let [b's', b'e', b'p', b'=', delimiter @ 1..0x80, b'\n' | b'\r', ..] = *head {
+        (dialect.delimiter, skip) = (delimiter, 6);
+    }
+    let lines = first_lines(dialect, head, skip, all);
+    let header = lines.iter().enumerate().find_map(|(index, line)| {
+        // Further down, a single name could well be a value.
+        let plausible = index <= usize::from(csv.ignore_first_line) || fields.len() > 1;
+        Some((index, line, place(fields, &line.cells).filter(|_| plausible)?))
+    });
+    match header {
+        Some((index, line, places)) if index == 0 || csv.ignore_first_line => {
+            return Ok(Some(Layout { skip: line.end, dialect, width: line.cells.len(), places }));
+        }
+        Some((_, line, _)) if !csv.ignore_parse_errors && is_title(&lines[0], fields.len()) => {
+            let number = count_lines(&head[..line.start]) + 1;
+            let message = format!("there is a title above the header, which is on line {number}");
+            return Err(
+                Error::data(message).help("set 'csv.ignore-first-line' = 'true' to skip it")
+            );
+        }
+        _ if lines.len() <= usize::from(csv.ignore_first_line) && !all => return Ok(None),
+        _ => {}
+    }
+    if let Some(first) = lines.first().filter(|_| csv.ignore_first_line) {
+        skip = first.end;
+    }
+    Ok(Some(Layout { skip, dialect, width: fields.len(), places: (0..fields.len()).collect() }))
+}
+
+fn first_lines(dialect: Dialect, head: &[u8], mut at: usize, all: bool) -> Vec<Line> {
+    let mut lines = Vec::new();
+    while lines.len() < MAX_TITLE_RECORDS {
+        let (mut text, mut starts) = (Vec::new(), vec![0]);
+        let record = dialect.split(&head[at..], &mut text, &mut starts);
+        let Some(record) = record.filter(|record| all || record.ending == Ending::LineBreak) else {
+            break;
+        };
+        let cells = starts.windows(2).map(|pair| &text[pair[0] as usize..pair[1] as usize - 1]);
+        let cells = cells.map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
+        lines.push(Line { start: at + record.start, end: at + record.end, cells });
+        at += record.end;
+    }
+    lines
+}
+
+/// A title is too short to be a row, or is one cell that a spreadsheet has padded with empty ones.
+fn is_title(line: &Line, width: usize) -> bool {
+    line.cells.len() < width || line.cells.iter().skip(1).all(String::is_empty)
+}
+
+/// Where each column's name is among `cells`, if all are there.
+fn place(fields: &[Field], cells: &[String]) -> Option<Vec<usize>> {
+    let lower: Vec<_> = cells.iter().map(|cell| cell.to_lowercase()).collect();
+    let mut taken = vec![false; cells.len()];
+    let find = |field: &Field| {
+        let free = |cells: &[String], name: &str| {
+            (0..cells.len()).find(|&at| cells[at] == name && !taken[at])
+        };
+        let at = free(cells, &field.name).or_else(|| free(&lower, &field.name.to_lowercase()))?;
+        taken[at] = true;
+        Some(at)
+    };
+    fields.iter().map(find).collect::<Option<Vec<_>>>().filter(|places| !places.is_empty())
+}

@@ -1,0 +1,183 @@
+//! Turns a run of JSON records into rows, a record at a time.
+
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
+
+use super::changes::Metadata;
+use super::values::{Cell, Parser};
+use super::{Json, syntax};
+use crate::error::Error;
+use crate::formats::rows::Faults;
+use crate::formats::{Decoder, Projection, Rows, count_lines, excerpt, not_utf8};
+use crate::types::{
+    Batch, Column, ColumnBuilder, DataType, Field, SharedText, TextBuilder, Value, Zone,
+};
+
+pub(super) struct Reader {
+    json: Json,
+    pub fields: Vec<Field>,
+    pub metadata: Vec<&'static Metadata>,
+    pub zone: Zone,
+}
+
+/// The rows of one record, held back until all of it has been read.
+#[derive(Default)]
+pub(super) struct Pending {
+    /// Row by row: the columns, and then the metadata.
+    pub cells: Vec<Cell>,
+    pub weights: Vec<i64>,
+}
+
+/// Why a record gives no rows.
+pub(super) enum Rejection {
+    Syntax(JiterError),
+    Meaning(Error),
+}
+
+impl From<JiterError> for Rejection {
+    fn from(error: JiterError) -> Self {
+        Rejection::Syntax(error)
+    }
+}
+
+impl Reader {
+    pub fn new(json: &Json, projection: &Arc<Projection>) -> Self {
+        let known = json.envelope.as_ref().map_or(&[][..], |envelope| envelope.metadata());
+        let find = |key: &&str| known.iter().find(|metadata| metadata.key == *key);
+        Reader {
+            json: json.clone(),
+            fields: projection.wanted().cloned().collect(),
+            metadata: projection.metadata.iter().filter_map(find).collect(),
+            zone: projection.zone.clone(),
+        }
+    }
+
+    fn record(
+        &self,
+        input: &[u8],
+        parser: &mut Parser,
+        rows: &mut Pending,
+    ) -> Result<(), Rejection> {
+        if let Some(envelope) = &self.json.envelope {
+            return envelope.read(self, input, parser, rows);
+        }
+        rows.weights.push(1);
+        Ok(parser.object(&self.fields, &mut rows.cells)?)
+    }
+
+    fn explain(&self, rejection: Rejection, record: &[u8]) -> Error {
+        let cause = match rejection {
+            Rejection::Meaning(error) => return error,
+            Rejection::Syntax(JiterError { error_type, .. }) => error_type,
+        };
+        let error = |cause: &dyn std::fmt::Display| {
+            Error::data(format!("cannot parse {} as JSON: {cause}", excerpt(record.trim_ascii())))
+        };
+        match cause {
+            _ if std::str::from_utf8(record).is_err() => {
+                not_utf8(error(&"it is not UTF-8"), self.json.name)
+            }
+            _ if !record.starts_with(b"{") => error(&"a record must be an object"),
+            JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
+                error(&"it is nested deeper than the limit of 200 levels")
+            }
+            // The parser's own words would tell of whatever happens to follow the record.
+            _ => match Jiter::new(record).next_skip() {
+                Err(own) => error(&own.error_type),
+                Ok(()) => error(&cause),
+            },
+        }
+    }
+}
+
+impl Decoder for Reader {
+    fn decode(&self, records: Buffer, _: bool) -> Rows {
+        let (input, lines) = (&records[..], count_lines(&records));
+        let has_text = self.fields.iter().any(|field| field.ty.is_text());
+        let shared = has_text.then(|| SharedText::new(records.clone())).flatten();
+        let metadata = self.metadata.iter().map(|metadata| metadata.ty());
+        let types = self.fields.iter().map(|field| field.ty.clone()).chain(metadata);
+        let capacity = lines.min(input.len() / 16) + 1;
+        let mut builders: Vec<_> =
+            types.map(|ty| Builder::new(ty, shared.as_ref(), capacity)).collect();
+        let (mut faults, mut pending) =
+            (Faults::new(self.json.ignore_parse_errors), Pending::default());
+        let (mut weights, mut row_lines) = (Vec::new(), Vec::new());
+        let (mut start, mut end, mut line) = (0, 0, 0);
+        while !faults.is_fatal()
+            && let Some(gap) = input[end..].iter().position(|&b| !syntax::is_between_records(b))
+        {
+            line += count_lines(&input[start..end + gap]) as u32;
+            start = end + gap;
+            pending.cells.clear();
+            pending.weights.clear();
+            let mut parser = Parser::new(input, start, &self.zone, self.json.fail_on_missing_field);
+            if let Err(rejection) = self.record(input, &mut parser, &mut pending) {
+                end = start + broken_length(&input[start..]);
+                faults.report(weights.len(), line, || self.explain(rejection, &input[start..end]));
+                continue;
+            }
+            end = parser.position();
+            if let Some(error) = parser.unsuited {
+                faults.report(weights.len(), line, || error);
+            }
+            for (index, cell) in (0..builders.len()).cycle().zip(pending.cells.drain(..)) {
+                builders[index].push(cell, input);
+            }
+            weights.extend_from_slice(&pending.weights);
+            row_lines.resize(weights.len(), line);
+        }
+        let columns = builders.into_iter().map(Builder::finish).collect();
+        let batch = Batch::new(columns, weights.len()).weighted(weights);
+        let one_each = row_lines.iter().zip(0..).all(|(&line, row)| line == row);
+        Rows { batch, row_lines: (!one_each).then_some(row_lines), lines: lines as u64, faults }
+    }
+}
+
+/// How much to skip for a rejected record.
+fn broken_length(records: &[u8]) -> usize {
+    // A whole value ends where it does, even in the middle of an array.
+    let mut jiter = Jiter::new(records);
+    if jiter.next_skip().is_ok() {
+        let (value, rest) = records.split_at(jiter.current_index());
+        if value.starts_with(b"{") || matches!(rest.trim_ascii_start(), [b',' | b']', ..]) {
+            return value.len();
+        }
+    }
+    // A line that was cut off before a value has taken the next line for that value.
+    let line = memchr::memchr(b'\n', records).map_or(records.len(), |at| at + 1);
+    if records[line..].starts_with(b"{") { line } else { syntax::first_record(records) }
+}
+
+enum Builder {
+    /// Text that can point into the input.
+    Views(DataType, TextBuilder),
+    Values(ColumnBuilder),
+}
+
+impl Builder {
+    fn new(ty: DataType, shared: Option<&SharedText>, capacity: usize) -> Self {
+        match shared {
+            Some(shared) if ty.is_text() => Builder::Views(ty, TextBuilder::over(shared, capacity)),
+            _ => Builder::Values(ColumnBuilder::new(&ty, capacity)),
+        }
+    }
+
+    fn push(&mut self, cell: Cell, input: &[u8]) {
+        match (self, cell) {
+            (Builder::Views(_, views), Cell::Text(range)) => views.push_range(range),
+            (Builder::Views(_, views), Cell::Value(Value::Text(text))) => views.push(&text),
+            (Builder::Views(_, views), _) => views.push_null(),
+            (Builder::Values(values), cell) => values.push(&cell.into_value(input)),
+        }
+    }
+
+    fn finish(self) -> Column {
+        match self {
+            Builder::Views(ty, views) => views.finish(ty),
+            Builder::Values(values) => values.finish(),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Writes rows as JSON, an object on each line.
+
+use std::fmt::Write;
+
+use super::Json;
+use crate::error::{Error, Result};
+use crate::formats::{Encoder, scalar};
+use crate::types::{Batch, DataType, Field, Value, Zone};
+
+/// What becomes of a map's entry whose key is NULL.
+#[derive(Clone, Copy)]
+pub(super) enum NullKeys {
+    Fail,
+    Drop,
+    Literal,
+}
+
+pub(super) struct Writer {
+    pub json: Json,
+    pub fields: Vec<Field>,
+    pub zone: Zone,
+}
+
+impl Encoder for Writer {
+    fn extension(&self) -> &'static str {
+        "json"
+    }
+
+    fn encode(&self, rows: &Batch, row: usize, out: &mut String) -> Result<()> {
+        self.object(&self.fields, &rows.row(row), out)?;
+        out.push('\n');
+        Ok(())
+    }
+}
+
+impl Writer {
+    fn object(&self, fields: &[Field], values: &[Value], out: &mut String) -> Result<()> {
+        out.push('{');
+        for (field, value) in fields.iter().zip(values) {
+            if !(value.is_null() && self.json.ignore_null_fields) {
+                write_key(&field.name, out);
+                self.value(value, &field.ty, out)?;
+            }
+        }
+        out.push('}');
+        Ok(())
+    }
+
+    fn value(&self, value: &Value, ty: &DataType, out: &mut String) -> Result<()> {
+        match (value, ty, ty.as_map()) {
+            (Value::Null, ..) => out.push_str("null"),
+            (Value::Text(text), ..) => write_string(text, out),
+            (_, DataType::Row(fields), _) => self.object(fields, value.list(), out)?,
+            (_, DataType::Array(ty), _) => {
+                out.push('[');
+                for (index, element) in value.list().iter().enumerate() {
+                    out.push_str(if index > 0 { "," } else { "" });
+                    self.value(element, ty, out)?;
+                }
+                out.push(']');
+            }
+            (.., Some((key_type, ty))) => {
+                out.push('{');
+                for (key, value) in value.entries() {
+                    if let Some(key) = self.key(key, key_type)? {
+                        write_key(&key, out);
+                        self.value(value, ty, out)?;
+                    }
+                }
+                out.push('}');
+            }
+            _ => {
+                let is_number = (ty.is_numeric() || ty.is_interval()) && value.float().is_finite();
+                let quote = if is_number || *ty == DataType::Boolean { "" } else { "\"" };
+                out.push_str(quote);
+                scalar::write(value, ty, self.json.style, &self.zone, out);
+                out.push_str(quote);
+            }
+        }
+        Ok(())
+    }
+
+    fn key(&self, key: &Value, ty: &DataType) -> Result<Option<String>> {
+        if !key.is_null() {
+            let mut text = String::new();
+            scalar::write(key, ty, self.json.style, &self.zone, &mut text);
+            return Ok(Some(text));
+        }
+        match self.json.null_keys {
+            NullKeys::Drop => Ok(None),
+            NullKeys::Literal => Ok(Some(self.json.null_key_literal.clone())),
+            NullKeys::Fail => Err(Error::data("a map has a NULL key, which JSON cannot hold")
+                .help("set 'json.map-null-key.mode' to 'DROP' or 'LITERAL'")),
+        }
+    }
+}
+
+/// Starts a member of the object that is open.
+fn write_key(key: &str, out: &mut String) {
+    out.push_str(if out.ends_with('{') { "" } else { "," });
+    write_string(key, out);
+    out.push(':');
+}
+
+fn write_string(text: &str, out: &mut String) {
+    out.push('"');
+    let mut written = 0;
+    for (at, special) in text.match_indices(|c: char| c == '"' || c == '\\' || c.is_control()) {
+        out.push_str(&text[written..at]);
+        written = at + special.len();
+        for c in special.chars() {
+            let _ = match c {
+                '"' | '\\' | '\n' | '\r' | '\t' => write!(out, "{}", c.escape_default()),
+                _ => write!(out, "\\u{:04X}", u32::from(c)),
+            };
+        }
+    }
+    out.push_str(&text[written..]);
+    out.push('"');
+}

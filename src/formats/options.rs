@@ -1,0 +1,185 @@
+//! The options of a table.
+//!
+//! Asking for an option is what declares it: whatever nobody has asked for by [`Options::finish`]
+//! is unknown, and the names that were asked for are the ones to suggest.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use regex::Regex;
+
+use crate::error::{Error, Result, Span};
+use crate::sql::ast::Property;
+use crate::types::text;
+
+pub(crate) struct Options<'a> {
+    given: &'a [Property],
+    table: &'a Span,
+    declared: Vec<String>,
+    notes: Vec<String>,
+}
+
+impl<'a> Options<'a> {
+    pub fn new(given: &'a [Property], table: &'a Span) -> Self {
+        Options { given, table, declared: Vec::new(), notes: Vec::new() }
+    }
+
+    fn find(&self, key: &str) -> Option<&'a Property> {
+        self.given.iter().rfind(|property| property.key == key)
+    }
+
+    pub fn text(&mut self, key: &str) -> Option<&'a str> {
+        self.declared.push(key.to_owned());
+        self.find(key).map(|property| property.value.as_str())
+    }
+
+    /// An error that points at the option, or at the table if it is not given.
+    pub fn error(&self, key: &str, message: impl Into<String>) -> Error {
+        Error::sql(message).at(self.find(key).map_or(self.table, |property| &property.span))
+    }
+
+    pub fn required(&mut self, key: &str) -> Result<&'a str> {
+        self.text(key).ok_or_else(|| {
+            let slips = self.given.iter().map(|given| &given.key);
+            let slip = slips.filter(|given| !self.declared.contains(given)).find(|given| {
+                strsim::damerau_levenshtein(&given.to_lowercase(), key) <= key.len().div_ceil(3)
+            });
+            match slip {
+                Some(slip) => {
+                    self.error(slip, format!("unknown option '{slip}'")).suggest(slip, [key])
+                }
+                None => self.error(key, format!("the table needs the option '{key}'")),
+            }
+        })
+    }
+
+    /// `expected` ends the sentence "it must be ...".
+    pub fn parsed<T>(
+        &mut self,
+        key: &str,
+        expected: impl Display,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let Some(value) = self.text(key) else { return Ok(None) };
+        let wrong = || self.error(key, format!("'{key}' must be {expected}, not '{value}'"));
+        parse(value).map(Some).ok_or_else(wrong)
+    }
+
+    pub fn flag(&mut self, key: &str, default: bool) -> Result<bool> {
+        Ok(self.choice(key, &[("true", true), ("false", false)])?.unwrap_or(default))
+    }
+
+    /// One of some words, in any letter case.
+    pub fn choice<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        self.parsed(key, alternatives(choices), |value| {
+            let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value.trim()));
+            found.map(|(_, choice)| *choice)
+        })
+    }
+
+    pub fn number<T>(&mut self, key: &str, least: T, most: T) -> Result<Option<T>>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        self.parsed(key, format_args!("a number from {least} to {most}"), |value| {
+            value.trim().parse().ok().filter(|n| least <= *n && *n <= most)
+        })
+    }
+
+    pub fn duration(&mut self, key: &str) -> Result<Option<Duration>> {
+        self.parsed(key, "a duration such as '30 s'", |value| {
+            Some(Duration::from_millis(text::parse_duration(value)?.try_into().ok()?))
+        })
+    }
+
+    /// A regular expression that has to match the whole of a text.
+    pub fn pattern(&mut self, key: &str) -> Result<Option<Regex>> {
+        self.parsed(key, "a regular expression", |value| Regex::new(&format!("^(?:{value})$")).ok())
+    }
+
+    /// A number of bytes.
+    pub fn size(&mut self, key: &str) -> Result<Option<u64>> {
+        self.parsed(key, "a size such as '128 MB'", |value| {
+            let value = value.trim().to_lowercase();
+            let count = value.trim_end_matches(char::is_alphabetic);
+            let shift = match &value[count.len()..] {
+                "" | "b" | "bytes" => 0,
+                "k" | "kb" | "kibibytes" => 10,
+                "m" | "mb" | "mebibytes" => 20,
+                "g" | "gb" | "gibibytes" => 30,
+                "t" | "tb" | "tebibytes" => 40,
+                _ => return None,
+            };
+            count.trim().parse::<u64>().ok()?.checked_mul(1 << shift)
+        })
+    }
+
+    /// The connector or format that `key` names. Those in `lacking` are Flink's, but not ours.
+    pub fn implementation<T: Copy>(
+        &mut self,
+        key: &str,
+        known: &[(&str, T)],
+        lacking: &[&str],
+    ) -> Result<T> {
+        let help = format!("'{key}' can be {}", alternatives(known));
+        let name = self.required(key).map_err(|error| error.help(&help))?;
+        if let Some((_, found)) = known.iter().find(|(known, _)| *known == name) {
+            return Ok(*found);
+        }
+        let error = if lacking.contains(&name) {
+            self.error(key, format!("the {key} '{name}' is not supported"))
+        } else {
+            self.error(key, format!("unknown {key} '{name}'"))
+                .suggest(name, known.iter().map(|(name, _)| name))
+        };
+        Err(error.help(help))
+    }
+
+    /// Accepts options that only tune Flink, with a note.
+    pub fn tuning(&mut self, keys: &[&str]) {
+        for key in keys {
+            if self.text(key).is_some() {
+                self.notes.push(format!("the option '{key}' only tunes Flink, and has no effect"));
+            }
+        }
+    }
+
+    /// Refuses options of Flink's that would change the result.
+    pub fn lacking(&mut self, keys: &[&str], help: &str) -> Result<()> {
+        match keys.iter().find(|key| self.text(key).is_some()) {
+            Some(key) => {
+                Err(self.error(key, format!("the option '{key}' is not supported")).help(help))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses what nobody has asked for, and gives the notes for the user.
+    pub fn finish(self) -> Result<Vec<String>> {
+        let unknown = self.given.iter().find(|given| !self.declared.contains(&given.key));
+        let Some(Property { key, span, .. }) = unknown else { return Ok(self.notes) };
+        let owner = |key| self.find(key).map(|owner| format!("the {key} '{}'", owner.value));
+        let owners = ["connector", "format"].into_iter().filter(|owner| owner != key);
+        let owners: Vec<_> = owners.filter_map(owner).collect();
+        let error =
+            Error::sql(format!("unknown option '{key}' for {}", owners.join(" and "))).at(span);
+        Err(match self.declared.iter().find(|known| known.ends_with(&format!(".{key}"))) {
+            Some(prefixed) => error.help(format!("did you mean `{prefixed}`?")),
+            None => error.suggest(key, &self.declared),
+        })
+    }
+
+    #[cfg(test)]
+    pub fn declared(&self) -> &[String] {
+        &self.declared
+    }
+}
+
+fn alternatives<T>(choices: &[(&str, T)]) -> String {
+    let names: Vec<_> = choices.iter().map(|(name, _)| format!("'{name}'")).collect();
+    match names.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} or {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}

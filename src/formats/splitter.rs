@@ -1,0 +1,159 @@
+//! Cuts a stream of bytes into runs of whole records, wherever its pieces happen to end.
+
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+
+use super::{Charset, Decoder, Format, Opening, Projection, Rows, count_lines};
+use crate::error::{Error, Result};
+
+/// Without a limit, one stray quote would draw the rest of the input into memory.
+const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// How much of an input a format may look at to find its first record.
+const MAX_HEAD_BYTES: usize = 256 << 10;
+
+pub(crate) struct Splitter {
+    format: Arc<dyn Format>,
+    projection: Arc<Projection>,
+    /// Known once the place of a byte-order mark has been seen.
+    charset: Option<Charset>,
+    /// Known once the first record has been found.
+    opening: Option<Opening>,
+    /// The input in order: whole records, the start of the next, and bytes that are not yet UTF-8.
+    ready: Buffer,
+    tail: Vec<u8>,
+    raw: Vec<u8>,
+    /// How much of `tail` the scanner has seen.
+    scanned: usize,
+    /// The lines before the first record, until the first run takes them.
+    lines_skipped: Option<usize>,
+    /// Why nothing after `ready` can be read.
+    failure: Option<Error>,
+    ended: bool,
+}
+
+/// A run of whole records, or the reason why there are no more.
+pub(crate) struct Records {
+    content: Result<(Buffer, Arc<dyn Decoder>)>,
+    /// Present in the first run of an input.
+    lines_skipped: Option<usize>,
+}
+
+impl Records {
+    pub fn decode(self) -> Rows {
+        let rows = match self.content {
+            Ok((bytes, decoder)) => decoder.decode(bytes, self.lines_skipped.is_some()),
+            Err(error) => Rows::failure(error),
+        };
+        rows.after_lines(self.lines_skipped.unwrap_or(0) as u32)
+    }
+}
+
+impl Splitter {
+    pub fn new(format: &Arc<dyn Format>, projection: &Arc<Projection>) -> Self {
+        Splitter {
+            format: Arc::clone(format),
+            projection: Arc::clone(projection),
+            charset: None,
+            opening: None,
+            ready: Buffer::default(),
+            tail: Vec::new(),
+            raw: Vec::new(),
+            scanned: 0,
+            lines_skipped: Some(0),
+            failure: None,
+            ended: false,
+        }
+    }
+
+    /// Whether [`take`](Self::take) has something to give.
+    pub fn is_ready(&self) -> bool {
+        !self.ready.is_empty() || self.failure.is_some()
+    }
+
+    pub fn wants_input(&self) -> bool {
+        !self.is_ready() && !self.ended
+    }
+
+    /// When it [`wants_input`](Self::wants_input), lets `read` append some, and tell if that was
+    /// the last.
+    pub fn fill(&mut self, read: impl FnOnce(&mut Vec<u8>) -> Result<bool>) {
+        debug_assert!(self.wants_input());
+        if let Err(error) = self.try_fill(read) {
+            (self.failure, self.ended) = (Some(error), true);
+        }
+    }
+
+    fn try_fill(&mut self, read: impl FnOnce(&mut Vec<u8>) -> Result<bool>) -> Result<()> {
+        let direct = self.charset == Some(Charset::Utf8);
+        self.ended = read(if direct { &mut self.tail } else { &mut self.raw })?;
+        if self.charset.is_none()
+            && let Some((charset, mark)) = self.format.charset().detect(&self.raw, self.ended)?
+        {
+            self.raw.drain(..mark);
+            self.charset = Some(charset);
+            if charset == Charset::Utf8 {
+                std::mem::swap(&mut self.raw, &mut self.tail);
+            }
+        }
+        let Some(charset) = self.charset else { return Ok(()) };
+        charset.convert(&mut self.raw, self.ended, &mut self.tail);
+        if self.opening.is_none() {
+            self.open()?;
+        }
+        self.cut()
+    }
+
+    fn open(&mut self) -> Result<()> {
+        let head = &self.tail[..self.tail.len().min(MAX_HEAD_BYTES)];
+        let all = self.ended || head.len() == MAX_HEAD_BYTES;
+        self.opening = self.format.open(&self.projection, head, all)?;
+        if let Some(opening) = &self.opening {
+            self.lines_skipped = Some(count_lines(self.tail.drain(..opening.skip).as_slice()));
+        }
+        Ok(())
+    }
+
+    /// Moves the whole records of `tail` to `ready`.
+    fn cut(&mut self) -> Result<()> {
+        let Some(Opening { scanner, .. }) = &mut self.opening else { return Ok(()) };
+        let border = if self.ended {
+            Some(self.tail.len())
+        } else {
+            scanner.last_border(&self.tail[self.scanned..]).map(|border| self.scanned + border)
+        };
+        if let Some(border) = border {
+            let rest = self.tail.split_off(border);
+            self.ready = Buffer::from_vec(std::mem::replace(&mut self.tail, rest));
+        }
+        self.scanned = self.tail.len();
+        if self.tail.len() > MAX_RECORD_BYTES {
+            let limit = MAX_RECORD_BYTES >> 20;
+            return Err(Error::data(format!("the record is longer than the limit of {limit} MB"))
+                .help("look for a quote or a bracket that is never closed"));
+        }
+        Ok(())
+    }
+
+    pub fn take(&mut self, most_records: Option<usize>) -> Option<Records> {
+        let content = match &self.opening {
+            Some(Opening { scanner, decoder, .. }) if !self.ready.is_empty() => {
+                let mut run = std::mem::take(&mut self.ready);
+                let length =
+                    most_records.map_or(run.len(), |most| scanner.length_of(&run, most.max(1)));
+                if length < run.len() {
+                    (run, self.ready) = (run.slice_with_length(0, length), run.slice(length));
+                }
+                Ok((run, Arc::clone(decoder)))
+            }
+            _ => Err(self.failure.take()?),
+        };
+        Some(Records { content, lines_skipped: self.lines_skipped.take() })
+    }
+
+    /// What it was given and has not handed out.
+    pub fn unread(&self) -> Vec<u8> {
+        [&self.ready[..], &self.tail, &self.raw].concat()
+    }
+}
