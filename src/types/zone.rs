@@ -29,7 +29,7 @@ impl Zone {
     }
 
     /// Reads a name such as `Europe/Berlin`, or an offset such as `GMT+08:00` or `-03:30`.
-    pub fn parse(name: &str) -> Result<Zone> {
+    pub fn find(name: &str) -> Option<Zone> {
         let offset = ["GMT", "UTC", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix));
         let rules = match offset.unwrap_or(name) {
             "" if offset.is_some() => Some(TimeZone::UTC),
@@ -38,11 +38,27 @@ impl Zone {
                 None => TimeZone::get(name).ok(),
             },
         };
-        rules.map(Zone::new).ok_or_else(|| {
+        rules.map(Zone::new)
+    }
+
+    /// Like [`find`](Self::find), with an error for a name that is unknown.
+    pub fn parse(name: &str) -> Result<Zone> {
+        Zone::find(name).ok_or_else(|| {
             Error::sql(format!("unknown time zone `{name}`"))
                 .suggest(name, jiff::tz::db().available().map(|name| name.to_string()))
                 .help("write a name such as 'Europe/Berlin', or an offset such as 'GMT+08:00'")
         })
+    }
+
+    /// Such as `Europe/Berlin`. A bare offset has none.
+    pub fn name(&self) -> Option<String> {
+        self.rules.iana_name().map(str::to_owned)
+    }
+
+    /// Such as `CEST`. A bare offset has none.
+    pub fn abbreviation_at(&self, instant: i64) -> Option<String> {
+        self.rules.iana_name()?;
+        Some(self.rules.to_offset_info(clamp(instant)).abbreviation().to_owned())
     }
 
     /// How many milliseconds the wall clock is ahead of UTC at an instant.
