@@ -1,0 +1,153 @@
+//! Choosing among values, and asking about them.
+
+use super::signature::Param::*;
+use crate::error::Result;
+use crate::expr::{Comparison, Expr, Function, Site};
+use crate::types::{DataType, UNLIMITED, Value, parse};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function {
+        names: &["COALESCE"],
+        syntax: "COALESCE(a, b, ...)",
+        about: "The first value that is not NULL. Those after it are not computed.",
+        examples: &[("COALESCE(CAST(NULL AS INT), 2, 3)", "2")],
+        bind: |site| coalesce(site.takes_many(&[Any], Any)?),
+    },
+    Function {
+        names: &["IFNULL"],
+        syntax: "IFNULL(a, b)",
+        about: "`a`, or `b` if `a` is NULL.",
+        examples: &[("IFNULL(CAST(NULL AS STRING), 'none')", "none")],
+        bind: |site| coalesce(site.takes(&[Any, Any])?),
+    },
+    Function {
+        names: &["NULLIF"],
+        syntax: "NULLIF(a, b)",
+        about: "NULL if the two are equal, and otherwise `a`.",
+        examples: &[("NULLIF(5, 5)", "NULL"), ("NULLIF(5, 0)", "5")],
+        bind: |site| {
+            let (zone, span) = (&site.context.zone, site.span);
+            let [a, b] = site.into_args()?;
+            let equal = a.clone().compare(Comparison::Equal, b, zone, span)?;
+            Ok(Expr::case(vec![(equal, Expr::null(a.ty.clone()))], a))
+        },
+    },
+    Function {
+        names: &["IF"],
+        syntax: "IF(condition, a, b)",
+        about: "`a` if the condition is TRUE, and `b` if it is FALSE or NULL. Only the chosen \
+                one is computed.",
+        examples: &[("IF(2 > 1, 'yes', 'no')", "yes")],
+        bind: |site| {
+            let mut site = site.takes(&[Truth, Any, Any])?;
+            site.unify(1..3)?;
+            site.into_args().map(|[condition, a, b]| Expr::case(vec![(condition, a)], b))
+        },
+    },
+    Function {
+        names: &["GREATEST"],
+        syntax: "GREATEST(a, b, ...)",
+        about: "The greatest value, or NULL if any is NULL.",
+        examples: &[("GREATEST(1, 2.5, 2)", "2.5")],
+        bind: |site| {
+            let mut site = site.takes_many(&[Any], Any)?;
+            let ty = site.unify_all()?;
+            site.on_values(ty, |args| args.iter().fold(&args[0], Ord::max).clone())
+        },
+    },
+    Function {
+        names: &["LEAST"],
+        syntax: "LEAST(a, b, ...)",
+        about: "The least value, or NULL if any is NULL.",
+        examples: &[("LEAST('pear', 'fig')", "fig")],
+        bind: |site| {
+            let mut site = site.takes_many(&[Any], Any)?;
+            let ty = site.unify_all()?;
+            site.on_values(ty, |args| args.iter().fold(&args[0], Ord::min).clone())
+        },
+    },
+    Function {
+        names: &["ELT"],
+        syntax: "ELT(n, a, b, ...)",
+        about: "The `n`th of the values that follow, or NULL if there is none.",
+        examples: &[("ELT(2, 'one', 'two')", "two")],
+        bind: |site| {
+            let mut site = site.takes_many(&[Integer, Any], Any)?;
+            let ty = site.unify(1..site.args.len())?;
+            site.on_nullable_values(ty, |args| nth(&args[1..], args[0].int()))
+        },
+    },
+    Function {
+        names: &["IS_ALPHA"],
+        syntax: "IS_ALPHA(text)",
+        about: "Whether the text is one or more letters. FALSE for NULL.",
+        examples: &[("IS_ALPHA('fjörd')", "TRUE")],
+        bind: |site| classify(site, |_| false, |text| text.chars().all(char::is_alphabetic)),
+    },
+    Function {
+        names: &["IS_DIGIT"],
+        syntax: "IS_DIGIT(text)",
+        about: "Whether the text is one or more digits. FALSE for NULL.",
+        examples: &[("IS_DIGIT('1.5')", "FALSE")],
+        bind: |site| {
+            classify(site, DataType::is_integer, |text| text.bytes().all(|b| b.is_ascii_digit()))
+        },
+    },
+    Function {
+        names: &["IS_DECIMAL"],
+        syntax: "IS_DECIMAL(text)",
+        about: "Whether the text reads as a number. FALSE for NULL.",
+        examples: &[("IS_DECIMAL('-1.5e3')", "TRUE")],
+        bind: |site| {
+            classify(site, DataType::is_numeric, |text| parse::float(text.trim(), false).is_some())
+        },
+    },
+    Function {
+        names: &["TYPEOF"],
+        syntax: "TYPEOF(a [, serializable])",
+        about: "The type of an expression, which is not computed. With TRUE, STRING and BYTES \
+                show their lengths.",
+        examples: &[
+            ("TYPEOF(1.50)", "DECIMAL(3, 2) NOT NULL"),
+            ("TYPEOF(CAST(NULL AS STRING), TRUE)", "VARCHAR(2147483647)"),
+        ],
+        bind: |site| {
+            let site = site.takes_optional(&[Any], &[Truth])?;
+            let name = match (site.ty(0), site.constant(1).is_some_and(Value::is_true)) {
+                (DataType::STRING, true) => format!("VARCHAR({UNLIMITED})"),
+                (DataType::BYTES, true) => format!("VARBINARY({UNLIMITED})"),
+                (ty, _) => ty.to_string(),
+            };
+            let suffix = if site.args[0].nullable { "" } else { " NOT NULL" };
+            Ok(Expr { nullable: true, ..Expr::literal((name + suffix).into(), DataType::STRING) })
+        },
+    },
+    Function {
+        names: &["CURRENT_DATABASE"],
+        syntax: "CURRENT_DATABASE()",
+        about: "The name of the database that was in use when the statement began.",
+        examples: &[("CURRENT_DATABASE()", "default_database")],
+        bind: |site| {
+            Ok(Expr::literal(Value::text(&site.takes(&[])?.context.database), DataType::STRING))
+        },
+    },
+];
+
+fn coalesce(mut site: Site) -> Result<Expr> {
+    site.unify_all()?;
+    Ok(Expr::coalesce(site.args))
+}
+
+/// The value at a position that counts from 1.
+pub(super) fn nth(values: &[Value], position: i64) -> Option<Value> {
+    values.get(usize::try_from(position).ok()?.checked_sub(1)?).cloned()
+}
+
+/// A test of a text, which every value of some other types passes.
+fn classify(site: Site, passes: fn(&DataType) -> bool, test: fn(&str) -> bool) -> Result<Expr> {
+    let by_type = passes(&site.ty(0));
+    site.takes(&[Any])?.on_nullable_values(DataType::Boolean, move |args| match &args[0] {
+        Value::Text(text) => !text.is_empty() && test(text),
+        other => by_type && !other.is_null(),
+    })
+}
