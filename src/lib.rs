@@ -8,6 +8,7 @@ mod connectors;
 mod error;
 mod expr;
 mod formats;
+mod plan;
 mod sql;
 mod types;
 

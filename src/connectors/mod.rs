@@ -12,12 +12,14 @@ mod records;
 mod sink;
 mod source;
 mod stdin;
+mod values;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
 pub(crate) use sink::{ChangeKind, Changelog, Writer};
+pub(crate) use values::Values;
 pub(crate) use source::{Chunk, Decoded, Partition, Readiness, Waker};
 
 use crate::error::{Error, Result, Span};

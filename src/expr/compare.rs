@@ -191,6 +191,11 @@ impl Expr {
         Expr::call("NOT", vec![self], DataType::Boolean, kernel, &Span::default())
     }
 
+    /// `IS NOT NULL`.
+    pub fn present(&self) -> Expr {
+        self.clone().null_test().negated()
+    }
+
     /// `IS NULL`.
     pub fn null_test(self) -> Expr {
         let kernel = Kernel::total(|args| Ok(args[0].is_null().into())).columnar(|args| {

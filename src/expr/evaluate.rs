@@ -24,7 +24,7 @@ impl Expr {
                 Ok(Column::from_ints(self.ty.clone(), marks, Some(known)))
             }
             Op::Now { .. } => Ok(Column::from_ints(self.ty.clone(), vec![now; batch.len], None)),
-            Op::Outer { .. } => Err(Error::internal("a correlation was left in the plan")),
+            Op::Outer { .. } | Op::Pending(_) => Err(Error::internal("a placeholder was left in the plan")),
         }
     }
 
@@ -94,6 +94,14 @@ impl Expr {
 
     /// CASE and COALESCE: each alternative takes its share of the rows that are still open.
     fn evaluate_choice(&self, batch: &Batch, now: i64) -> Result<Column> {
+        // What every aggregate with a FILTER reads: no value needs to move.
+        if let (Op::Case, [condition, result, otherwise]) = (&self.op, &self.args[..])
+            && result.args.is_empty()
+            && otherwise.as_literal().is_some_and(Value::is_null)
+        {
+            let holds = NullBuffer::new(condition.evaluate(batch, now)?.is(true));
+            return Ok(result.evaluate(batch, now)?.masked(&holds));
+        }
         let mut open: Vec<u32> = (0..batch.len as u32).collect();
         let (mut parts, mut places, mut used) = (Vec::new(), vec![0; batch.len], 0);
         for alternative in self.args.chunks(if self.op == Op::Case { 2 } else { 1 }) {
@@ -154,7 +162,7 @@ impl Expr {
                 found.transpose()?.into()
             }
             (Op::Now { .. }, _) => Value::Timestamp(calendar::from_millis(now)),
-            (Op::Watermark | Op::Outer { .. }, _) => Value::Null,
+            (Op::Watermark | Op::Outer { .. } | Op::Pending(_), _) => Value::Null,
         })
     }
 }

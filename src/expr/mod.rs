@@ -1,5 +1,6 @@
 //! Typed expressions, their evaluation, and the functions that they call.
 
+pub(crate) mod aggregate;
 mod cast;
 mod compare;
 mod evaluate;

@@ -22,6 +22,9 @@ pub(crate) enum Op {
         scope: usize,
         column: usize,
     },
+    /// An aggregate, a window function or a subquery, by its number in the SELECT being bound.
+    /// Its arguments are all that it reads of the row. It becomes a column once it is planned.
+    Pending(usize),
     Literal(Value),
     Call(Call),
     /// These four raise an argument's errors only for rows that reach it.
@@ -169,6 +172,23 @@ impl Expr {
         Expr { op: Op::Case, args, ty, nullable }.folded()
     }
 
+    /// This value where `condition` holds, and NULL elsewhere.
+    pub fn only_if(self, condition: Expr) -> Expr {
+        if condition.as_literal().is_some_and(Value::is_true) {
+            return self;
+        }
+        let otherwise = Expr::null(self.ty.clone());
+        Expr::case(vec![(condition, self)], otherwise)
+    }
+
+    /// `ROW(..)`.
+    pub fn row(fields: Vec<Expr>) -> Expr {
+        let field = |(index, arg): (usize, &Expr)| Field::new(format!("EXPR${index}"), arg.ty.clone());
+        let ty = DataType::Row(fields.iter().enumerate().map(field).collect());
+        let kernel = Kernel::total(|args| Ok(Value::List(args.into())));
+        Expr::call("ROW", fields, ty, kernel, &Span::default())
+    }
+
     /// One or more arguments of one type.
     pub fn coalesce(args: Vec<Expr>) -> Expr {
         let (ty, nullable) = (args[0].ty.clone(), args.iter().all(|arg| arg.nullable));
@@ -227,6 +247,38 @@ impl Expr {
         !self.any(&|op| matches!(op, Op::Column(index) if !test(*index)))
     }
 
+    /// Whether it cannot be TRUE when all the columns that pass the test are NULL.
+    pub fn rejects_nulls(&self, test: &dyn Fn(usize) -> bool) -> bool {
+        match (&self.op, self.as_call()) {
+            (Op::And, _) => self.args.iter().any(|arg| arg.rejects_nulls(test)),
+            (Op::Or, _) => self.args.iter().all(|arg| arg.rejects_nulls(test)),
+            (_, Some(("NOT", [inner]))) if matches!(inner.as_call(), Some(("IS NULL", _))) => {
+                inner.args[0].is_null_with(test)
+            }
+            _ => self.is_null_with(test),
+        }
+    }
+
+    fn is_null_with(&self, test: &dyn Fn(usize) -> bool) -> bool {
+        match &self.op {
+            Op::Column(index) => test(*index),
+            Op::Call(call) => call.kernel.strict && self.args.iter().any(|arg| arg.is_null_with(test)),
+            _ => false,
+        }
+    }
+
+    /// For `x`, `x + interval` and `x - interval`: the column, and the constant milliseconds added.
+    pub fn as_shifted_column(&self) -> Option<(usize, i64)> {
+        match self.as_call() {
+            Some((sign @ ("+" | "-"), [time, shift])) if shift.ty == DataType::IntervalMillis => {
+                let (column, so_far) = time.as_shifted_column()?;
+                let shift = shift.as_literal().filter(|shift| !shift.is_null())?.int();
+                Some((column, if sign == "+" { so_far.checked_add(shift) } else { so_far.checked_sub(shift) }?))
+            }
+            _ => Some((self.as_column()?, 0)),
+        }
+    }
+
     pub fn for_each_column(&self, visit: &mut dyn FnMut(usize)) {
         self.as_column().map(&mut *visit);
         self.args.iter().for_each(|arg| arg.for_each_column(visit));
@@ -277,7 +329,8 @@ impl Expr {
                 .join(&format!(" {symbol} "))
         };
         match &self.op {
-            Op::Column(index) | Op::Outer { column: index, .. } => name_of(*index),
+            Op::Column(index) => name_of(*index),
+            Op::Outer { .. } | Op::Pending(_) => "?".to_owned(),
             Op::Literal(Value::Text(text)) => format!("'{}'", text.replace('\'', "''")),
             Op::Literal(Value::Int(n)) if self.ty == DataType::IntervalMillis => {
                 text::show_duration(*n)

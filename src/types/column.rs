@@ -156,6 +156,17 @@ impl Column {
         self.nulls().map_or(values.clone(), |nulls| &values & nulls.inner())
     }
 
+    /// The same values where `keep` is valid, and NULL elsewhere.
+    pub fn masked(&self, keep: &NullBuffer) -> Column {
+        let nulls = NullBuffer::union(self.nulls(), Some(keep));
+        let data = match &self.data {
+            Data::Bool(array) => Data::Bool(BooleanArray::new(array.values().clone(), nulls)),
+            Data::Int(array) => Data::Int(Int64Array::new(array.values().clone(), nulls)),
+            _ => return self.take_array(&UInt32Array::new((0..self.len() as u32).collect(), nulls)),
+        };
+        Column { ty: self.ty.clone(), data }
+    }
+
     pub fn take(&self, rows: &[u32]) -> Column {
         self.take_array(&UInt32Array::from(rows.to_vec()))
     }

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// The length of `STRING` and `BYTES`.
 pub(crate) const UNLIMITED: u32 = i32::MAX as u32;
 
 /// A SQL type. Whether a value may be NULL is a property of columns and expressions instead.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum DataType {
     /// The type of a bare `NULL`, which converts to every other.
     Null,
@@ -38,7 +40,7 @@ pub(crate) enum DataType {
 }
 
 /// A column of a table, or a field of a ROW.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Field {
     pub name: String,
     pub ty: DataType,

@@ -21,7 +21,7 @@ impl Zone {
     }
 
     pub fn utc() -> Zone {
-        Zone::new(TimeZone::UTC)
+        Zone { rules: TimeZone::UTC, fixed: Some(0) }
     }
 
     pub fn system() -> Zone {

@@ -1,0 +1,210 @@
+//! The running state of one aggregate for one group.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use foldhash::fast::FixedState;
+
+use super::{Aggregate, Algebra, Gathered, Kind, Total};
+use crate::error::{Error, Result};
+use crate::expr::functions::write_json;
+use crate::types::{DataType, SortKey, Value};
+
+#[derive(Clone, Debug)]
+pub(crate) enum State {
+    Total(Total),
+    /// A float sum that rounds at each step as Flink's does, and its count. It cannot retract.
+    Rounded(f64, i64),
+    /// The input that has won so far. It cannot retract.
+    Kept(Value),
+    /// Each input with its count.
+    Bag(BTreeMap<Value, i64>),
+    /// The inputs in the order of arrival.
+    Log(VecDeque<Value>),
+    /// The count of each input, before a state that sees it once.
+    Distinct(Box<(HashMap<Value, i64, FixedState>, State)>),
+}
+
+impl State {
+    /// A state made without `retracts` is smaller, and must be given positive weights only.
+    pub fn new(call: &Aggregate, retracts: bool) -> State {
+        let state = match (&call.kind, call.algebra()) {
+            (Kind::Sum | Kind::Avg, _) if call.ty.is_float() && !retracts => State::Rounded(0.0, 0),
+            (Kind::Extreme { .. } | Kind::Arrival { .. }, _) if !retracts => State::Kept(Value::Null),
+            (_, Algebra::Linear) => State::Total(Total::default()),
+            (_, Algebra::Ordered) => State::Log(VecDeque::new()),
+            _ => State::Bag(BTreeMap::new()),
+        };
+        if call.distinct { State::Distinct(Box::new((HashMap::default(), state))) } else { state }
+    }
+
+    pub fn add(&mut self, call: &Aggregate, value: &Value, weight: i64) {
+        if value.is_null() {
+            return;
+        }
+        match self {
+            State::Total(total) => total.add(0, call, value, weight),
+            State::Rounded(sum, count) => {
+                *sum += value.float() * weight as f64;
+                *count += weight;
+            }
+            State::Kept(kept) => {
+                let wins = match call.kind {
+                    Kind::Extreme { greatest: true, .. } => value > kept,
+                    Kind::Extreme { greatest: false, .. } => value < kept,
+                    _ => matches!(call.kind, Kind::Arrival { last: true, .. }),
+                };
+                if wins || kept.is_null() {
+                    *kept = value.clone();
+                }
+            }
+            State::Bag(counts) => match counts.entry(value.clone()) {
+                Entry::Occupied(entry) if *entry.get() == -weight => _ = entry.remove(),
+                entry => *entry.or_default() += weight,
+            },
+            State::Log(log) => {
+                log.extend((0..weight).map(|_| value.clone()));
+                for _ in weight..0 {
+                    log.iter().position(|logged| logged == value).map(|at| log.remove(at));
+                }
+            }
+            State::Distinct(parts) => {
+                let (counts, inner) = &mut **parts;
+                let count = counts.entry(value.clone()).or_default();
+                let change = i64::from(*count + weight > 0) - i64::from(*count > 0);
+                *count += weight;
+                if *count == 0 {
+                    counts.remove(value);
+                }
+                if change != 0 {
+                    inner.add(call, value, change);
+                }
+            }
+        }
+    }
+
+    /// Adds the rows of a state made in the same way, as if they came after this one's.
+    pub fn merge(&mut self, call: &Aggregate, other: &State) {
+        match (&mut *self, other) {
+            (State::Total(total), State::Total(more)) => total.add_total(more),
+            (State::Rounded(sum, count), State::Rounded(x, n)) => (*sum, *count) = (*sum + x, *count + n),
+            (_, State::Kept(value)) => self.add(call, value, 1),
+            (_, State::Bag(counts)) => counts.iter().for_each(|(value, n)| self.add(call, value, *n)),
+            (_, State::Log(log)) => log.iter().for_each(|value| self.add(call, value, 1)),
+            (_, State::Distinct(parts)) => match &parts.1 {
+                State::Log(log) => log.iter().for_each(|value| self.add(call, value, parts.0[value])),
+                _ => parts.0.iter().for_each(|(value, n)| self.add(call, value, *n)),
+            },
+            (_, State::Total(_) | State::Rounded(..)) => unreachable!("the states are of one call"),
+        }
+    }
+
+    pub fn value(&self, call: &Aggregate) -> Result<Value> {
+        let picked = |input: Option<&Value>| input.map(|input| call.unwrap(input)).into();
+        Ok(match (self, &call.kind) {
+            (State::Distinct(parts), _) => parts.1.value(call)?,
+            (State::Total(total), _) => total.value(0, call),
+            (State::Rounded(_, 0), _) => Value::Null,
+            (State::Rounded(sum, count), _) => call.of_float_sum(*sum, *count),
+            (State::Kept(value), _) => call.unwrap(value),
+            (State::Bag(counts), Kind::Collect) => {
+                Value::Map(counts.iter().map(|(value, n)| (value.clone(), Value::Int(*n))).collect())
+            }
+            (State::Bag(counts), Kind::Percentile(fraction)) => percentile(counts, fraction),
+            (State::Bag(counts), Kind::Single) if counts.values().take(2).sum::<i64>() > 1 => {
+                return Err(Error::data("a scalar subquery gave more than one row").at(&call.span));
+            }
+            (State::Bag(counts), kind) => {
+                let mut present = counts.iter().filter(|(_, n)| **n > 0).map(|(value, _)| value);
+                let greatest = matches!(kind, Kind::Extreme { greatest: true, .. });
+                picked(if greatest { present.next_back() } else { present.next() })
+            }
+            (State::Log(log), Kind::Gather { into, order }) => gather(call, log, into, order)?,
+            (State::Log(log), Kind::Arrival { last: true, .. }) => picked(log.back()),
+            (State::Log(log), _) => picked(log.front()),
+        })
+    }
+}
+
+impl Aggregate {
+    /// The result, from the input that has won.
+    pub fn unwrap(&self, input: &Value) -> Value {
+        match self.kind {
+            Kind::Extreme { by: true, .. } | Kind::Arrival { wrapped: true, .. } | Kind::Single => {
+                input.list().last().cloned().into()
+            }
+            _ => input.clone(),
+        }
+    }
+}
+
+/// Interpolates between the two nearest numbers.
+fn percentile(counts: &BTreeMap<Value, i64>, fraction: &Value) -> Value {
+    let numbers = || counts.iter().map(|(row, n)| (row.list()[0].float(), row.list()[1].int().max(0) as f64 * *n as f64));
+    let total: f64 = numbers().map(|(_, count)| count).sum();
+    if total <= 0.0 {
+        return Value::Null;
+    }
+    if let Value::List(fractions) = fraction {
+        return Value::List(fractions.iter().map(|fraction| percentile(counts, fraction)).collect());
+    }
+    let at_place = |place: f64| {
+        let mut seen = 0.0;
+        let found = numbers().find(|(_, count)| {
+            seen += count;
+            seen >= place
+        });
+        found.map_or(f64::NAN, |(x, _)| x)
+    };
+    let place = fraction.float() * (total - 1.0) + 1.0;
+    let (below, above) = (place.floor(), place.ceil());
+    let (low, high) = (at_place(below), at_place(above));
+    Value::Float(if low == high { low } else { (above - place) * low + (place - below) * high })
+}
+
+fn gather(call: &Aggregate, log: &VecDeque<Value>, into: &Gathered, order: &[SortKey]) -> Result<Value> {
+    let mut rows: Vec<&[Value]> = log.iter().map(Value::list).collect();
+    if !order.is_empty() {
+        rows.sort_by(|a, b| SortKey::compare(order, a, b));
+    }
+    let mut items: Vec<&Value> = rows.iter().map(|row| &row[0]).collect();
+    let field = |ty: &DataType, index: usize| match ty {
+        DataType::Row(fields) => fields[index].ty.clone(),
+        _ => DataType::Null,
+    };
+    let item_type = field(&call.input.ty, 0);
+    let json = |value: &Value, ty: &DataType, raw: bool, zone| {
+        let mut out = String::new();
+        match value {
+            Value::Text(text) if raw => out.push_str(text),
+            _ => write_json(value, ty, zone, &mut out),
+        }
+        out
+    };
+    Ok(match into {
+        Gathered::Array | Gathered::Text { .. } if items.is_empty() => Value::Null,
+        Gathered::Array => Value::List(items.into_iter().cloned().collect()),
+        Gathered::Text { separator } => {
+            items.iter().map(|item| item.str()).collect::<Vec<_>>().join(separator).into()
+        }
+        Gathered::JsonArray { raw, zone } => {
+            let items: Vec<_> = items.iter().map(|item| json(item, &item_type, *raw, zone)).collect();
+            format!("[{}]", items.join(",")).into()
+        }
+        Gathered::JsonObject { raw, zone } => {
+            items.sort();
+            let fault = |message: String| Err(Error::data(message).at(&call.span));
+            if items.iter().any(|item| item.list()[0].is_null()) {
+                return fault("the key of a JSON object is NULL".to_owned());
+            }
+            if let Some(pair) = items.windows(2).find(|pair| pair[0].list()[0] == pair[1].list()[0]) {
+                return fault(format!("the key '{}' occurs twice in a JSON object", pair[0].list()[0].str()));
+            }
+            let member = |item: &&Value| {
+                let key = json(&item.list()[0], &DataType::STRING, false, zone);
+                format!("{key}:{}", json(&item.list()[1], &field(&item_type, 1), *raw, zone))
+            };
+            format!("{{{}}}", items.iter().map(member).collect::<Vec<_>>().join(",")).into()
+        }
+    })
+}

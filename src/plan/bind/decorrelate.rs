@@ -1,0 +1,164 @@
+//! Turns a subquery that mentions the rows around it into a join.
+//!
+//! Where the mentions are all in filters near its top, they become the join's condition. Otherwise
+//! the subquery is run for every distinct value of the mentioned columns, its *domain*, which travels
+//! through it as extra columns and is then joined back.
+
+use std::collections::{HashMap, HashSet};
+
+use super::*;
+use crate::expr::Op;
+
+/// Joins `right` to `left`. `captured` gives, over `left`, what `right` mentions by `scope`.
+pub(super) fn join(left: &Plan, right: &Plan, scope: usize, captured: &[Expr], mut join: Join, span: &Span) -> Result<Plan> {
+    let mut correlated = HashSet::new();
+    for node in post_order([right]) {
+        if node.op.any_expr(|expr| mentions(expr, scope)) || node.inputs.iter().any(|it| correlated.contains(&it.id())) {
+            correlated.insert(node.id());
+        }
+    }
+    let correlation = Correlation { scope, correlated, span };
+    let (wide, conditions) = match correlation.pull_up(right) {
+        Some((wide, conditions)) => {
+            let shifted = conditions.iter().map(|it| it.renumber(|column| column + left.width()));
+            (wide, shifted.map(|it| correlation.resolve(&it, captured)).collect())
+        }
+        None => {
+            let items = captured.iter().enumerate().map(|(i, expr)| (expr.clone(), format!("$outer{i}")));
+            let domain = left.project(items.collect()).distinct(span);
+            let wide = correlation.attach(right, &domain, &mut HashMap::new())?;
+            let same = |(i, expr): (usize, &Expr)| expr.clone().same_as(wide.column_after(left, right.width() + i));
+            let conditions: Vec<_> = captured.iter().enumerate().map(same).collect();
+            (wide, conditions)
+        }
+    };
+    join.condition = Expr::and([conditions, vec![join.condition]].concat());
+    let pairs = join.kind.pairs();
+    let plan = Node::new(Operator::Join(join), vec![Arc::clone(left), wide], span);
+    Ok(if pairs { plan.select(0..left.width() + right.width()) } else { plan })
+}
+
+fn mentions(expr: &Expr, scope: usize) -> bool {
+    expr.any(&|op| matches!(op, Op::Outer { scope: other, .. } if *other == scope))
+}
+
+struct Correlation<'a> {
+    scope: usize,
+    /// The nodes that mention the scope, themselves or below.
+    correlated: HashSet<NodeId>,
+    span: &'a Span,
+}
+
+impl Correlation<'_> {
+    fn resolve(&self, expr: &Expr, values: &[Expr]) -> Expr {
+        expr.rewrite(&mut |part| match part.op {
+            Op::Outer { scope, column } if scope == self.scope => Some(values[column].clone()),
+            _ => None,
+        })
+    }
+
+    /// The plan without the conditions that mention the scope, and those conditions. It has the same
+    /// columns, followed by any others that the conditions read.
+    fn pull_up(&self, node: &Plan) -> Option<(Plan, Vec<Expr>)> {
+        if !self.correlated.contains(&node.id()) {
+            return Some((Arc::clone(node), Vec::new()));
+        }
+        match &node.op {
+            Operator::Filter(condition) => {
+                let (input, mut pulled) = self.pull_up(&node.inputs[0])?;
+                let mut own = condition.clone().into_conjuncts();
+                pulled.extend(own.extract_if(.., |it| mentions(it, self.scope)));
+                Some((input.filter(own), pulled))
+            }
+            Operator::Project(items) if !items.iter().any(|(expr, _)| mentions(expr, self.scope)) => {
+                let (input, pulled) = self.pull_up(&node.inputs[0])?;
+                let pulled = pulled.iter().map(|it| it.renumber(|column| column + items.len())).collect();
+                Some((input.project([items.clone(), input.items()].concat()), pulled))
+            }
+            _ => None,
+        }
+    }
+
+    /// The rows of `node` for each row of `domain`, with the domain's columns after its own.
+    fn attach(&self, node: &Plan, domain: &Plan, done: &mut HashMap<NodeId, Plan>) -> Result<Plan> {
+        if let Some(plan) = done.get(&node.id()) {
+            return Ok(Arc::clone(plan));
+        }
+        let plan = match self.pull_up(node) {
+            Some((wide, conditions)) => {
+                let values: Vec<_> = (0..domain.width()).map(|i| domain.column_after(&wide, i)).collect();
+                let condition = Expr::and(conditions.iter().map(|it| self.resolve(it, &values)).collect());
+                let plan = wide.join(domain, JoinKind::Inner, condition, self.span);
+                plan.select((0..node.width()).chain(wide.width()..plan.width()))
+            }
+            None => {
+                let inputs = node.inputs.iter().map(|input| self.attach(input, domain, done));
+                self.rebuild(node, inputs.collect::<Result<_>>()?, domain)?
+            }
+        };
+        done.insert(node.id(), Arc::clone(&plan));
+        Ok(plan)
+    }
+
+    /// Runs the operator of `node` apart for each row of the domain, which its new `inputs` end with.
+    fn rebuild(&self, node: &Plan, inputs: Vec<Plan>, domain: &Plan) -> Result<Plan> {
+        let input = Arc::clone(&inputs[0]);
+        let (own, extra) = (node.inputs[0].width(), domain.width());
+        let keys = own..own + extra;
+        let values: Vec<_> = keys.clone().map(|column| input.column(column)).collect();
+        let mut op = node.op.clone();
+        op.renumber(|column| if column < own { column } else { column + extra });
+        op.exprs_mut().into_iter().for_each(|expr| *expr = self.resolve(expr, &values));
+        match &mut op {
+            Operator::Project(items) => {
+                items.extend(keys.map(|column| input.item(column)));
+                return Ok(Node::new(op, inputs, &node.span));
+            }
+            Operator::Aggregate(aggregation) => return Ok(self.aggregate(node, aggregation.clone(), &input, domain)),
+            Operator::Join(join) => {
+                let theirs = |i: usize| inputs[1].column_after(&input, node.inputs[1].width() + i);
+                let same = values.iter().enumerate().map(|(i, value)| value.clone().same_as(theirs(i)));
+                join.condition = Expr::and(same.chain([join.condition.clone()]).collect());
+                if join.kind.keeps_unmatched(1) {
+                    let either = values.iter().enumerate().map(|(i, it)| Expr::coalesce(vec![theirs(i), it.clone()]));
+                    let either: Vec<_> = either.map(|it| (Expr { nullable: true, ..it }, "$outer".to_owned())).collect();
+                    let plan = Node::new(op, inputs, &node.span);
+                    let columns = (0..own).chain(keys.end..node.width() + extra).map(|column| plan.item(column));
+                    return Ok(plan.project(columns.chain(either).collect()));
+                }
+            }
+            Operator::TopN(TopN { partition, .. }) | Operator::Over(Over { partition, .. }) => partition.extend(keys.clone()),
+            Operator::Limit { offset, count } => {
+                op = Operator::TopN(TopN { partition: keys.clone().collect(), ..TopN::of_all(Vec::new(), *offset, *count) });
+            }
+            Operator::Filter(_) | Operator::Union | Operator::Unnest { .. } | Operator::Replicate(_) => {}
+            _ => {
+                let message = format!("a subquery cannot mention the query around it below a {}", name(node));
+                return Err(Error::sql(message).at(self.span).help("write it as a join"));
+            }
+        }
+        Ok(Node::new(op, inputs, &node.span).select((0..own).chain(keys.end..node.width() + extra).chain(keys)))
+    }
+
+    fn aggregate(&self, node: &Plan, mut aggregation: Aggregation, input: &Plan, domain: &Plan) -> Plan {
+        let (groups, extra) = (aggregation.keys.len(), domain.width());
+        let calls = aggregation.calls.clone();
+        aggregation.keys.extend(input.width() - extra..input.width());
+        let plan = input.then(Operator::Aggregate(aggregation), &node.span);
+        if groups > 0 {
+            return plan.select((0..groups).chain(groups + extra..plan.width()).chain(groups..groups + extra));
+        }
+        // Without GROUP BY there is a row even where the input has none, as for a COUNT of 0.
+        let same = (0..extra).map(|i| domain.column(i).same_as(plan.column_after(domain, i)));
+        let all = domain.join(&plan, JoinKind::Left, Expr::and(same.collect()), self.span);
+        let results = calls.iter().enumerate().map(|(i, call)| {
+            let result = all.column(2 * extra + i);
+            let result = match call.of_nothing() {
+                Value::Null => result,
+                value => Expr::coalesce(vec![result, Expr::literal(value, call.ty.clone())]),
+            };
+            (result, node.fields[i].name.clone())
+        });
+        all.project(results.chain((0..extra).map(|i| all.item(i))).collect())
+    }
+}

@@ -1,0 +1,172 @@
+//! Gives each name its meaning and each expression its type, and builds the plan as it was written.
+
+mod call;
+mod decorrelate;
+mod expr;
+mod from;
+mod group;
+mod insert;
+mod literal;
+mod over;
+mod pattern;
+mod query;
+mod scope;
+mod select;
+mod subquery;
+mod table;
+mod window;
+
+use std::sync::Arc;
+
+use self::scope::{Enclosing, Scope};
+use super::*;
+use crate::catalog::{self, Catalog, Namespace, Table, View};
+use crate::expr::aggregate::AGGREGATES;
+use crate::expr::{Context, Expr};
+use crate::sql::ast;
+use crate::types::{DataType, Field, Value};
+
+/// Later steps recurse over the plan, so its depth is bounded here.
+const MAX_DEPTH: usize = 1000;
+
+pub(crate) fn query(catalog: &Catalog, query: &ast::Query) -> Result<JobPlan> {
+    let mut binder = Binder::new(catalog);
+    let plan = binder.query(query, true)?;
+    binder.finish(vec![Output { plan, table: None }])
+}
+
+/// One INSERT, or a statement set, whose queries share their sources.
+pub(crate) fn inserts(catalog: &Catalog, inserts: &[ast::Insert]) -> Result<JobPlan> {
+    let mut binder = Binder::new(catalog);
+    let outputs = inserts.iter().map(|insert| binder.insert(insert)).collect::<Result<_>>()?;
+    binder.finish(outputs)
+}
+
+/// Creates the table, unless that or its query fails, and plans filling it. None if it was there.
+pub(crate) fn create_table_as(
+    catalog: &mut Catalog,
+    create: &ast::CreateTable,
+    query: &ast::Query,
+) -> Result<Option<JobPlan>> {
+    let mut changed = catalog.clone();
+    let mut binder = Binder::new(catalog);
+    let plan = binder.query(query, true)?;
+    let Some(table) = changed.create_table_as(create, &plan.fields, &Checker)? else { return Ok(None) };
+    let name = |field: &Field| ast::Name { text: field.name.clone(), span: query.span.clone() };
+    let columns: Vec<_> = plan.fields.iter().map(name).collect();
+    let target = insert::Target { table: &table, options: &[], columns: &columns, partition: &[], overwrite: false };
+    let output = binder.write(&plan, &target, &create.name.span)?;
+    let job = binder.finish(vec![output])?;
+    *catalog = changed;
+    Ok(Some(job))
+}
+
+/// A job that gives these rows.
+pub(crate) fn rows(catalog: &Catalog, fields: Vec<Field>, rows: &[Vec<Value>]) -> Result<JobPlan> {
+    let plan = table::constant(fields, rows, &Span::default());
+    Binder::new(catalog).finish(vec![Output { plan, table: None }])
+}
+
+/// Checks definitions for the catalog.
+pub(crate) struct Checker;
+
+impl catalog::Binder for Checker {
+    fn table_columns(&self, catalog: &Catalog, table: &Table) -> Result<Vec<Field>> {
+        Ok(Binder::new(catalog).schema(table)?.fields())
+    }
+
+    fn view_columns(&self, catalog: &Catalog, view: &View) -> Result<Vec<Field>> {
+        Ok(Binder::new(catalog).view_query(view)?.fields.clone())
+    }
+
+    fn function_names(&self) -> Vec<String> {
+        function_names().map(str::to_owned).collect()
+    }
+}
+
+fn function_names() -> impl Iterator<Item = &'static str> {
+    let scalars = crate::expr::scalar_functions().flat_map(|function| function.names);
+    let aggregates = AGGREGATES.iter().flat_map(|aggregate| aggregate.names);
+    let names = scalars.chain(aggregates).chain(over::FUNCTIONS).chain(group::FUNCTIONS);
+    names.copied().filter(|name| name.starts_with(char::is_alphabetic))
+}
+
+/// The state of binding one statement.
+struct Binder<'a> {
+    catalog: &'a Catalog,
+    context: Context,
+    /// Where names are looked up: the database in use, or that of the view being expanded.
+    namespace: Namespace,
+    /// The WITH names in sight, the innermost last.
+    ctes: Vec<(String, Plan)>,
+    /// The queries around the subquery being bound, the innermost last.
+    enclosing: Vec<Enclosing>,
+    /// Each table and view is bound once for each set of hints, so that its uses share one node.
+    bound: Vec<(catalog::Object, Vec<ast::Property>, Plan)>,
+    /// The views being expanded.
+    expanding: Vec<Arc<View>>,
+    /// Numbers subqueries and recursions.
+    next_id: usize,
+    notes: Vec<String>,
+}
+
+impl<'a> Binder<'a> {
+    fn new(catalog: &'a Catalog) -> Self {
+        let namespace = catalog.namespace().clone();
+        Binder {
+            catalog,
+            context: Context { zone: catalog.settings.zone.clone(), database: namespace.database.clone() },
+            namespace,
+            ctes: Vec::new(),
+            enclosing: Vec::new(),
+            bound: Vec::new(),
+            expanding: Vec::new(),
+            next_id: 0,
+            notes: Vec::new(),
+        }
+    }
+
+    fn finish(self, outputs: Vec<Output>) -> Result<JobPlan> {
+        JobPlan::new(outputs, &self.catalog.settings, self.notes)
+    }
+
+    fn fresh_id(&mut self) -> usize {
+        self.next_id += 1;
+        self.next_id
+    }
+
+    fn cast(&self, expr: Expr, to: &DataType, span: &Span) -> Result<Expr> {
+        expr.cast(to, &self.context.zone, span)
+    }
+
+    /// Converts the alternatives of one value, as the branches of a CASE are, to their common type.
+    fn unify(&self, exprs: Vec<Expr>, what: &str, span: &Span) -> Result<Vec<Expr>> {
+        let ty = common_type(exprs.iter().map(|expr| &expr.ty), what, span)?;
+        exprs.into_iter().map(|expr| self.cast(expr, &ty, span)).collect()
+    }
+}
+
+fn common_type<'a>(mut types: impl Iterator<Item = &'a DataType>, what: &str, span: &Span) -> Result<DataType> {
+    types.try_fold(DataType::Null, |so_far, ty| {
+        so_far.common(ty).ok_or_else(|| {
+            Error::sql(format!("{what} mixes the types {so_far} and {ty}")).at(span).help("CAST one to the other")
+        })
+    })
+}
+
+fn check_depth(plan: &Plan, span: &Span) -> Result<()> {
+    if plan.depth > MAX_DEPTH {
+        return Err(Error::sql(format!("the query stacks more than {MAX_DEPTH} operators")).at(span));
+    }
+    Ok(())
+}
+
+/// Gives the columns the names in an alias's list, if it has one.
+fn rename(plan: &Plan, names: &[ast::Name]) -> Result<Plan> {
+    let [first, ..] = names else { return Ok(Arc::clone(plan)) };
+    if names.len() != plan.width() {
+        let message = format!("{} column names are given for {} columns", names.len(), plan.width());
+        return Err(Error::sql(message).at(&first.span.to(&names[names.len() - 1].span)));
+    }
+    Ok(plan.project(names.iter().enumerate().map(|(i, name)| (plan.column(i), name.text.clone())).collect()))
+}

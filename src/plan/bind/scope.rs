@@ -1,0 +1,99 @@
+//! The names that an expression can see.
+
+use super::*;
+
+/// The rows of a FROM clause, and the names of their columns.
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub plan: Plan,
+    /// In the order of `*`.
+    pub columns: Vec<Named>,
+}
+
+#[derive(Clone)]
+pub(super) struct Named {
+    pub table: Option<String>,
+    pub name: String,
+    pub index: usize,
+    /// USING has merged it with its partner, so it is only found with its table's name.
+    pub merged: bool,
+}
+
+/// A query around the subquery being bound.
+pub(super) struct Enclosing {
+    pub id: usize,
+    pub scope: Scope,
+    /// The columns that the subquery has mentioned, by which [`Op::Outer`](crate::expr::Op) counts.
+    pub captured: Vec<(usize, Span)>,
+}
+
+impl Scope {
+    pub fn new(plan: Plan, table: Option<&str>) -> Scope {
+        let named = |(index, field): (usize, &Field)| Named {
+            table: table.map(str::to_owned),
+            name: field.name.clone(),
+            index,
+            merged: false,
+        };
+        Scope { columns: plan.fields.iter().enumerate().map(named).collect(), plan }
+    }
+
+    /// The names of both sides, for a plan with the columns of both.
+    pub fn beside(&self, right: &Scope, plan: Plan) -> Scope {
+        let shifted = right.columns.iter().map(|it| Named { index: it.index + self.plan.width(), ..it.clone() });
+        Scope { plan, columns: self.columns.iter().cloned().chain(shifted).collect() }
+    }
+
+    /// The columns of `*`, as a plan.
+    pub fn visible(&self) -> Plan {
+        let shown = self.columns.iter().filter(|column| !column.merged);
+        self.plan.project(shown.map(|it| (self.plan.column(it.index), it.name.clone())).collect())
+    }
+
+    pub fn of_table(&self, table: &str) -> impl Iterator<Item = &Named> {
+        self.columns.iter().filter(move |column| column.table.as_deref() == Some(table))
+    }
+
+    /// The column that a path begins with, and how many of its parts that took. The rest are fields.
+    pub fn find(&self, path: &[ast::Name]) -> Result<Option<(usize, usize)>> {
+        // A table's name may follow that of its database and catalog.
+        let qualified = (1..path.len().min(4)).rev().map(|at| {
+            (at, self.of_table(&path[at - 1].text).filter(|it| it.name == path[at].text).collect::<Vec<_>>())
+        });
+        let bare = self.columns.iter().filter(|it| !it.merged && it.name == path[0].text).collect();
+        let is_prefix = |at: usize| at < 2 || !self.columns.iter().any(|it| it.name == path[0].text);
+        let Some((at, found)) = qualified.chain([(0, bare)]).find(|(at, found)| !found.is_empty() && is_prefix(*at)) else {
+            return Ok(None);
+        };
+        if let [first, second, ..] = found[..] {
+            let error = Error::sql(format!("column `{}` is ambiguous", first.name)).at(&path[at].span);
+            return Err(match (&first.table, &second.table) {
+                (Some(a), Some(b)) if a != b => error.help(format!("write `{a}.{0}` or `{b}.{0}`", first.name)),
+                _ => error.help("give the tables or their columns different names with AS"),
+            });
+        }
+        Ok(Some((found[0].index, at + 1)))
+    }
+
+    pub fn index_of(&self, name: &ast::Name) -> Result<usize> {
+        let path = std::slice::from_ref(name);
+        self.find(path)?.map(|(index, _)| index).ok_or_else(|| self.no_column(path))
+    }
+
+    pub fn no_column(&self, path: &[ast::Name]) -> Error {
+        let all: Vec<_> = self.columns.iter().filter(|it| !it.merged).map(|it| it.name.as_str()).collect();
+        let (name, names, place) = match path {
+            [table, column, ..] if self.of_table(&table.text).next().is_some() => {
+                (column, self.of_table(&table.text).map(|it| it.name.as_str()).collect(), format!(" in `{}`", table.text))
+            }
+            [table, _, ..] => {
+                let tables = self.columns.iter().filter_map(|column| column.table.as_deref());
+                let error = Error::sql(format!("unknown table or column `{}`", table.text)).at(&table.span);
+                return error.suggest(&table.text, tables.chain(all));
+            }
+            _ => (&path[0], all, String::new()),
+        };
+        let error = Error::sql(format!("unknown column `{}`{place}", name.text)).at(&name.span).suggest(&name.text, &names);
+        if (1..=20).contains(&names.len()) { error.help(format!("the columns are: {}", names.join(", "))) } else { error }
+    }
+}

@@ -1,0 +1,84 @@
+//! From a syntax tree to the operators that will run: [`bind`], [`rewrite`], [`choose`].
+//!
+//! Everything is decided here, and [`explain`] prints it. The dataflow builds what it is told.
+
+pub(crate) mod bind;
+mod choose;
+mod explain;
+mod node;
+mod operator;
+pub(crate) mod pattern;
+mod properties;
+mod rewrite;
+mod state;
+mod windows;
+
+use std::sync::Arc;
+
+pub(crate) use explain::name;
+pub(crate) use node::{Node, NodeId, Plan, post_order};
+pub(crate) use operator::*;
+pub(crate) use properties::Role;
+pub(crate) use windows::{Shape, Windows};
+
+use crate::catalog::Settings;
+use crate::connectors::Sink;
+use crate::error::{Error, Result, Span};
+
+/// All that one statement runs: one query, or the inserts of a statement set.
+pub(crate) struct JobPlan {
+    pub outputs: Vec<Output>,
+    pub settings: Settings,
+    /// What the user should know before it starts.
+    pub notes: Vec<String>,
+}
+
+pub(crate) struct Output {
+    pub plan: Plan,
+    /// None if the rows go to the caller.
+    pub table: Option<SinkTable>,
+}
+
+pub(crate) struct SinkTable {
+    pub name: String,
+    pub sink: Arc<dyn Sink>,
+    pub primary_key: Vec<usize>,
+    pub span: Span,
+}
+
+impl Output {
+    /// The columns by which a retraction and an insertion pair up as an update.
+    pub fn key(&self) -> Option<&[usize]> {
+        let declared = self.table.as_ref().map(|table| &table.primary_key).filter(|key| !key.is_empty());
+        declared.or(self.plan.keys.first()).map(Vec::as_slice)
+    }
+}
+
+impl JobPlan {
+    /// Takes bound outputs through the other two steps.
+    fn new(mut outputs: Vec<Output>, settings: &Settings, mut notes: Vec<String>) -> Result<JobPlan> {
+        let roots: Vec<_> = outputs.iter().map(|output| Arc::clone(&output.plan)).collect();
+        let roots = rewrite::push_filters(&rewrite::share(&roots));
+        let roots = rewrite::prune(&choose::operators(&rewrite::share(&roots), settings)?);
+        notes.extend(state::warnings(&roots));
+        for (output, root) in outputs.iter_mut().zip(roots) {
+            if let (Some(table), Some(clause)) = (&output.table, &root.updates)
+                && !table.sink.accepts_updates()
+            {
+                let name = &table.name;
+                return Err(Error::sql(format!("table `{name}` takes only inserts, but {clause} updates its results"))
+                    .at(&table.span)
+                    .help("for final rows from bounded input, SET 'execution.runtime-mode' = 'batch'")
+                    .help("on a stream, group by a window such as TUMBLE, whose results never change")
+                    .help("or write to a table that takes updates, such as one with 'connector' = 'print'"));
+            }
+            output.plan = root;
+        }
+        Ok(JobPlan { outputs, settings: settings.clone(), notes })
+    }
+
+    /// Every node once, each after its inputs.
+    pub fn nodes(&self) -> Vec<Plan> {
+        post_order(self.outputs.iter().map(|output| &output.plan))
+    }
+}

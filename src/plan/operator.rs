@@ -1,0 +1,415 @@
+//! The operators of a plan.
+//!
+//! A column is a position in the operator's inputs laid side by side. Keys are always plain
+//! columns: whatever must be computed for them is a projection below. Binding leaves each strategy
+//! at its default, and [`choose`](super::choose) sets it.
+
+use std::sync::Arc;
+
+use super::Windows;
+use super::pattern::Recognize;
+use crate::connectors::Source;
+use crate::expr::Expr;
+use crate::expr::aggregate::Aggregate;
+use crate::types::{Field, SortKey, Value};
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Operator {
+    Scan(Scan),
+    Project(Vec<(Expr, String)>),
+    Filter(Expr),
+    /// UNION ALL of inputs with the same types.
+    Union,
+    /// Adds the parts of each element of a collection. With `outer`, an empty one gives NULLs.
+    Unnest { column: usize, ordinality: bool, outer: bool },
+    /// Repeats each row as often as this column says.
+    Replicate(usize),
+    /// Adds `window_start`, `window_end` and `window_time`. `partition` is for sessions.
+    Window { time: usize, windows: Windows, partition: Vec<usize> },
+    Aggregate(Aggregation),
+    Join(Join),
+    TopN(TopN),
+    Over(Over),
+    Recognize(Box<Recognize>),
+    Sort { keys: Vec<SortKey>, strategy: SortStrategy },
+    /// The first rows to arrive of an insert-only input.
+    Limit { offset: u64, count: Option<u64> },
+    /// Makes a changelog that may repeat itself exact, by remembering the row of each key.
+    Normalize { key: Vec<usize>, ttl: Ttl },
+    /// APPLY_WATERMARK.
+    Watermark { time: usize, watermark: Expr },
+    /// The fixed point of its second input, starting from its first.
+    Recursive { id: usize, distinct: bool },
+    /// Inside the recursion `id`, the rows so far. Its input is the recursion's first.
+    Previous { id: usize },
+}
+
+/// For how many milliseconds of processing time a key's state outlives its last change.
+pub(crate) type Ttl = Option<i64>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Domain {
+    #[default]
+    Event,
+    Processing,
+}
+
+/// Whose operators keep the state.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Engine {
+    #[default]
+    Own,
+    Differential,
+}
+
+#[derive(Clone)]
+pub(crate) struct Scan {
+    pub table: String,
+    pub source: Arc<dyn Source>,
+    /// The source's columns that are read, in ascending order.
+    pub columns: Vec<(usize, Field)>,
+    pub primary_key: Option<Vec<usize>>,
+    pub event_time: Option<EventTime>,
+}
+
+impl PartialEq for Scan {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.source, &other.source) && self.columns == other.columns
+    }
+}
+
+/// A WATERMARK clause.
+#[derive(Clone, PartialEq)]
+pub(crate) struct EventTime {
+    /// A computed time attribute, which the scan adds as its last column.
+    pub computed: Option<(Expr, String)>,
+    /// The time attribute among the scan's output.
+    pub column: usize,
+    /// Over the scan's output. None if nothing reads it, and in batch mode, where no row is late.
+    pub watermark: Option<Expr>,
+}
+
+/// Its output is the keys, then the calls, then any columns that its windows add.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Aggregation {
+    pub keys: Vec<usize>,
+    pub calls: Vec<Aggregate>,
+    pub strategy: AggregateStrategy,
+    pub ttl: Ttl,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum AggregateStrategy {
+    /// Updates its results every epoch.
+    Running(Engine),
+    /// Emits once, when the input ends; without keys, even if it was empty.
+    Final,
+    Windowed(Windowing),
+}
+
+impl Default for AggregateStrategy {
+    fn default() -> Self {
+        Self::Running(Engine::Own)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Windowing {
+    pub windows: Windows,
+    pub domain: Domain,
+    pub placement: Placement,
+    /// For how long after closing a window is revised by late rows.
+    pub allowed_lateness: i64,
+    /// How often open windows give their results so far.
+    pub early_fire: Option<i64>,
+}
+
+impl Windowing {
+    pub fn revises(&self) -> bool {
+        self.allowed_lateness > 0 || self.early_fire.is_some()
+    }
+}
+
+/// How a row finds its windows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Placement {
+    /// By this time attribute. The operator adds the three window columns.
+    ByTime(usize),
+    /// It has one already, whose columns are among the keys. This is its `window_end`.
+    ByEnd(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    /// The left rows that have a partner.
+    Semi,
+    /// Those that have none.
+    Anti,
+    /// Every left row, and a BOOLEAN that says whether it has one.
+    Mark,
+}
+
+impl JoinKind {
+    /// Whether the output has the right input's columns.
+    pub fn pairs(self) -> bool {
+        matches!(self, Self::Inner | Self::Left | Self::Right | Self::Full)
+    }
+
+    /// Whether a row of input `side` gives output when it has no partner.
+    pub fn keeps_unmatched(self, side: usize) -> bool {
+        match self {
+            Self::Inner | Self::Semi => false,
+            Self::Left | Self::Anti | Self::Mark => side == 0,
+            Self::Right => side == 1,
+            Self::Full => true,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Join {
+    pub kind: JoinKind,
+    pub keys: Vec<JoinKey>,
+    /// What must hold besides the keys being equal.
+    pub condition: Expr,
+    pub strategy: JoinStrategy,
+    pub ttl: [Ttl; 2],
+}
+
+impl Join {
+    pub fn new(kind: JoinKind, condition: Expr) -> Join {
+        let strategy = JoinStrategy::Regular(Engine::Differential);
+        Join { kind, keys: Vec::new(), condition, strategy, ttl: [None; 2] }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct JoinKey {
+    /// One on each side.
+    pub columns: [usize; 2],
+    pub nulls_match: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum JoinStrategy {
+    Regular(Engine),
+    /// The right time less the left lies within `bounds`, both included.
+    Interval { times: [usize; 2], bounds: [i64; 2], domain: Domain },
+    Window { ends: [usize; 2], windows: Windows, domain: Domain },
+    /// `FOR SYSTEM_TIME AS OF` this left column, before it is known to be one of the next two.
+    AsOf(usize),
+    /// The right input is versions of the rows with each key.
+    Temporal { times: [usize; 2] },
+    /// Each left row meets the right input as it then is.
+    Lookup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ranking {
+    RowNumber,
+    Rank,
+    DenseRank,
+}
+
+/// The rows of each partition whose rank is above `offset` and at most `limit`.
+#[derive(Clone, PartialEq)]
+pub(crate) struct TopN {
+    pub partition: Vec<usize>,
+    pub order: Vec<SortKey>,
+    pub ranking: Ranking,
+    pub offset: u64,
+    pub limit: u64,
+    /// Whether the rank is added as a column.
+    pub numbered: bool,
+    pub strategy: TopNStrategy,
+    pub ttl: Ttl,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum TopNStrategy {
+    Running(Engine),
+    /// The partition includes a window, whose `window_end` this is.
+    Window { end: usize, windows: Windows, domain: Domain },
+    /// Deduplication by the time attribute that is its only sort key.
+    KeepFirst(Domain),
+    KeepLast(Domain),
+}
+
+/// Adds a column for each call, all over one window.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Over {
+    pub partition: Vec<usize>,
+    pub order: Vec<SortKey>,
+    pub frame: Frame,
+    pub calls: Vec<OverCall>,
+    /// Set if rows are final once that time has passed them. Otherwise a partition is recomputed
+    /// whenever it changes.
+    pub streaming: Option<Domain>,
+    pub ttl: Ttl,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Frame {
+    /// Whether the bounds count rows, or are distances in the first sort key.
+    pub rows: bool,
+    /// How far after the current row each lies, so negative for PRECEDING; None if unbounded.
+    pub bounds: [Option<Value>; 2],
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum OverCall {
+    Aggregate(Aggregate),
+    /// The value `by` rows later, so negative for LAG.
+    Shift { value: Expr, default: Expr, by: i64 },
+    Rank(Ranking),
+    PercentRank,
+    CumeDist,
+    Ntile(i64),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SortStrategy {
+    /// Emits the final table when the input ends.
+    AtEnd,
+    /// Its first key is a time attribute.
+    ByTime(Domain),
+}
+
+impl OverCall {
+    pub fn inputs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            OverCall::Aggregate(call) => vec![&mut call.input],
+            OverCall::Shift { value, default, .. } => vec![value, default],
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Operator {
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Project(items) => items.iter_mut().map(|(expr, _)| expr).collect(),
+            Self::Filter(expr) | Self::Watermark { watermark: expr, .. } => vec![expr],
+            Self::Join(join) => vec![&mut join.condition],
+            Self::Aggregate(it) => it.calls.iter_mut().map(|call| &mut call.input).collect(),
+            Self::Over(over) => over.calls.iter_mut().flat_map(OverCall::inputs_mut).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The columns that it names outside its expressions.
+    fn columns_mut(&mut self) -> Vec<&mut usize> {
+        fn with<'a>(partition: &'a mut [usize], order: &'a mut [SortKey]) -> Vec<&'a mut usize> {
+            partition.iter_mut().chain(order.iter_mut().map(|key| &mut key.column)).collect()
+        }
+        match self {
+            Self::Unnest { column, .. } | Self::Replicate(column) => vec![column],
+            Self::Watermark { time, .. } => vec![time],
+            Self::Window { time, partition, .. } => partition.iter_mut().chain([time]).collect(),
+            Self::Sort { keys, .. } => with(&mut [], keys),
+            Self::Normalize { key, .. } => with(key, &mut []),
+            Self::Over(over) => with(&mut over.partition, &mut over.order),
+            Self::Recognize(it) => with(&mut it.partition, &mut it.order).into_iter().chain(&mut it.columns).collect(),
+            Self::TopN(top) => {
+                let mut columns = with(&mut top.partition, &mut top.order);
+                if let TopNStrategy::Window { end, .. } = &mut top.strategy {
+                    columns.push(end);
+                }
+                columns
+            }
+            Self::Aggregate(aggregation) => {
+                let mut columns = with(&mut aggregation.keys, &mut []);
+                if let AggregateStrategy::Windowed(windowing) = &mut aggregation.strategy {
+                    let (Placement::ByTime(column) | Placement::ByEnd(column)) = &mut windowing.placement;
+                    columns.push(column);
+                }
+                columns
+            }
+            Self::Join(join) => {
+                let timed: &mut [usize] = match &mut join.strategy {
+                    JoinStrategy::Interval { times, .. } | JoinStrategy::Temporal { times } => times,
+                    JoinStrategy::Window { ends, .. } => ends,
+                    JoinStrategy::AsOf(time) => std::slice::from_mut(time),
+                    JoinStrategy::Regular(_) | JoinStrategy::Lookup => &mut [],
+                };
+                join.keys.iter_mut().flat_map(|key| &mut key.columns).chain(timed).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Every input column that it reads.
+    pub fn reads(&self) -> Vec<usize> {
+        let mut copy = self.clone();
+        let mut columns: Vec<_> = copy.columns_mut().into_iter().map(|column| *column).collect();
+        copy.exprs_mut().iter().for_each(|expr| expr.for_each_column(&mut |column| columns.push(column)));
+        columns
+    }
+
+    pub fn renumber(&mut self, index: impl Fn(usize) -> usize) {
+        self.columns_mut().into_iter().for_each(|column| *column = index(*column));
+        self.exprs_mut().into_iter().for_each(|expr| *expr = expr.renumber(&index));
+    }
+
+    pub fn any_expr(&self, test: impl Fn(&Expr) -> bool) -> bool {
+        self.clone().exprs_mut().into_iter().any(|expr| test(expr))
+    }
+
+    /// Whether each batch is dealt with by itself, on the worker that has it.
+    pub fn is_stateless(&self) -> bool {
+        use Operator::*;
+        matches!(self, Project(_) | Filter(_) | Union | Unnest { .. } | Replicate(_) | Window { .. })
+    }
+
+    /// The time by which it fires, if it waits for one.
+    pub fn domain(&self) -> Option<Domain> {
+        match self {
+            Self::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(it), .. }) => Some(it.domain),
+            Self::Join(join) => match join.strategy {
+                JoinStrategy::Interval { domain, .. } | JoinStrategy::Window { domain, .. } => Some(domain),
+                JoinStrategy::Temporal { .. } => Some(Domain::Event),
+                _ => None,
+            },
+            Self::TopN(top) => match top.strategy {
+                TopNStrategy::Window { domain, .. } | TopNStrategy::KeepFirst(domain) => Some(domain),
+                _ => None,
+            },
+            Self::Over(over) => over.streaming,
+            Self::Recognize(recognize) => recognize.domain,
+            Self::Sort { strategy: SortStrategy::ByTime(domain), .. } => Some(*domain),
+            _ => None,
+        }
+    }
+}
+
+impl Ranking {
+    /// The rank of the row at `position`, counted from 1, given that of the row before it.
+    #[inline]
+    pub fn next(self, previous: u64, position: u64, ties: bool) -> u64 {
+        match self {
+            Ranking::Rank | Ranking::DenseRank if ties => previous,
+            Ranking::DenseRank => previous + 1,
+            Ranking::Rank | Ranking::RowNumber => position,
+        }
+    }
+}
+
+impl TopN {
+    /// `ORDER BY .. LIMIT count OFFSET offset`.
+    pub fn of_all(order: Vec<SortKey>, offset: u64, count: Option<u64>) -> TopN {
+        TopN {
+            partition: Vec::new(),
+            order,
+            ranking: Ranking::RowNumber,
+            offset,
+            limit: count.map_or(u64::MAX, |count| count.saturating_add(offset)),
+            numbered: false,
+            strategy: TopNStrategy::Running(Engine::Own),
+            ttl: None,
+        }
+    }
+}

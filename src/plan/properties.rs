@@ -1,0 +1,338 @@
+//! What the planner knows of each node: its columns, time attributes, keys and changelog mode.
+
+use std::sync::Arc;
+
+use super::pattern::{ReadKind, Recognize};
+use super::*;
+use crate::sql::ast::RowsPerMatch;
+use crate::expr::aggregate::Kind;
+use crate::expr::{Expr, Op};
+use crate::types::{DataType, Field};
+
+/// What a column has to do with time.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Role {
+    Plain,
+    Time(Domain),
+    /// One of the three columns of a window. The last is a time attribute too.
+    WindowStart(Windows, Domain),
+    WindowEnd(Windows, Domain),
+    WindowTime(Windows, Domain),
+    /// It was a time attribute up to the clause that this describes.
+    Lost(Arc<str>),
+}
+
+impl Role {
+    pub fn domain(&self) -> Option<Domain> {
+        if let Role::Time(domain) | Role::WindowTime(_, domain) = self { Some(*domain) } else { None }
+    }
+
+    pub fn is_window(&self) -> bool {
+        matches!(self, Role::WindowStart(..) | Role::WindowEnd(..) | Role::WindowTime(..))
+    }
+
+    fn lose(&mut self, cause: &str) {
+        match self {
+            Role::Time(_) | Role::WindowTime(..) => *self = Role::Lost(cause.into()),
+            Role::WindowStart(..) | Role::WindowEnd(..) => *self = Role::Plain,
+            Role::Plain | Role::Lost(_) => {}
+        }
+    }
+}
+
+pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
+    let passed = &inputs[..Node::passed_inputs(&op)];
+    let mut node = Node {
+        op: Operator::Union,
+        fields: passed.iter().flat_map(|input| input.fields.clone()).collect(),
+        roles: passed.iter().flat_map(|input| input.roles.clone()).collect(),
+        keys: passed.first().map_or(Vec::new(), |input| input.keys.clone()),
+        updates: inputs.iter().find_map(|input| input.updates.clone()),
+        bounded: inputs.iter().all(|input| input.bounded),
+        depth: 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0),
+        inputs,
+        span,
+    };
+    match &op {
+        Operator::Scan(scan) => node.scan(scan),
+        Operator::Project(items) => node.projection(items),
+        Operator::Filter(_) | Operator::Previous { .. } => {}
+        Operator::Union => node.union(),
+        Operator::Unnest { column, ordinality, .. } => node.unnest(*column, *ordinality),
+        Operator::Replicate(_) => node.keys.clear(),
+        Operator::Window { time, windows, .. } => {
+            let domain = node.roles[*time].domain().unwrap_or_default();
+            node.lose_roles("the window function");
+            node.add_window(&node.fields[*time].ty.clone(), windows, domain);
+            node.keys.clear();
+        }
+        Operator::Aggregate(aggregation) => node.aggregation(aggregation),
+        Operator::Join(join) => node.join_of(join),
+        Operator::TopN(top) => node.top(top),
+        Operator::Over(over) => node.over(over),
+        Operator::Recognize(recognize) => node.recognition(recognize),
+        Operator::Sort { strategy: SortStrategy::AtEnd, .. } => node.updates = None,
+        Operator::Sort { .. } => {}
+        Operator::Limit { count, .. } => node.bounded |= count.is_some(),
+        Operator::Normalize { key, .. } => node.keys = vec![key.clone()],
+        Operator::Watermark { time, .. } => {
+            node.lose_roles("APPLY_WATERMARK");
+            node.roles[*time] = Role::Time(Domain::Event);
+        }
+        Operator::Recursive { .. } => {
+            node.union();
+            node.lose_roles("the recursion");
+        }
+    }
+    Node { op, ..node }
+}
+
+impl Node {
+    fn add(&mut self, field: Field, role: Role) {
+        self.fields.push(field);
+        self.roles.push(role);
+    }
+
+    fn add_unnamed(&mut self, ty: DataType, nullable: bool) {
+        self.add(Field { name: format!("${}", self.width()), ty, nullable }, Role::Plain);
+    }
+
+    fn add_window(&mut self, time: &DataType, windows: &Windows, domain: Domain) {
+        let field = |name, ty| Field::new(name, ty).not_null();
+        let time = if let DataType::TimestampLtz(_) = time { DataType::TimestampLtz } else { DataType::Timestamp };
+        self.add(field("window_start", DataType::Timestamp(3)), Role::WindowStart(windows.clone(), domain));
+        self.add(field("window_end", DataType::Timestamp(3)), Role::WindowEnd(windows.clone(), domain));
+        self.add(field("window_time", time(3)), Role::WindowTime(windows.clone(), domain));
+    }
+
+    fn lose_roles(&mut self, clause: &str) {
+        let cause = self.span.describe(clause);
+        self.roles.iter_mut().for_each(|role| role.lose(&cause));
+    }
+
+    fn set_updates(&mut self, clause: &str) {
+        self.updates.get_or_insert_with(|| self.span.describe(clause).into());
+    }
+
+    fn scan(&mut self, scan: &Scan) {
+        scan.columns.iter().for_each(|(_, field)| self.add(field.clone(), Role::Plain));
+        if let Some(time) = &scan.event_time {
+            if let Some((expr, name)) = &time.computed {
+                self.add(Field::new(name, expr.ty.clone()), Role::Plain);
+            }
+            self.roles[time.column] = Role::Time(Domain::Event);
+        }
+        self.keys.extend(scan.primary_key.clone());
+        self.bounded = scan.source.is_bounded();
+        self.updates = scan.source.is_updating().then(|| format!("the format of table `{}`", scan.table).into());
+    }
+
+    fn projection(&mut self, items: &[(Expr, String)]) {
+        let input = Arc::clone(&self.inputs[0]);
+        for (expr, name) in items {
+            let had_time = |column: usize| input.roles[column].domain().is_some();
+            let role = match expr.op {
+                Op::Column(column) => input.roles[column].clone(),
+                Op::Now { attribute: true } => Role::Time(Domain::Processing),
+                _ if expr.ty.is_timestamp() && !expr.reads_only(|column| !had_time(column)) => {
+                    let shown = expr.show(&|column| input.fields[column].name.clone());
+                    Role::Lost(format!("the expression `{shown}`").into())
+                }
+                _ => Role::Plain,
+            };
+            // An outer join below may have become an inner one since the expression was bound.
+            let nullable = expr.as_column().map_or(expr.nullable, |column| input.fields[column].nullable);
+            self.add(Field { name: name.clone(), ty: expr.ty.clone(), nullable }, role);
+        }
+        let place = |column: &usize| items.iter().position(|(expr, _)| expr.as_column() == Some(*column));
+        self.keys = input.keys.iter().filter_map(|key| key.iter().map(place).collect()).collect();
+    }
+
+    fn union(&mut self) {
+        (self.fields, self.roles) = (self.inputs[0].fields.clone(), self.inputs[0].roles.clone());
+        for (input, column) in self.inputs.iter().flat_map(|input| (0..input.width()).map(move |i| (input, i))) {
+            self.fields[column].nullable |= input.fields[column].nullable;
+            let (role, other) = (&mut self.roles[column], &input.roles[column]);
+            match (role.domain(), other.domain()) {
+                _ if role == other => {}
+                (Some(a), Some(b)) if a == b => *role = Role::Time(a),
+                (None, None) => role.lose(""),
+                _ => *role = Role::Lost(self.span.describe("the UNION with a plain column").into()),
+            }
+        }
+    }
+
+    fn unnest(&mut self, column: usize, ordinality: bool) {
+        for field in unnested_fields(&self.fields[column].ty).unwrap_or_default() {
+            self.add(field, Role::Plain);
+        }
+        if ordinality {
+            self.add(Field::new("ORDINALITY", DataType::Int), Role::Plain);
+        }
+        self.keys.clear();
+    }
+
+    fn aggregation(&mut self, aggregation: &Aggregation) {
+        let input = Arc::clone(&self.inputs[0]);
+        for &key in &aggregation.keys {
+            self.add(input.fields[key].clone(), input.roles[key].clone());
+        }
+        for call in &aggregation.calls {
+            self.add_unnamed(call.ty.clone(), call.kind != Kind::Count);
+            if call.ty.is_timestamp() && !call.input.reads_only(|column| input.roles[column].domain().is_none()) {
+                let cause = call.span.describe(&format!("`{}`", call.span.text()));
+                *self.roles.last_mut().expect("just added") = Role::Lost(cause.into());
+            }
+        }
+        self.keys = vec![(0..aggregation.keys.len()).collect()];
+        let clause = if aggregation.keys.is_empty() { "the aggregate" } else { "the GROUP BY" };
+        let AggregateStrategy::Windowed(windowing) = &aggregation.strategy else {
+            self.lose_roles(clause);
+            match aggregation.strategy {
+                AggregateStrategy::Final => self.updates = None,
+                // A group without aggregates has nothing that could change.
+                _ if aggregation.calls.is_empty() => {}
+                _ => self.set_updates(clause),
+            }
+            return;
+        };
+        let cause = self.span.describe(clause);
+        self.roles.iter_mut().filter(|role| !role.is_window()).for_each(|role| role.lose(&cause));
+        if let Placement::ByTime(time) = windowing.placement {
+            let start = self.width();
+            self.keys[0].extend([start, start + 1]);
+            self.add_window(&input.fields[time].ty, &windowing.windows, windowing.domain);
+        } else {
+            self.keys[0].retain(|&key| !matches!(self.roles[key], Role::WindowTime(..)));
+        }
+        self.updates = None;
+        if windowing.revises() {
+            // What follows must take each revision as it comes, so it must not wait for the window.
+            self.roles.iter_mut().filter(|role| role.domain().is_none()).for_each(|role| role.lose(""));
+            self.set_updates("'table.exec.emit.*' on the window");
+        }
+    }
+
+    fn join_of(&mut self, join: &Join) {
+        let (left, right) = (Arc::clone(&self.inputs[0]), Arc::clone(&self.inputs[1]));
+        let cause = self.span.describe(if join.kind.pairs() { "the JOIN" } else { "the subquery" });
+        for column in 0..self.width() {
+            let side = usize::from(column >= left.width());
+            let padded = join.kind.keeps_unmatched(1 - side);
+            self.fields[column].nullable |= padded;
+            let keeps_role = match join.strategy {
+                JoinStrategy::Regular(_) => false,
+                JoinStrategy::Interval { times, .. } => !padded && times.contains(&column),
+                JoinStrategy::Window { .. } => !padded && self.roles[column].is_window(),
+                JoinStrategy::Temporal { times } => column == times[0],
+                JoinStrategy::AsOf(_) | JoinStrategy::Lookup => side == 0,
+            };
+            if !keeps_role {
+                self.roles[column].lose(&cause);
+            }
+        }
+        if join.kind == JoinKind::Mark {
+            self.add_unnamed(DataType::Boolean, false);
+        }
+        if join.kind.pairs() {
+            self.keys = join_keys(join, &left, &right);
+        }
+        match join.strategy {
+            JoinStrategy::Regular(_) if matches!(join.kind, JoinKind::Inner | JoinKind::Semi) => {}
+            JoinStrategy::Regular(_) => {
+                self.set_updates(if join.kind.pairs() { "the outer JOIN" } else { "the subquery" });
+            }
+            JoinStrategy::Interval { .. } | JoinStrategy::Window { .. } => self.updates = None,
+            _ => self.updates.clone_from(&left.updates),
+        }
+    }
+
+    fn top(&mut self, top: &TopN) {
+        let clause = "the Top-N";
+        if top.ranking == Ranking::RowNumber && top.limit <= top.offset + 1 {
+            self.keys.insert(0, top.partition.clone());
+        } else if top.ranking == Ranking::RowNumber && top.numbered {
+            self.keys.insert(0, top.partition.iter().copied().chain([self.width()]).collect());
+        }
+        match top.strategy {
+            TopNStrategy::Running(_) => {
+                self.lose_roles(clause);
+                self.set_updates(clause);
+            }
+            TopNStrategy::KeepLast(_) => self.set_updates("keeping the last row"),
+            TopNStrategy::Window { .. } | TopNStrategy::KeepFirst(_) => self.updates = None,
+        }
+        if top.numbered {
+            self.add_unnamed(DataType::BigInt, false);
+        }
+    }
+
+    fn recognition(&mut self, recognize: &Recognize) {
+        let cause: Arc<str> = self.span.describe("the MATCH_RECOGNIZE").into();
+        let always_timed = recognize.rows_per_match != RowsPerMatch::AllWithUnmatched;
+        for (expr, name) in &recognize.outputs {
+            let read = expr.as_column().map(|read| &recognize.output_reads[read].kind);
+            let role = match recognize.domain {
+                Some(Domain::Event) if always_timed && read == Some(&ReadKind::MatchTime) => Role::Time(Domain::Event),
+                _ if expr.op == (Op::Now { attribute: true }) => Role::Time(Domain::Processing),
+                _ if expr.ty.is_timestamp() => Role::Lost(format!("{cause}, whose own is MATCH_ROWTIME()").into()),
+                _ => Role::Plain,
+            };
+            self.add(Field::new(name, expr.ty.clone()), role);
+        }
+    }
+
+    fn over(&mut self, over: &Over) {
+        if over.streaming.is_none() {
+            self.lose_roles("the OVER window");
+            self.set_updates("the OVER window");
+        }
+        for call in &over.calls {
+            let field = call.field();
+            self.add_unnamed(field.ty, field.nullable);
+        }
+    }
+}
+
+impl OverCall {
+    pub fn field(&self) -> Field {
+        let (ty, nullable) = match self {
+            OverCall::Aggregate(call) => (call.ty.clone(), call.kind != Kind::Count),
+            OverCall::Shift { value, .. } => (value.ty.clone(), true),
+            OverCall::Rank(_) | OverCall::Ntile(_) => (DataType::BigInt, false),
+            OverCall::PercentRank | OverCall::CumeDist => (DataType::Double, false),
+        };
+        Field { name: String::new(), ty, nullable }
+    }
+}
+
+/// A side keeps its keys if each of its rows has one partner at most; otherwise it takes both.
+fn join_keys(join: &Join, left: &Node, right: &Node) -> Vec<Vec<usize>> {
+    let shifted = |key: &Vec<usize>| key.iter().map(|column| column + left.width()).collect();
+    let keys: [Vec<Vec<usize>>; 2] = [left.keys.clone(), right.keys.iter().map(shifted).collect()];
+    let joined = |column: &usize| join.keys.iter().any(|key| key.columns.contains(column));
+    let is_unique = |side: usize| keys[side].iter().any(|key| key.iter().all(joined));
+    let versioned = matches!(join.strategy, JoinStrategy::Temporal { .. });
+    if versioned || is_unique(1) && !join.kind.keeps_unmatched(1) {
+        return keys[0].clone();
+    }
+    if is_unique(0) && !join.kind.keeps_unmatched(0) && matches!(join.strategy, JoinStrategy::Regular(_)) {
+        return keys[1].clone();
+    }
+    let both = keys[0].first().zip(keys[1].first()).filter(|_| join.kind != JoinKind::Full);
+    both.map(|(left, right)| [&left[..], right].concat()).into_iter().collect()
+}
+
+/// The columns that UNNEST makes of a collection. None if the type is no collection.
+pub(super) fn unnested_fields(collection: &DataType) -> Option<Vec<Field>> {
+    match collection {
+        DataType::Map(key, value) => {
+            Some(vec![Field::new("KEY", DataType::clone(key)), Field::new("VALUE", DataType::clone(value))])
+        }
+        DataType::Array(element) | DataType::Multiset(element) => Some(match &**element {
+            DataType::Row(fields) => fields.iter().map(|x| Field::new(&x.name, x.ty.clone())).collect(),
+            element => vec![Field::new("EXPR$0", element.clone())],
+        }),
+        _ => None,
+    }
+}

@@ -1,0 +1,177 @@
+//! Rows packed into bytes: the form of keys, of stored rows, and of differential's data.
+//!
+//! A row is its values one after another, each a tag and then little-endian bytes. Two rows of the
+//! same types are equal exactly when their bytes are.
+
+use smallvec::SmallVec;
+
+use super::{Column, ColumnBuilder, Data, DataType, Value};
+
+/// One packed row. Most keys fit without an allocation.
+pub(crate) type Row = SmallVec<[u8; 24]>;
+
+const NULL: u8 = 0;
+const FALSE: u8 = 1;
+const TRUE: u8 = 2;
+const INT: u8 = 3;
+const FLOAT: u8 = 4;
+const DECIMAL: u8 = 5;
+const TIMESTAMP: u8 = 6;
+const TEXT: u8 = 7;
+const BYTES: u8 = 8;
+const LIST: u8 = 9;
+const MAP: u8 = 10;
+
+/// Many byte strings in one buffer.
+#[derive(Default)]
+pub(crate) struct Rows {
+    data: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Rows {
+    pub fn pack<'a>(columns: impl IntoIterator<Item = &'a Column>, len: usize) -> Rows {
+        let mut rows = Rows::default();
+        rows.extend(&columns.into_iter().collect::<Vec<_>>(), len);
+        rows
+    }
+
+    pub fn extend(&mut self, columns: &[&Column], len: usize) {
+        self.ends.reserve(len);
+        self.data.reserve(len * columns.len() * 9);
+        let columns: Vec<_> = columns.iter().map(|column| (*column, column.nulls())).collect();
+        for row in 0..len {
+            for (column, nulls) in &columns {
+                match &column.data {
+                    _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => self.data.push(NULL),
+                    Data::Int(array) => pack_int(array.values()[row], &mut self.data),
+                    Data::Text(array) => pack_bytes(TEXT, array.value(row).as_bytes(), &mut self.data),
+                    _ => pack_value(&column.value(row), &mut self.data),
+                }
+            }
+            self.ends.push(self.data.len());
+        }
+    }
+
+    /// Appends the row that `write` writes.
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.data);
+        self.ends.push(self.data.len());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> &[u8] {
+        &self.data[if row == 0 { 0 } else { self.ends[row - 1] }..self.ends[row]]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.len()).map(|row| self.get(row))
+    }
+
+    /// The columns of packed rows. Values past the end of a row are NULL, so an empty row is the
+    /// padding of an outer join.
+    pub fn unpack<'a>(types: &[DataType], rows: impl IntoIterator<Item = &'a [u8]>) -> Vec<Column> {
+        let rows = rows.into_iter();
+        let mut builders: Vec<_> = types.iter().map(|ty| ColumnBuilder::new(ty, rows.size_hint().0)).collect();
+        for mut row in rows {
+            for builder in &mut builders {
+                match row.split_first() {
+                    Some((&INT, mut rest)) => {
+                        builder.push_int(i64::from_le_bytes(take(&mut rest)));
+                        row = rest;
+                    }
+                    Some((&TEXT, mut rest)) => {
+                        builder.push_str(take_text(&mut rest));
+                        row = rest;
+                    }
+                    _ => builder.push(&unpack_value(&mut row)),
+                }
+            }
+        }
+        builders.into_iter().map(ColumnBuilder::finish).collect()
+    }
+}
+
+#[inline]
+fn pack_int(n: i64, out: &mut Vec<u8>) {
+    let mut bytes = [INT; 9];
+    bytes[1..].copy_from_slice(&n.to_le_bytes());
+    out.extend_from_slice(&bytes);
+}
+
+#[inline]
+fn pack_length(tag: u8, length: usize, out: &mut Vec<u8>) {
+    let [a, b, c, d] = (length as u32).to_le_bytes();
+    out.extend_from_slice(&[tag, a, b, c, d]);
+}
+
+#[inline]
+fn pack_bytes(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
+    pack_length(tag, bytes.len(), out);
+    out.extend_from_slice(bytes);
+}
+
+fn pack_value(value: &Value, out: &mut Vec<u8>) {
+    let mut fixed = |tag: u8, bytes: &[u8]| {
+        out.push(tag);
+        out.extend_from_slice(bytes);
+    };
+    match value {
+        Value::Null => out.push(NULL),
+        Value::Bool(truth) => out.push(if *truth { TRUE } else { FALSE }),
+        Value::Int(n) => pack_int(*n, out),
+        Value::Float(x) => fixed(FLOAT, &if x.is_nan() { f64::NAN } else { *x }.to_le_bytes()),
+        Value::Decimal(n) => fixed(DECIMAL, &n.to_le_bytes()),
+        Value::Timestamp(n) => fixed(TIMESTAMP, &n.to_le_bytes()),
+        Value::Text(text) => pack_bytes(TEXT, text.as_bytes(), out),
+        Value::Bytes(bytes) => pack_bytes(BYTES, bytes, out),
+        Value::List(values) => {
+            pack_length(LIST, values.len(), out);
+            values.iter().for_each(|value| pack_value(value, out));
+        }
+        Value::Map(entries) => {
+            pack_length(MAP, entries.len(), out);
+            entries.iter().flat_map(|(key, value)| [key, value]).for_each(|part| pack_value(part, out));
+        }
+    }
+}
+
+#[inline]
+fn take<const N: usize>(row: &mut &[u8]) -> [u8; N] {
+    let (bytes, rest) = row.split_first_chunk().expect("a packed value is whole");
+    *row = rest;
+    *bytes
+}
+
+#[inline]
+fn take_bytes<'a>(row: &mut &'a [u8]) -> &'a [u8] {
+    let length = u32::from_le_bytes(take(row)) as usize;
+    let (bytes, rest) = row.split_at(length);
+    *row = rest;
+    bytes
+}
+
+#[inline]
+fn take_text<'a>(row: &mut &'a [u8]) -> &'a str {
+    simdutf8::basic::from_utf8(take_bytes(row)).expect("packed text is UTF-8")
+}
+
+fn unpack_value(row: &mut &[u8]) -> Value {
+    let count = |row: &mut &[u8]| 0..u32::from_le_bytes(take(row));
+    match *row.split_off_first().unwrap_or(&NULL) {
+        tag @ (FALSE | TRUE) => Value::Bool(tag == TRUE),
+        INT => Value::Int(i64::from_le_bytes(take(row))),
+        FLOAT => Value::Float(f64::from_le_bytes(take(row))),
+        DECIMAL => Value::Decimal(i128::from_le_bytes(take(row))),
+        TIMESTAMP => Value::Timestamp(i128::from_le_bytes(take(row))),
+        TEXT => Value::text(take_text(row)),
+        BYTES => Value::Bytes(take_bytes(row).into()),
+        LIST => Value::List(count(row).map(|_| unpack_value(row)).collect()),
+        MAP => Value::Map(count(row).map(|_| (unpack_value(row), unpack_value(row))).collect()),
+        _ => Value::Null,
+    }
+}
