@@ -44,7 +44,7 @@ impl Comparison {
 
     /// Whether it holds for operands in this order. NaN is in no order with anything.
     #[inline]
-    fn holds(self, order: Option<Ordering>) -> bool {
+    pub(super) fn holds(self, order: Option<Ordering>) -> bool {
         // One bit for each of less, equal and greater.
         let accepted: u8 = [0b010, 0b101, 0b001, 0b011, 0b100, 0b110][self as usize];
         order.map_or(self == Self::NotEqual, |order| accepted >> (order as i8 + 1) & 1 == 1)

@@ -57,6 +57,8 @@ pub(crate) fn call(
     context: &Context,
     span: &Span,
 ) -> Option<Result<Expr>> {
-    let function = scalar_functions().find(|function| function.names.contains(&name))?;
+    let Some(function) = scalar_functions().find(|function| function.names.contains(&name)) else {
+        return functions::refusal(name).map(|error| Err(error.at(span)));
+    };
     Some((function.bind)(Site { function, args, context, span }).map_err(|error| error.at(span)))
 }

@@ -9,7 +9,7 @@ use crate::expr::{Expr, Function, Kernel, Site};
 use crate::types::cast::{round_to, wrap};
 use crate::types::{Column, DataType, decimal};
 
-pub(super) const FUNCTIONS: &[Function] = &[
+pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
         names: &["+"],
         syntax: "a + b",

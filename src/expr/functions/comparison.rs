@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::expr::{Comparison, Expr, Function, Kernel, Site};
 use crate::types::{Column, DataType, Value};
 
-pub(super) const FUNCTIONS: &[Function] = &[
+pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
         names: &["="],
         syntax: "a = b",

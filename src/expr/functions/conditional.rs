@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::expr::{Comparison, Expr, Function, Site};
 use crate::types::{DataType, UNLIMITED, Value, parse};
 
-pub(super) const FUNCTIONS: &[Function] = &[
+pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
         names: &["COALESCE"],
         syntax: "COALESCE(a, b, ...)",

@@ -1,7 +1,6 @@
-//! Functions of real numbers, random numbers, and the bits of integers.
+//! Functions of real numbers, and random numbers.
 
 use std::f64::consts;
-use std::fmt::Write;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::expr::{Expr, Function, Kernel, Site};
 use crate::types::{DataType, Value};
 
-pub(super) const FUNCTIONS: &[Function] = &[
+pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
         names: &["POWER", "POW"],
         syntax: "POWER(x, y)",
@@ -27,6 +26,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
         about: "The square root.",
         examples: &[("SQRT(6.25)", "2.5"), ("SQRT(-1e0)", "NaN")],
         bind: |site| real(site, f64::sqrt),
+    },
+    Function {
+        names: &["CBRT"],
+        syntax: "CBRT(x)",
+        about: "The cube root. Not in Flink.",
+        examples: &[("CBRT(-8)", "-2.0")],
+        bind: |site| real(site, f64::cbrt),
+    },
+    Function {
+        names: &["IS_NAN"],
+        syntax: "IS_NAN(x)",
+        about: "Whether the number is NaN, as a BOOLEAN. Not in Flink.",
+        examples: &[("IS_NAN(SQRT(-1))", "TRUE")],
+        bind: |site| site.takes(&[Real])?.computes(DataType::Boolean, |a| a.float(0).is_nan()),
     },
     Function {
         names: &["EXP"],
@@ -174,16 +187,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
         about: "The DOUBLE nearest to e.",
         examples: &[("E()", "2.718281828459045")],
         bind: |site| site.takes(&[]).map(|_| Expr::literal(consts::E.into(), DataType::Double)),
-    },
-    Function {
-        names: &["BIN"],
-        syntax: "BIN(n)",
-        about: "The bits of an integer, without leading zeros. A negative one has 64.",
-        examples: &[("BIN(12)", "1100")],
-        bind: |site| {
-            site.takes(&[Integer])?
-                .writes(DataType::STRING, |a, out| _ = write!(out, "{:b}", a.int(0)))
-        },
     },
     Function {
         names: &["RAND"],

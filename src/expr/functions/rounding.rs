@@ -9,7 +9,7 @@ use crate::types::cast::wrap;
 use crate::types::decimal::{self, MAX_PRECISION};
 use crate::types::{DataType, Value, parse};
 
-pub(super) const FUNCTIONS: &[Function] = &[
+pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
         names: &["ABS"],
         syntax: "ABS(x)",

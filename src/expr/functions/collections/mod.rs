@@ -1,5 +1,7 @@
 //! Arrays, maps and rows. Elements are equal as GROUP BY has it, so NULL equals NULL.
 
+pub(super) mod arrays;
+pub(super) mod maps;
 pub(super) mod values;
 
 use foldhash::HashMap;

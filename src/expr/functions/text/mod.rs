@@ -1,8 +1,11 @@
 //! Functions on text. Positions count characters from 1.
 
 pub(super) mod building;
+mod java_regex;
 pub(super) mod like;
+pub(super) mod parts;
 mod printf;
+pub(super) mod regexp;
 
 use crate::types::{DataType, UNLIMITED};
 

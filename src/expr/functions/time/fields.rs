@@ -99,7 +99,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
         names: &["LAST_DAY"],
         syntax: "LAST_DAY(time)",
-        about: "The last day of the month, as a DATE.",
+        about: "The last day of the month, as a DATE. Not in Flink.",
         examples: &[("LAST_DAY(DATE '2024-02-10')", "2024-02-29")],
         bind: |site| {
             let site = dated(site.takes(&[Moment])?, 0)?;
