@@ -17,6 +17,8 @@ mod network;
 mod prepared;
 mod rounding;
 mod signature;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
 

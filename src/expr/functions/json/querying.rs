@@ -171,7 +171,9 @@ fn query(site: Site) -> Result<Expr> {
         ty if ty.is_text() => false,
         DataType::Array(element) if element.is_text() => true,
         ty => {
-            return Err(Error::sql(format!("JSON_QUERY returns STRING or ARRAY<STRING>, not {ty}")));
+            return Err(Error::sql(format!(
+                "JSON_QUERY returns STRING or ARRAY<STRING>, not {ty}"
+            )));
         }
     };
     let wraps = site.keyword::<fn(Kind) -> bool>(

@@ -12,7 +12,7 @@ use crate::expr::functions::kernels::{Args, null_only_from_arguments};
 use crate::expr::functions::prepared::Prepared;
 use crate::expr::functions::signature::Param::*;
 use crate::expr::{Expr, Function, Site};
-use crate::types::{DataType, Value};
+use crate::types::{DataType, UNLIMITED, Value};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
@@ -159,11 +159,12 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         names: &["SPLIT"],
         syntax: "SPLIT(text, separator)",
         about: "An array of the pieces between the separators. An empty separator gives the \
-                characters.",
+                characters, and an empty text no pieces.",
         examples: &[("SPLIT('a,,b', ',')", "[a, , b]")],
         bind: |site| {
             site.takes(&[Text, Text])?.computes(DataType::array(DataType::STRING), |a| {
                 match (a.str(0), a.str(1)) {
+                    ("", _) => list([]),
                     (text, "") => list(text.split_inclusive(|_| true).map(Value::text)),
                     (text, separator) => list(text.split(separator).map(Value::text)),
                 }
@@ -220,7 +221,8 @@ fn trim<'a>(text: &'a str, characters: &str, (start, end): Ends) -> &'a str {
 
 fn trim_call(site: Site, ends: Ends) -> Result<Expr> {
     let site = site.takes_optional(&[Text], &[Text])?;
-    part(site, 0, move |a| Some(trim(a.str(0), a.str_or(1, " "), ends)))
+    let size = if ends == BOTH { UNLIMITED } else { capacity(&site.ty(0)) };
+    site.slices(DataType::Varchar(size), move |a| Ok(Some(trim(a.str(0), a.str_or(1, " "), ends))))
         .map(null_only_from_arguments)
 }
 

@@ -44,6 +44,29 @@ const UNITS: &[(&str, Unit)] = &[
     ("MILLENNIUM", Unit::Months(12_000)),
 ];
 
+/// A zone by its name or offset, or by a common abbreviation.
+fn find_zone(name: &str) -> Option<Zone> {
+    Zone::find(match name {
+        "PST" => "America/Los_Angeles",
+        "CST" => "America/Chicago",
+        "AST" => "America/Anchorage",
+        "BET" => "America/Sao_Paulo",
+        "ECT" => "Europe/Paris",
+        "CAT" => "Africa/Harare",
+        "EAT" => "Africa/Addis_Ababa",
+        "IST" => "Asia/Kolkata",
+        "CTT" => "Asia/Shanghai",
+        "JST" => "Asia/Tokyo",
+        "AET" => "Australia/Sydney",
+        "PDT" => "-07",
+        "MDT" => "-06",
+        "CDT" => "-05",
+        "EDT" => "-04",
+        "CEST" => "+02",
+        name => name,
+    })
+}
+
 /// A reading of the wall clock.
 #[derive(Clone, Copy)]
 struct Wall {

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::pattern::{Dialect, Item, MONTHS, Pattern, WEEKDAYS};
-use super::{HOUR, MINUTE, SECOND};
+use super::{DAY, HOUR, MINUTE, SECOND, find_zone};
 use crate::error::{Error, Result};
 use crate::types::calendar::{self, Date};
 use crate::types::{Zone, parse};
@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
             'M' | 'L' => self.month = Some(self.name(&MONTHS)? + 1),
             'd' => self.day = Some(number(2, 1..=31)?.0),
             'D' => self.day_of_year = Some(number(3, 1..=366)?.0),
-            'H' => self.hour = number(2, 0..=23)?.0,
+            'H' => self.hour = number(2, 0..=24)?.0,
             'k' => self.hour = number(2, 1..=24)?.0 % 24,
             'h' | 'K' => (self.hour, self.half_day_hour) = (number(2, 0..=12)?.0 % 12, true),
             'm' => self.nanos = number(2, 0..=59)?.0 * MINUTE + self.nanos % MINUTE,
@@ -181,7 +181,7 @@ impl<'a> Reader<'a> {
         let name = self.take(64, |byte| byte.is_ascii_alphanumeric() || b"+-:/_".contains(byte));
         match parse::offset(name) {
             Some(seconds) => Some(WrittenZone::Seconds(seconds)),
-            None => Zone::find(name).map(WrittenZone::Named),
+            None => find_zone(name).map(WrittenZone::Named),
         }
     }
 
@@ -194,6 +194,38 @@ impl<'a> Reader<'a> {
             None => date.days(),
         };
         let hour = self.hour + if self.half_day_hour && self.afternoon { 12 } else { 0 };
-        Some(Reading { wall: calendar::join(days, hour * HOUR + self.nanos), zone: self.zone })
+        // 24:00:00 is the end of the day.
+        let nanos = Some(hour * HOUR + self.nanos).filter(|nanos| *nanos <= DAY)?;
+        Some(Reading { wall: calendar::join(days, nanos), zone: self.zone })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Dialect::*;
+    use super::*;
+    use crate::types::text;
+
+    #[test]
+    fn texts_are_read_as_instants() {
+        for (dialect, pattern, text, expected) in [
+            (Modern, "yyyyMMddHHmmssSSS", "20240704100000123", "2024-07-04 10:00:00.123"),
+            (Modern, "yyyy-MM-dd HH:mm", "2024-7-4 24:00", "2024-07-05 00:00:00.000"),
+            (Modern, "yyyy-MM-dd HH:mm", "2024-07-04 24:01", ""),
+            (Modern, "yyyy-MM-dd[ HH[:mm]]", "2024-07-04 10", "2024-07-04 10:00:00.000"),
+            (Modern, "yyyy DDD", "2024 060", "2024-02-29 00:00:00.000"),
+            (Modern, "yyyy DDD", "2023 366", ""),
+            (Modern, "yyyy-MM-dd", "2024-07-04 10:00", ""),
+            (Modern, "h:mm a XXX", "12:30 am -02:00", "1970-01-01 02:30:00.000"),
+            (Classic, "yyyy-MM-dd", "2024-07-04 10:00", "2024-07-04 00:00:00.000"),
+            (Classic, "yyyy-MM-dd", "2024-07-041", ""),
+            (Classic, "dd/MMM/yy s.S z", "04/Jul/99 1.5 PST", "1999-07-04 07:00:01.005"),
+        ] {
+            let mut shown = String::new();
+            if let Some(time) = Pattern::compile(pattern, dialect).unwrap().read(text) {
+                text::write_timestamp(time.instant(&Zone::utc()), 3, &mut shown);
+            }
+            assert_eq!(shown, expected, "{text} as {pattern}");
+        }
     }
 }

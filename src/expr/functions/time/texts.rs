@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::clock::now;
 use super::pattern::{Dialect, Item, Pattern};
 use super::pattern_reading::Reading;
-use super::{Wall, WallReader};
+use super::{Wall, WallReader, find_zone};
 use crate::error::{Error, Result};
 use crate::expr::functions::prepared::Prepared;
 use crate::expr::functions::signature::Param::*;
@@ -179,8 +179,10 @@ fn reader(site: &Site, dialect: Dialect) -> Result<Prepared<Pattern>> {
 
 /// A zone that is unknown is an error if it is a constant, and otherwise None.
 fn zone_at(site: &Site, index: usize) -> Result<Prepared<Option<Zone>>> {
-    site.constant(index).map(|name| Zone::parse(name.str())).transpose()?;
-    Prepared::new(site, index, |name| Ok(Zone::find(name)))
+    if let Some(unknown) = site.constant(index).filter(|name| find_zone(name.str()).is_none()) {
+        Zone::parse(unknown.str())?;
+    }
+    Prepared::new(site, index, |name| Ok(find_zone(name)))
 }
 
 /// Reads by the pattern, or else as a literal: a date, with or without a time that has seconds.
