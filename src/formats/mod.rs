@@ -6,6 +6,7 @@
 mod change;
 mod charset;
 mod csv;
+mod digits;
 mod json;
 mod options;
 mod rows;

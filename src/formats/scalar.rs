@@ -5,6 +5,7 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 
+use super::digits::Timestamps;
 use super::excerpt;
 use crate::error::Error;
 use crate::types::calendar::{self, NANOS_PER_MILLI};
@@ -30,7 +31,10 @@ pub(crate) fn parse(text: &str, ty: &DataType, zone: &Zone) -> Option<Value> {
             Value::Bytes(STANDARD_NO_PAD.decode(bare.trim_end_matches('=')).ok()?.into())
         }
         Time(_) => cast::from_time(Written::Wall(parse::time(bare)?.into()), ty, zone),
-        Date | Timestamp(_) | TimestampLtz(_) => cast::from_time(parse::timestamp(bare)?, ty, zone),
+        Date | Timestamp(_) | TimestampLtz(_) => {
+            let usual = Timestamps::new().read(bare.as_bytes()).map(calendar::from_millis);
+            cast::from_time(usual.map(Written::Wall).or_else(|| parse::timestamp(bare))?, ty, zone)
+        }
         Array(_) | Map(..) | Multiset(_) | Row(_) => return None,
     })
 }

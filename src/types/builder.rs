@@ -204,7 +204,8 @@ impl TextBuilder {
         // SAFETY: every view was made from bytes that are UTF-8: a `&str`, or a range of
         // a `SharedText` checked to start and end between characters. A long one names the buffer
         // and offset at which just those bytes lie, both below 2^31. There is a null bit for each
-        // view. The checked constructor would validate every text a second time.
+        // view. The checked constructor would validate every text a second time, which takes the
+        // decoding of Nexmark's bids from 1.4 GB/s down to 0.8.
         let array = unsafe {
             StringViewArray::new_unchecked(
                 self.views.into(),

@@ -5,10 +5,10 @@ use std::ops::Range;
 use arrow_buffer::{Buffer, NullBufferBuilder};
 
 use super::Csv;
-use super::digits::{self, Timestamps};
 use super::grid::Grid;
 use super::header::Layout;
 use crate::error::Error;
+use crate::formats::digits::{self, Timestamps};
 use crate::formats::rows::{Faults, line_of};
 use crate::formats::{Decoder, Projection, Rows, excerpt, not_utf8, scalar};
 use crate::types::{
@@ -109,19 +109,22 @@ impl Cells<'_> {
     }
 
     /// A column of integers or milliseconds, most of which `quick` can read.
-    #[inline(always)]
+    #[inline(never)]
     fn integers(mut self, mut quick: impl FnMut(Range<usize>) -> Option<i64>) -> Column {
         let (fields, mut null_rows) = (self.grid.column(self.place), Vec::new());
-        let read = |(row, field): (usize, Range<usize>)| {
-            quick(field.clone()).unwrap_or_else(|| self.unusual_integer(row, field, &mut null_rows))
-        };
-        let values: Vec<i64> = fields.enumerate().map(read).collect();
+        let mut values = vec![0; self.grid.len()];
+        for (row, (field, value)) in fields.zip(&mut values).enumerate() {
+            *value = match quick(field.clone()) {
+                Some(n) => n,
+                None => self.unusual_integer(row, field, &mut null_rows),
+            };
+        }
         let mut nulls = NullBufferBuilder::new_with_len(values.len());
         null_rows.into_iter().for_each(|row| nulls.set_bit(row, false));
         Column::from_ints(self.field.ty.clone(), values, nulls.finish())
     }
 
-    #[inline(never)]
+    #[cold]
     fn unusual_integer(
         &mut self,
         row: usize,
@@ -139,6 +142,7 @@ impl Cells<'_> {
     }
 
     /// A text column that points into the input.
+    #[inline(never)]
     fn views(self, shared: &SharedText) -> Column {
         let mut builder = TextBuilder::over(shared, self.grid.len());
         let null_length = self.reader.csv.null_literal.as_ref().map(String::len);

@@ -44,8 +44,7 @@ impl Grid {
     pub fn column(&self, field: usize) -> impl Iterator<Item = Range<usize>> {
         let (text, starts, width) = (&self.text[..], &self.starts[..], self.width);
         let trim = self.crlf && field + 1 == width;
-        (0..self.len()).map(move |row| {
-            let pair = &starts[row * width + field..][..2];
+        starts.get(field..).unwrap_or_default().windows(2).step_by(width).map(move |pair| {
             let (start, end) = (pair[0] as usize, pair[1] as usize - 1);
             start..end - usize::from(trim && start < end && text[end - 1] == b'\r')
         })
@@ -62,12 +61,9 @@ impl Grid {
         {
             return None;
         }
-        let lines = count_lines(bytes);
+        let (mut starts, lines) = find_starts(bytes, dialect.delimiter);
         let unfinished = bytes.last() != Some(&b'\n');
         let fields = (lines + usize::from(unfinished)).checked_mul(width)?;
-        let mut starts = Vec::with_capacity(fields.min(bytes.len() + 1) + 1);
-        starts.push(0);
-        find_starts(bytes, dialect.delimiter, &mut starts);
         starts.extend(unfinished.then_some(bytes.len() as u32 + 1));
         // If each row ends with a line break, and there are no more of those, none is inside a row.
         let ends_line = |&start: &u32| bytes.get(start as usize - 1).is_none_or(|&b| b == b'\n');
@@ -116,40 +112,42 @@ impl Grid {
     }
 }
 
-/// Appends the place after each delimiter and line feed.
-fn find_starts(bytes: &[u8], delimiter: u8, starts: &mut Vec<u32>) {
+/// Zero and the place after each delimiter and line feed; and the number of line feeds.
+#[inline(never)]
+fn find_starts(bytes: &[u8], delimiter: u8) -> (Vec<u32>, usize) {
+    /// Few enough that a byte can count the line feeds of a lane.
     const BLOCKS: usize = 32;
     let (delimiters, line_feeds) = (u8x16::splat(delimiter), u8x16::splat(b'\n'));
     let (blocks, rest) = bytes.as_chunks::<64>();
-    // Twice what is needed, so that a remainder can stand in for each bounds check.
-    let mut found = [0; 2 * 64 * BLOCKS];
-    let mut base = 1;
+    let mut starts = Vec::with_capacity(bytes.len() / 16 + 8);
+    starts.push(0);
+    let (mut found, mut base, mut lines) = ([0; 64 * BLOCKS], 1, count_lines(rest));
     for group in blocks.chunks(BLOCKS) {
-        let mut count = 0;
+        let (mut count, mut lines_by_lane) = (0, u8x16::splat(0));
         for block in group {
             let mut mask = 0_u64;
             for (index, lanes) in block.as_chunks::<16>().0.iter().enumerate() {
                 let lanes = u8x16::new(*lanes);
-                let hits = lanes.cmp_eq(delimiters) | lanes.cmp_eq(line_feeds);
+                let line_ends = lanes.cmp_eq(line_feeds);
+                // A match is all ones, which is -1.
+                lines_by_lane -= line_ends;
+                let hits = lanes.cmp_eq(delimiters) | line_ends;
                 mask |= u64::from(hits.move_mask() as u16) << (16 * index);
             }
-            // Several at a time, wanted or not: a branch for each would be mispredicted.
-            loop {
-                for _ in 0..6 {
-                    found[count % found.len()] = base + mask.trailing_zeros();
-                    count += usize::from(mask != 0);
-                    mask &= mask.wrapping_sub(1);
-                }
-                if mask == 0 {
-                    break;
-                }
+            while mask != 0 {
+                // The remainder changes nothing, and spares a bounds check.
+                found[count % found.len()] = base + mask.trailing_zeros();
+                count += 1;
+                mask &= mask - 1;
             }
             base += 64;
         }
+        lines += lines_by_lane.to_array().into_iter().map(usize::from).sum::<usize>();
         starts.extend_from_slice(&found[..count]);
     }
     let separators = rest.iter().zip(base..).filter(|(byte, _)| [delimiter, b'\n'].contains(byte));
     starts.extend(separators.map(|(_, start)| start));
+    (starts, lines)
 }
 
 fn open_quote(record: &[u8]) -> Error {

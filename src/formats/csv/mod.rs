@@ -4,7 +4,6 @@
 //! [`grid`] finds the fields of a run of records, and [`decode`] turns them into columns.
 
 mod decode;
-mod digits;
 mod encode;
 mod grid;
 mod header;

@@ -4,7 +4,8 @@
 //! disagree. `csv-core` would not do: it honours the escape character only between quotes, and
 //! does not tell of a quote that is never closed.
 
-use memchr::{memchr, memchr2, memrchr};
+use memchr::{memchr2, memrchr};
+use wide::u8x16;
 
 use crate::formats::Scanner;
 
@@ -71,14 +72,12 @@ impl Dialect {
     /// How many of `bytes` are plain content, which [`step`](Self::step) would keep one by one.
     #[inline(always)]
     fn content(self, state: State, bytes: &[u8]) -> usize {
-        let end = match (state, self.quote) {
-            (State::Quoted, Some(quote)) => memchr2(quote, self.escape.unwrap_or(quote), bytes),
-            (State::Bare, _) => bytes.iter().position(|&byte| {
-                byte == self.delimiter || byte <= b'\r' || Some(byte) == self.escape
-            }),
-            _ => Some(0),
-        };
-        end.unwrap_or(bytes.len())
+        let escape = self.escape.unwrap_or(b'\n');
+        match (state, self.quote) {
+            (State::Quoted, Some(quote)) => length_before([quote, escape], bytes),
+            (State::Bare, _) => length_before([self.delimiter, escape, b'\n', b'\r'], bytes),
+            _ => 0,
+        }
     }
 
     /// Reads the first record of `bytes`, after any empty lines and comments. Each field's content
@@ -106,8 +105,10 @@ impl Dialect {
                 }
             }
             let content = self.content(state, &bytes[at..]);
-            text.extend_from_slice(&bytes[at..at + content]);
-            at += content;
+            if content > 0 {
+                text.extend_from_slice(&bytes[at..at + content]);
+                at += content;
+            }
         }
         let ending = match state {
             State::RecordStart | State::Comment => return None,
@@ -145,14 +146,28 @@ impl Dialect {
 
     /// The length of the first line, if it is one record and nothing in it is quoted or escaped.
     fn plain_line(self, bytes: &[u8]) -> Option<usize> {
-        let end = memchr::memchr3(b'\n', b'\r', self.quote.unwrap_or(b'\n'), bytes)?;
-        let escaped = self.escape.is_some_and(|escape| memchr(escape, &bytes[..end]).is_some());
+        let [quote, escape] = [self.quote, self.escape].map(|byte| byte.unwrap_or(b'\n'));
+        let end = length_before([b'\n', b'\r', quote, escape], bytes);
         match bytes[end..] {
-            [b'\n', ..] if !escaped => Some(end + 1),
-            [b'\r', b'\n', ..] if !escaped => Some(end + 2),
+            [b'\n', ..] => Some(end + 1),
+            [b'\r', b'\n', ..] => Some(end + 2),
             _ => None,
         }
     }
+}
+
+/// How many bytes come before the first of `stops`. Fields are too short to repay a call of `memchr`.
+#[inline(always)]
+fn length_before<const N: usize>(stops: [u8; N], bytes: &[u8]) -> usize {
+    let (blocks, rest) = bytes.as_chunks::<16>();
+    for (index, block) in blocks.iter().enumerate() {
+        let hits = stops.map(|stop| u8x16::new(*block).cmp_eq(u8x16::splat(stop)));
+        let mask = hits.into_iter().fold(u8x16::splat(0), |all, hit| all | hit).move_mask();
+        if mask != 0 {
+            return 16 * index + mask.trailing_zeros() as usize;
+        }
+    }
+    16 * blocks.len() + rest.iter().take_while(|byte| !stops.contains(byte)).count()
 }
 
 fn unescape(byte: u8) -> u8 {

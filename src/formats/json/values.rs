@@ -8,7 +8,7 @@ use std::ops::Range;
 use jiter::{Jiter, JiterResult, Peek};
 
 use crate::error::Error;
-use crate::formats::scalar;
+use crate::formats::{digits, scalar};
 use crate::types::{DataType, Field, Value, Zone, cast, parse};
 
 /// One column of a record.
@@ -120,7 +120,17 @@ impl<'a> Parser<'a> {
             }
             (Peek::Object, _, Some((key, value))) => self.map(column, key, value),
             _ => {
-                self.jiter.known_skip(peek)?;
+                if peek.is_num() {
+                    self.jiter.known_number_bytes(peek)?;
+                } else {
+                    self.jiter.known_skip(peek)?;
+                }
+                if let Some(bits) = ty.integer_bits()
+                    && let Some(n) = digits::integer(self.input, start..self.position())
+                    && cast::wrap(n, bits) == n
+                {
+                    return Ok(Value::Int(n));
+                }
                 let written = &self.input[start..self.position()];
                 Ok(match std::str::from_utf8(written) {
                     Ok(written) if ty.is_text() => Value::text(compact(written)),
