@@ -65,8 +65,10 @@ impl Path {
                 } else {
                     format!("`{}`", parser.rest)
                 };
-                Err(Error::sql(format!("the JSON path `{text}` is malformed, or not supported, at {place}"))
-                    .help("a path is made of $ .name ['name'] [0] [1:3] [*] ..name [?(@.n > 1)] and .length()"))
+                let fault = format!("is malformed, or not supported, at {place}");
+                let parts = "$ .name ['name'] [0] [1:3] [*] ..name [?(@.n > 1)] .length()";
+                Err(Error::sql(format!("the JSON path `{text}` {fault}"))
+                    .help(format!("a path is made of {parts}")))
             }
         }
     }

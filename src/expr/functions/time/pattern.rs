@@ -26,7 +26,7 @@ pub(super) const MONTHS: [&str; 12] = [
 pub(super) const WEEKDAYS: [&str; 7] =
     ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
-/// Java has two pattern languages, and Flink uses the one for some functions and the other for the rest.
+/// Java has two pattern languages, and each of Flink's functions uses one or the other.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
     /// That of `DateTimeFormatter`: `S` is a fraction, `u` the year, and `[..]` is optional.

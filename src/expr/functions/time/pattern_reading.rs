@@ -120,7 +120,7 @@ impl<'a> Reader<'a> {
             'y' | 'u' | 'Y' => {
                 let (year, digits) = number(4, 0..=9999)?;
                 self.year = Some(match (count, digits, dialect) {
-                    // The classic window moves with the clock; this one is fixed, so that results repeat.
+                    // Java's century moves with the clock; this is fixed, so results repeat.
                     (..=2, 2, Dialect::Classic) if year >= 50 => 1900 + year,
                     (2, 2, _) | (1, 2, Dialect::Classic) => 2000 + year,
                     (4, ..4, Dialect::Modern) => return None,
