@@ -22,6 +22,7 @@ pub(crate) struct Settings {
     pub force_differential: bool,
     pub max_rounds: u64,
     pub max_open_runs: usize,
+    pub max_held_rows: usize,
     /// All that has been set, as it was written.
     given: BTreeMap<String, String>,
 }
@@ -39,7 +40,8 @@ impl Default for Settings {
             drop_null_in_not_null: false,
             force_differential: false,
             max_rounds: 1000,
-            max_open_runs: 100_000,
+            max_open_runs: 10_000,
+            max_held_rows: 20_000_000,
             given: BTreeMap::new(),
         }
     }
@@ -105,8 +107,12 @@ settings! {
     max_rounds = count;
 
     "plimsoll.pattern.max-open-runs",
-    "The partial matches of one key at which MATCH_RECOGNIZE stops with an error; `100000` by default",
+    "The partial matches of one key at which MATCH_RECOGNIZE stops with an error; `10000` by default",
     max_open_runs = count;
+
+    "plimsoll.pattern.max-held-rows",
+    "Likewise the rows that one key's partial matches span; `20000000` by default",
+    max_held_rows = count;
 }
 
 /// Flink's settings that would change results, each with the one value that is supported.

@@ -12,15 +12,16 @@ mod records;
 mod sink;
 mod source;
 mod stdin;
-mod values;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::sync::Arc;
 
-pub(crate) use sink::{ChangeKind, Changelog, Writer};
-pub(crate) use values::Values;
+pub use sink::ChangeKind;
+pub(crate) use sink::{Changelog, Writer};
 pub(crate) use source::{Chunk, Decoded, Partition, Readiness, Waker};
+pub(crate) use values::Values;
 
 use crate::error::{Error, Result, Span};
 use crate::formats::Options;

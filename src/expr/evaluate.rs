@@ -24,7 +24,9 @@ impl Expr {
                 Ok(Column::from_ints(self.ty.clone(), marks, Some(known)))
             }
             Op::Now { .. } => Ok(Column::from_ints(self.ty.clone(), vec![now; batch.len], None)),
-            Op::Outer { .. } | Op::Pending(_) => Err(Error::internal("a placeholder was left in the plan")),
+            Op::Outer { .. } | Op::Pending(_) => {
+                Err(Error::internal("a placeholder was left in the plan"))
+            }
         }
     }
 

@@ -183,7 +183,8 @@ impl Expr {
 
     /// `ROW(..)`.
     pub fn row(fields: Vec<Expr>) -> Expr {
-        let field = |(index, arg): (usize, &Expr)| Field::new(format!("EXPR${index}"), arg.ty.clone());
+        let field =
+            |(index, arg): (usize, &Expr)| Field::new(format!("EXPR${index}"), arg.ty.clone());
         let ty = DataType::Row(fields.iter().enumerate().map(field).collect());
         let kernel = Kernel::total(|args| Ok(Value::List(args.into())));
         Expr::call("ROW", fields, ty, kernel, &Span::default())
@@ -262,7 +263,9 @@ impl Expr {
     fn is_null_with(&self, test: &dyn Fn(usize) -> bool) -> bool {
         match &self.op {
             Op::Column(index) => test(*index),
-            Op::Call(call) => call.kernel.strict && self.args.iter().any(|arg| arg.is_null_with(test)),
+            Op::Call(call) => {
+                call.kernel.strict && self.args.iter().any(|arg| arg.is_null_with(test))
+            }
             _ => false,
         }
     }
@@ -273,7 +276,14 @@ impl Expr {
             Some((sign @ ("+" | "-"), [time, shift])) if shift.ty == DataType::IntervalMillis => {
                 let (column, so_far) = time.as_shifted_column()?;
                 let shift = shift.as_literal().filter(|shift| !shift.is_null())?.int();
-                Some((column, if sign == "+" { so_far.checked_add(shift) } else { so_far.checked_sub(shift) }?))
+                Some((
+                    column,
+                    if sign == "+" {
+                        so_far.checked_add(shift)
+                    } else {
+                        so_far.checked_sub(shift)
+                    }?,
+                ))
             }
             _ => Some((self.as_column()?, 0)),
         }

@@ -23,7 +23,12 @@ impl fmt::Display for JobPlan {
 }
 
 /// A shared node is written out once, with a number by which its other uses name it.
-fn write_tree(node: &Plan, depth: usize, labels: &mut HashMap<NodeId, Option<usize>>, f: &mut dyn Write) -> fmt::Result {
+fn write_tree(
+    node: &Plan,
+    depth: usize,
+    labels: &mut HashMap<NodeId, Option<usize>>,
+    f: &mut dyn Write,
+) -> fmt::Result {
     write!(f, "{}", "  ".repeat(depth))?;
     let next = labels.values().flatten().count() + 1;
     match labels.get_mut(&node.id()) {
@@ -31,13 +36,21 @@ fn write_tree(node: &Plan, depth: usize, labels: &mut HashMap<NodeId, Option<usi
         Some(label) => write!(f, "#{} ", label.insert(next))?,
         None => {}
     }
-    let mut facts = vec![if node.updates.is_some() { "updating" } else { "insert-only" }.to_owned()];
-    let names = |columns: &[usize]| list(columns.iter().map(|&column| node.fields[column].name.clone()));
+    let mut facts =
+        vec![if node.updates.is_some() { "updating" } else { "insert-only" }.to_owned()];
+    let names =
+        |columns: &[usize]| list(columns.iter().map(|&column| node.fields[column].name.clone()));
     facts.extend(node.keys.first().map(|key| format!("key [{}]", names(key))));
-    let times: Vec<_> = (0..node.width()).filter(|&column| node.roles[column].domain().is_some()).collect();
+    let times: Vec<_> =
+        (0..node.width()).filter(|&column| node.roles[column].domain().is_some()).collect();
     facts.extend((!times.is_empty()).then(|| format!("time [{}]", names(&times))));
     facts.extend(state::bound(node).map(|bound| format!("state {}", bound.describe())));
-    writeln!(f, "{} ({})", format!("{} {}", name(node), details(node)).trim_end(), facts.join("; "))?;
+    writeln!(
+        f,
+        "{} ({})",
+        format!("{} {}", name(node), details(node)).trim_end(),
+        facts.join("; ")
+    )?;
     node.inputs.iter().try_for_each(|input| write_tree(input, depth + 1, labels, f))
 }
 
@@ -55,7 +68,9 @@ pub(crate) fn name(node: &Node) -> &'static str {
         Operator::Unnest { .. } => "Unnest",
         Operator::Replicate(_) => "Replicate",
         Operator::Window { .. } => "Window",
-        Operator::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(_), .. }) => "WindowAggregate",
+        Operator::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(_), .. }) => {
+            "WindowAggregate"
+        }
         Operator::Aggregate(aggregation) if aggregation.calls.is_empty() => "Distinct",
         Operator::Aggregate(_) => "GroupAggregate",
         Operator::Join(join) => match join.strategy {
@@ -87,19 +102,32 @@ fn details(node: &Node) -> String {
     let fields = if fields.is_empty() { node.fields.iter().collect() } else { fields };
     let name_of = |column: usize| fields[column].name.clone();
     let show = |expr: &Expr| expr.show(&name_of);
-    let part = |label: &str, items: String| if items.is_empty() { items } else { format!("{label}=[{items}] ") };
-    let columns = |label, columns: &[usize]| part(label, list(columns.iter().map(|&column| name_of(column))));
-    let order = |keys: &[SortKey]| {
-        part("order", list(keys.iter().map(|key| name_of(key.column) + if key.descending { " DESC" } else { "" })))
+    let part = |label: &str, items: String| {
+        if items.is_empty() { items } else { format!("{label}=[{items}] ") }
     };
-    let engine = |engine: &Engine| if *engine == Engine::Differential { "on differential" } else { "" };
+    let columns =
+        |label, columns: &[usize]| part(label, list(columns.iter().map(|&column| name_of(column))));
+    let order = |keys: &[SortKey]| {
+        part(
+            "order",
+            list(
+                keys.iter()
+                    .map(|key| name_of(key.column) + if key.descending { " DESC" } else { "" }),
+            ),
+        )
+    };
+    let engine =
+        |engine: &Engine| if *engine == Engine::Differential { "on differential" } else { "" };
     let written = |span: &Span| span.text().split_whitespace().collect::<Vec<_>>().join(" ");
     match &node.op {
         Operator::Scan(scan) => {
             let time = scan.event_time.as_ref();
-            let computed = time.and_then(|time| time.computed.as_ref()).map(|(it, name)| format!("{name} AS {}", show(it)));
+            let computed = time
+                .and_then(|time| time.computed.as_ref())
+                .map(|(it, name)| format!("{name} AS {}", show(it)));
             let read = scan.columns.iter().map(|(_, field)| field.name.clone()).chain(computed);
-            let watermark = time.and_then(|time| time.watermark.as_ref()).map(show).unwrap_or_default();
+            let watermark =
+                time.and_then(|time| time.watermark.as_ref()).map(show).unwrap_or_default();
             format!("{} columns=[{}] {}", scan.table, list(read), part("watermark", watermark))
         }
         Operator::Project(items) => list(items.iter().map(|(expr, name)| match show(expr) {
@@ -118,7 +146,9 @@ fn details(node: &Node) -> String {
                     format!("{windows} by {}", name_of(*column))
                 }
             };
-            columns("keys", keys) + &part("calls", list(calls.iter().map(|call| written(&call.span)))) + &how
+            columns("keys", keys)
+                + &part("calls", list(calls.iter().map(|call| written(&call.span))))
+                + &how
         }
         Operator::Join(join) => {
             let keys = join.keys.iter().map(|key| key.columns.map(name_of).join(" = "));
@@ -133,7 +163,12 @@ fn details(node: &Node) -> String {
                 JoinStrategy::Temporal { times } => format!("as of {}", name_of(times[0])),
                 JoinStrategy::AsOf(_) | JoinStrategy::Lookup => String::new(),
             };
-            format!("{:?} {}{}{how}", join.kind, part("keys", list(keys)), part("where", list(rest.iter().map(show))))
+            format!(
+                "{:?} {}{}{how}",
+                join.kind,
+                part("keys", list(keys)),
+                part("where", list(rest.iter().map(show)))
+            )
         }
         Operator::TopN(top) => {
             let ranks = format!("{:?} {} to {}", top.ranking, top.offset + 1, top.limit);
@@ -147,19 +182,29 @@ fn details(node: &Node) -> String {
         }
         Operator::Over(over) => {
             let call = |call: &OverCall| match call {
-                OverCall::Aggregate(call) => written(&call.span).split(" OVER").next().unwrap_or("").to_owned(),
+                OverCall::Aggregate(call) => {
+                    written(&call.span).split(" OVER").next().unwrap_or("").to_owned()
+                }
                 OverCall::Shift { value, by, .. } => {
-                    format!("{}({}, {})", if *by > 0 { "LEAD" } else { "LAG" }, show(value), by.abs())
+                    format!(
+                        "{}({}, {})",
+                        if *by > 0 { "LEAD" } else { "LAG" },
+                        show(value),
+                        by.abs()
+                    )
                 }
                 OverCall::Rank(ranking) => format!("{ranking:?}"),
                 OverCall::PercentRank => "PercentRank".to_owned(),
                 OverCall::CumeDist => "CumeDist".to_owned(),
                 OverCall::Ntile(tiles) => format!("NTILE({tiles})"),
             };
-            columns("partition", &over.partition) + &order(&over.order) + &part("calls", list(over.calls.iter().map(call)))
+            columns("partition", &over.partition)
+                + &order(&over.order)
+                + &part("calls", list(over.calls.iter().map(call)))
         }
         Operator::Recognize(it) => {
-            let variables = part("variables", list(it.variables.iter().map(|variable| variable.name.clone())));
+            let variables =
+                part("variables", list(it.variables.iter().map(|variable| variable.name.clone())));
             let within = part("within", it.within.map(text::show_duration).unwrap_or_default());
             columns("partition", &it.partition) + &order(&it.order) + &variables + &within
         }
@@ -169,7 +214,9 @@ fn details(node: &Node) -> String {
         }
         Operator::Normalize { key, .. } => columns("keys", key),
         Operator::Watermark { watermark, .. } => show(watermark),
-        Operator::Recursive { distinct, .. } => if *distinct { "UNION" } else { "UNION ALL" }.to_owned(),
+        Operator::Recursive { distinct, .. } => {
+            if *distinct { "UNION" } else { "UNION ALL" }.to_owned()
+        }
         Operator::Union | Operator::Previous { .. } => String::new(),
     }
 }

@@ -16,7 +16,7 @@ mod windows;
 use std::sync::Arc;
 
 pub(crate) use explain::name;
-pub(crate) use node::{Node, NodeId, Plan, post_order};
+pub(crate) use node::{Node, NodeId, Plan, post_order, recursive_nodes};
 pub(crate) use operator::*;
 pub(crate) use properties::Role;
 pub(crate) use windows::{Shape, Windows};
@@ -49,17 +49,23 @@ pub(crate) struct SinkTable {
 impl Output {
     /// The columns by which a retraction and an insertion pair up as an update.
     pub fn key(&self) -> Option<&[usize]> {
-        let declared = self.table.as_ref().map(|table| &table.primary_key).filter(|key| !key.is_empty());
+        let declared =
+            self.table.as_ref().map(|table| &table.primary_key).filter(|key| !key.is_empty());
         declared.or(self.plan.keys.first()).map(Vec::as_slice)
     }
 }
 
 impl JobPlan {
     /// Takes bound outputs through the other two steps.
-    fn new(mut outputs: Vec<Output>, settings: &Settings, mut notes: Vec<String>) -> Result<JobPlan> {
+    fn new(
+        mut outputs: Vec<Output>,
+        settings: &Settings,
+        mut notes: Vec<String>,
+    ) -> Result<JobPlan> {
         let roots: Vec<_> = outputs.iter().map(|output| Arc::clone(&output.plan)).collect();
         let roots = rewrite::push_filters(&rewrite::share(&roots));
-        let roots = rewrite::prune(&choose::operators(&rewrite::share(&roots), settings)?);
+        let roots = choose::operators(&rewrite::share(&roots), settings)?;
+        let roots = rewrite::share(&rewrite::prune(&roots));
         notes.extend(state::warnings(&roots));
         for (output, root) in outputs.iter_mut().zip(roots) {
             if let (Some(table), Some(clause)) = (&output.table, &root.updates)
@@ -75,6 +81,10 @@ impl JobPlan {
             output.plan = root;
         }
         Ok(JobPlan { outputs, settings: settings.clone(), notes })
+    }
+
+    pub fn is_bounded(&self) -> bool {
+        self.outputs.iter().all(|output| output.plan.bounded)
     }
 
     /// Every node once, each after its inputs.

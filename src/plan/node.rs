@@ -11,7 +11,8 @@ use crate::types::{DataType, Field};
 pub(crate) type Plan = Arc<Node>;
 
 /// The identity of a node, for as long as it lives.
-pub(crate) type NodeId = *const Node;
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct NodeId(usize);
 
 /// An operator, with what follows from it and its inputs.
 pub(crate) struct Node {
@@ -57,7 +58,8 @@ impl Node {
     pub fn extend(self: &Plan, exprs: impl IntoIterator<Item = Expr>) -> (Plan, Vec<usize>) {
         let mut items = self.items();
         let mut place = |expr: Expr| {
-            let found = expr.as_column().or_else(|| items.iter().position(|(item, _)| *item == expr));
+            let found =
+                expr.as_column().or_else(|| items.iter().position(|(item, _)| *item == expr));
             found.unwrap_or_else(|| {
                 items.push((expr, format!("${}", items.len())));
                 items.len() - 1
@@ -80,7 +82,11 @@ impl Node {
     }
 
     pub fn join(self: &Plan, right: &Plan, kind: JoinKind, condition: Expr, span: &Span) -> Plan {
-        Node::new(Operator::Join(Join::new(kind, condition)), vec![Arc::clone(self), Arc::clone(right)], span)
+        Node::new(
+            Operator::Join(Join::new(kind, condition)),
+            vec![Arc::clone(self), Arc::clone(right)],
+            span,
+        )
     }
 
     /// The same operator on other inputs with the same columns.
@@ -94,7 +100,7 @@ impl Node {
 
 impl Node {
     pub fn id(&self) -> NodeId {
-        self
+        NodeId(std::ptr::from_ref(self).addr())
     }
 
     pub fn width(&self) -> usize {
@@ -145,6 +151,19 @@ pub(crate) fn post_order<'a>(roots: impl IntoIterator<Item = &'a Plan>) -> Vec<P
     let (mut seen, mut order) = (HashSet::new(), Vec::new());
     roots.into_iter().for_each(|root| visit(root, &mut seen, &mut order));
     order
+}
+
+/// The nodes of `step` that depend on the rows so far of the recursion `id`.
+pub(crate) fn recursive_nodes(step: &Plan, id: usize) -> HashSet<NodeId> {
+    let mut inside = HashSet::new();
+    for node in post_order([step]) {
+        if node.op == (Operator::Previous { id })
+            || node.inputs.iter().any(|input| inside.contains(&input.id()))
+        {
+            inside.insert(node.id());
+        }
+    }
+    inside
 }
 
 /// The nodes that have more than one consumer.

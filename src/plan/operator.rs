@@ -21,27 +21,52 @@ pub(crate) enum Operator {
     /// UNION ALL of inputs with the same types.
     Union,
     /// Adds the parts of each element of a collection. With `outer`, an empty one gives NULLs.
-    Unnest { column: usize, ordinality: bool, outer: bool },
+    Unnest {
+        column: usize,
+        ordinality: bool,
+        outer: bool,
+    },
     /// Repeats each row as often as this column says.
     Replicate(usize),
     /// Adds `window_start`, `window_end` and `window_time`. `partition` is for sessions.
-    Window { time: usize, windows: Windows, partition: Vec<usize> },
+    Window {
+        time: usize,
+        windows: Windows,
+        partition: Vec<usize>,
+    },
     Aggregate(Aggregation),
     Join(Join),
     TopN(TopN),
     Over(Over),
     Recognize(Box<Recognize>),
-    Sort { keys: Vec<SortKey>, strategy: SortStrategy },
+    Sort {
+        keys: Vec<SortKey>,
+        strategy: SortStrategy,
+    },
     /// The first rows to arrive of an insert-only input.
-    Limit { offset: u64, count: Option<u64> },
+    Limit {
+        offset: u64,
+        count: Option<u64>,
+    },
     /// Makes a changelog that may repeat itself exact, by remembering the row of each key.
-    Normalize { key: Vec<usize>, ttl: Ttl },
+    Normalize {
+        key: Vec<usize>,
+        ttl: Ttl,
+    },
     /// APPLY_WATERMARK.
-    Watermark { time: usize, watermark: Expr },
+    Watermark {
+        time: usize,
+        watermark: Expr,
+    },
     /// The fixed point of its second input, starting from its first.
-    Recursive { id: usize, distinct: bool },
+    Recursive {
+        id: usize,
+        distinct: bool,
+    },
     /// Inside the recursion `id`, the rows so far. Its input is the recursion's first.
-    Previous { id: usize },
+    Previous {
+        id: usize,
+    },
 }
 
 /// For how many milliseconds of processing time a key's state outlives its last change.
@@ -198,12 +223,22 @@ pub(crate) struct JoinKey {
 pub(crate) enum JoinStrategy {
     Regular(Engine),
     /// The right time less the left lies within `bounds`, both included.
-    Interval { times: [usize; 2], bounds: [i64; 2], domain: Domain },
-    Window { ends: [usize; 2], windows: Windows, domain: Domain },
+    Interval {
+        times: [usize; 2],
+        bounds: [i64; 2],
+        domain: Domain,
+    },
+    Window {
+        ends: [usize; 2],
+        windows: Windows,
+        domain: Domain,
+    },
     /// `FOR SYSTEM_TIME AS OF` this left column, before it is known to be one of the next two.
     AsOf(usize),
     /// The right input is versions of the rows with each key.
-    Temporal { times: [usize; 2] },
+    Temporal {
+        times: [usize; 2],
+    },
     /// Each left row meets the right input as it then is.
     Lookup,
 }
@@ -233,7 +268,11 @@ pub(crate) struct TopN {
 pub(crate) enum TopNStrategy {
     Running(Engine),
     /// The partition includes a window, whose `window_end` this is.
-    Window { end: usize, windows: Windows, domain: Domain },
+    Window {
+        end: usize,
+        windows: Windows,
+        domain: Domain,
+    },
     /// Deduplication by the time attribute that is its only sort key.
     KeepFirst(Domain),
     KeepLast(Domain),
@@ -249,6 +288,8 @@ pub(crate) struct Over {
     /// Set if rows are final once that time has passed them. Otherwise a partition is recomputed
     /// whenever it changes.
     pub streaming: Option<Domain>,
+    /// Whether it waits for the end of its input instead, as in batch mode.
+    pub is_final: bool,
     pub ttl: Ttl,
 }
 
@@ -257,6 +298,8 @@ pub(crate) struct Frame {
     /// Whether the bounds count rows, or are distances in the first sort key.
     pub rows: bool,
     /// How far after the current row each lies, so negative for PRECEDING; None if unbounded.
+    /// A count of rows and CURRENT ROW are integers. A distance is a float, or a decimal that counts
+    /// the key's smallest unit.
     pub bounds: [Option<Value>; 2],
 }
 
@@ -264,7 +307,11 @@ pub(crate) struct Frame {
 pub(crate) enum OverCall {
     Aggregate(Aggregate),
     /// The value `by` rows later, so negative for LAG.
-    Shift { value: Expr, default: Expr, by: i64 },
+    Shift {
+        value: Expr,
+        default: Expr,
+        by: i64,
+    },
     Rank(Ranking),
     PercentRank,
     CumeDist,
@@ -313,7 +360,9 @@ impl Operator {
             Self::Sort { keys, .. } => with(&mut [], keys),
             Self::Normalize { key, .. } => with(key, &mut []),
             Self::Over(over) => with(&mut over.partition, &mut over.order),
-            Self::Recognize(it) => with(&mut it.partition, &mut it.order).into_iter().chain(&mut it.columns).collect(),
+            Self::Recognize(it) => {
+                with(&mut it.partition, &mut it.order).into_iter().chain(&mut it.columns).collect()
+            }
             Self::TopN(top) => {
                 let mut columns = with(&mut top.partition, &mut top.order);
                 if let TopNStrategy::Window { end, .. } = &mut top.strategy {
@@ -324,14 +373,17 @@ impl Operator {
             Self::Aggregate(aggregation) => {
                 let mut columns = with(&mut aggregation.keys, &mut []);
                 if let AggregateStrategy::Windowed(windowing) = &mut aggregation.strategy {
-                    let (Placement::ByTime(column) | Placement::ByEnd(column)) = &mut windowing.placement;
+                    let (Placement::ByTime(column) | Placement::ByEnd(column)) =
+                        &mut windowing.placement;
                     columns.push(column);
                 }
                 columns
             }
             Self::Join(join) => {
                 let timed: &mut [usize] = match &mut join.strategy {
-                    JoinStrategy::Interval { times, .. } | JoinStrategy::Temporal { times } => times,
+                    JoinStrategy::Interval { times, .. } | JoinStrategy::Temporal { times } => {
+                        times
+                    }
                     JoinStrategy::Window { ends, .. } => ends,
                     JoinStrategy::AsOf(time) => std::slice::from_mut(time),
                     JoinStrategy::Regular(_) | JoinStrategy::Lookup => &mut [],
@@ -346,7 +398,9 @@ impl Operator {
     pub fn reads(&self) -> Vec<usize> {
         let mut copy = self.clone();
         let mut columns: Vec<_> = copy.columns_mut().into_iter().map(|column| *column).collect();
-        copy.exprs_mut().iter().for_each(|expr| expr.for_each_column(&mut |column| columns.push(column)));
+        copy.exprs_mut()
+            .iter()
+            .for_each(|expr| expr.for_each_column(&mut |column| columns.push(column)));
         columns
     }
 
@@ -362,20 +416,41 @@ impl Operator {
     /// Whether each batch is dealt with by itself, on the worker that has it.
     pub fn is_stateless(&self) -> bool {
         use Operator::*;
-        matches!(self, Project(_) | Filter(_) | Union | Unnest { .. } | Replicate(_) | Window { .. })
+        matches!(
+            self,
+            Project(_) | Filter(_) | Union | Unnest { .. } | Replicate(_) | Window { .. }
+        )
+    }
+
+    /// Whether its rows come with their window, and need not have their own time any more.
+    pub fn takes_whole_windows(&self) -> bool {
+        match self {
+            Self::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(it), .. }) => {
+                matches!(it.placement, Placement::ByEnd(_))
+            }
+            Self::Join(join) => matches!(join.strategy, JoinStrategy::Window { .. }),
+            Self::TopN(top) => matches!(top.strategy, TopNStrategy::Window { .. }),
+            _ => false,
+        }
     }
 
     /// The time by which it fires, if it waits for one.
     pub fn domain(&self) -> Option<Domain> {
         match self {
-            Self::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(it), .. }) => Some(it.domain),
+            Self::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(it), .. }) => {
+                Some(it.domain)
+            }
             Self::Join(join) => match join.strategy {
-                JoinStrategy::Interval { domain, .. } | JoinStrategy::Window { domain, .. } => Some(domain),
+                JoinStrategy::Interval { domain, .. } | JoinStrategy::Window { domain, .. } => {
+                    Some(domain)
+                }
                 JoinStrategy::Temporal { .. } => Some(Domain::Event),
                 _ => None,
             },
             Self::TopN(top) => match top.strategy {
-                TopNStrategy::Window { domain, .. } | TopNStrategy::KeepFirst(domain) => Some(domain),
+                TopNStrategy::Window { domain, .. } | TopNStrategy::KeepFirst(domain) => {
+                    Some(domain)
+                }
                 _ => None,
             },
             Self::Over(over) => over.streaming,

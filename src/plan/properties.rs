@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::pattern::{ReadKind, Recognize};
 use super::*;
-use crate::sql::ast::RowsPerMatch;
 use crate::expr::aggregate::Kind;
 use crate::expr::{Expr, Op};
+use crate::sql::ast::RowsPerMatch;
 use crate::types::{DataType, Field};
 
 /// What a column has to do with time.
@@ -24,7 +24,11 @@ pub(crate) enum Role {
 
 impl Role {
     pub fn domain(&self) -> Option<Domain> {
-        if let Role::Time(domain) | Role::WindowTime(_, domain) = self { Some(*domain) } else { None }
+        if let Role::Time(domain) | Role::WindowTime(_, domain) = self {
+            Some(*domain)
+        } else {
+            None
+        }
     }
 
     pub fn is_window(&self) -> bool {
@@ -99,9 +103,19 @@ impl Node {
 
     fn add_window(&mut self, time: &DataType, windows: &Windows, domain: Domain) {
         let field = |name, ty| Field::new(name, ty).not_null();
-        let time = if let DataType::TimestampLtz(_) = time { DataType::TimestampLtz } else { DataType::Timestamp };
-        self.add(field("window_start", DataType::Timestamp(3)), Role::WindowStart(windows.clone(), domain));
-        self.add(field("window_end", DataType::Timestamp(3)), Role::WindowEnd(windows.clone(), domain));
+        let time = if let DataType::TimestampLtz(_) = time {
+            DataType::TimestampLtz
+        } else {
+            DataType::Timestamp
+        };
+        self.add(
+            field("window_start", DataType::Timestamp(3)),
+            Role::WindowStart(windows.clone(), domain),
+        );
+        self.add(
+            field("window_end", DataType::Timestamp(3)),
+            Role::WindowEnd(windows.clone(), domain),
+        );
         self.add(field("window_time", time(3)), Role::WindowTime(windows.clone(), domain));
     }
 
@@ -124,7 +138,10 @@ impl Node {
         }
         self.keys.extend(scan.primary_key.clone());
         self.bounded = scan.source.is_bounded();
-        self.updates = scan.source.is_updating().then(|| format!("the format of table `{}`", scan.table).into());
+        self.updates = scan
+            .source
+            .is_updating()
+            .then(|| format!("the format of table `{}`", scan.table).into());
     }
 
     fn projection(&mut self, items: &[(Expr, String)]) {
@@ -141,16 +158,20 @@ impl Node {
                 _ => Role::Plain,
             };
             // An outer join below may have become an inner one since the expression was bound.
-            let nullable = expr.as_column().map_or(expr.nullable, |column| input.fields[column].nullable);
+            let nullable =
+                expr.as_column().map_or(expr.nullable, |column| input.fields[column].nullable);
             self.add(Field { name: name.clone(), ty: expr.ty.clone(), nullable }, role);
         }
-        let place = |column: &usize| items.iter().position(|(expr, _)| expr.as_column() == Some(*column));
+        let place =
+            |column: &usize| items.iter().position(|(expr, _)| expr.as_column() == Some(*column));
         self.keys = input.keys.iter().filter_map(|key| key.iter().map(place).collect()).collect();
     }
 
     fn union(&mut self) {
         (self.fields, self.roles) = (self.inputs[0].fields.clone(), self.inputs[0].roles.clone());
-        for (input, column) in self.inputs.iter().flat_map(|input| (0..input.width()).map(move |i| (input, i))) {
+        for (input, column) in
+            self.inputs.iter().flat_map(|input| (0..input.width()).map(move |i| (input, i)))
+        {
             self.fields[column].nullable |= input.fields[column].nullable;
             let (role, other) = (&mut self.roles[column], &input.roles[column]);
             match (role.domain(), other.domain()) {
@@ -179,7 +200,9 @@ impl Node {
         }
         for call in &aggregation.calls {
             self.add_unnamed(call.ty.clone(), call.kind != Kind::Count);
-            if call.ty.is_timestamp() && !call.input.reads_only(|column| input.roles[column].domain().is_none()) {
+            if call.ty.is_timestamp()
+                && !call.input.reads_only(|column| input.roles[column].domain().is_none())
+            {
                 let cause = call.span.describe(&format!("`{}`", call.span.text()));
                 *self.roles.last_mut().expect("just added") = Role::Lost(cause.into());
             }
@@ -208,7 +231,11 @@ impl Node {
         self.updates = None;
         if windowing.revises() {
             // What follows must take each revision as it comes, so it must not wait for the window.
-            self.roles.iter_mut().filter(|role| role.domain().is_none()).for_each(|role| role.lose(""));
+            // Only late revisions have a bound in time, behind which `window_time` can be held.
+            let cause = self.span.describe("the early firing of the window");
+            let is_lost =
+                |role: &&mut Role| role.domain().is_none() || windowing.early_fire.is_some();
+            self.roles.iter_mut().filter(is_lost).for_each(|role| role.lose(&cause));
             self.set_updates("'table.exec.emit.*' on the window");
         }
     }
@@ -273,9 +300,13 @@ impl Node {
         for (expr, name) in &recognize.outputs {
             let read = expr.as_column().map(|read| &recognize.output_reads[read].kind);
             let role = match recognize.domain {
-                Some(Domain::Event) if always_timed && read == Some(&ReadKind::MatchTime) => Role::Time(Domain::Event),
+                Some(Domain::Event) if always_timed && read == Some(&ReadKind::MatchTime) => {
+                    Role::Time(Domain::Event)
+                }
                 _ if expr.op == (Op::Now { attribute: true }) => Role::Time(Domain::Processing),
-                _ if expr.ty.is_timestamp() => Role::Lost(format!("{cause}, whose own is MATCH_ROWTIME()").into()),
+                _ if expr.ty.is_timestamp() => {
+                    Role::Lost(format!("{cause}, whose own is MATCH_ROWTIME()").into())
+                }
                 _ => Role::Plain,
             };
             self.add(Field::new(name, expr.ty.clone()), role);
@@ -286,6 +317,7 @@ impl Node {
         if over.streaming.is_none() {
             self.lose_roles("the OVER window");
             self.set_updates("the OVER window");
+            self.updates.take_if(|_| over.is_final);
         }
         for call in &over.calls {
             let field = call.field();
@@ -316,7 +348,10 @@ fn join_keys(join: &Join, left: &Node, right: &Node) -> Vec<Vec<usize>> {
     if versioned || is_unique(1) && !join.kind.keeps_unmatched(1) {
         return keys[0].clone();
     }
-    if is_unique(0) && !join.kind.keeps_unmatched(0) && matches!(join.strategy, JoinStrategy::Regular(_)) {
+    if is_unique(0)
+        && !join.kind.keeps_unmatched(0)
+        && matches!(join.strategy, JoinStrategy::Regular(_))
+    {
         return keys[1].clone();
     }
     let both = keys[0].first().zip(keys[1].first()).filter(|_| join.kind != JoinKind::Full);
@@ -326,11 +361,14 @@ fn join_keys(join: &Join, left: &Node, right: &Node) -> Vec<Vec<usize>> {
 /// The columns that UNNEST makes of a collection. None if the type is no collection.
 pub(super) fn unnested_fields(collection: &DataType) -> Option<Vec<Field>> {
     match collection {
-        DataType::Map(key, value) => {
-            Some(vec![Field::new("KEY", DataType::clone(key)), Field::new("VALUE", DataType::clone(value))])
-        }
+        DataType::Map(key, value) => Some(vec![
+            Field::new("KEY", DataType::clone(key)),
+            Field::new("VALUE", DataType::clone(value)),
+        ]),
         DataType::Array(element) | DataType::Multiset(element) => Some(match &**element {
-            DataType::Row(fields) => fields.iter().map(|x| Field::new(&x.name, x.ty.clone())).collect(),
+            DataType::Row(fields) => {
+                fields.iter().map(|x| Field::new(&x.name, x.ty.clone())).collect()
+            }
             element => vec![Field::new("EXPR$0", element.clone())],
         }),
         _ => None,

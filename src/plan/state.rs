@@ -37,10 +37,16 @@ pub(super) fn bound(node: &Node) -> Option<StateBound> {
         None => Grows("every key"),
     };
     Some(match &node.op {
-        Operator::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(it), .. }) => Time(it.domain),
-        Operator::Aggregate(it) => keyed(&it.keys, it.ttl, it.calls.iter().any(|call| call.keeps_inputs(retracts))),
+        Operator::Aggregate(Aggregation { strategy: AggregateStrategy::Windowed(it), .. }) => {
+            Time(it.domain)
+        }
+        Operator::Aggregate(it) => {
+            keyed(&it.keys, it.ttl, it.calls.iter().any(|call| call.keeps_inputs(retracts)))
+        }
         Operator::Join(join) => match (&join.strategy, join.ttl) {
-            (JoinStrategy::Regular(_), [Some(left), Some(right)]) => StateBound::Ttl(left.max(right)),
+            (JoinStrategy::Regular(_), [Some(left), Some(right)]) => {
+                StateBound::Ttl(left.max(right))
+            }
             (JoinStrategy::Regular(_), _) => Grows("every row"),
             (JoinStrategy::Lookup, _) => Grows("every row of the table"),
             (JoinStrategy::Temporal { .. }, _) => Grows("the latest version of every key"),
@@ -54,7 +60,9 @@ pub(super) fn bound(node: &Node) -> Option<StateBound> {
             None => keyed(&over.partition, over.ttl, true),
         },
         Operator::Recognize(it) => match (it.domain, it.within) {
-            (Some(domain), Some(_)) if !it.remembers_keys() || it.partition.is_empty() => Time(domain),
+            (Some(domain), Some(_)) if !it.remembers_keys() || it.partition.is_empty() => {
+                Time(domain)
+            }
             (Some(_), Some(_)) => Grows("every key"),
             (Some(_), None) => Grows("every open match"),
             (None, _) => Grows("every row"),
@@ -72,10 +80,13 @@ pub(super) fn warnings(roots: &[Plan]) -> Vec<String> {
     let warning = |node: &Plan| {
         let Some(StateBound::Grows(with)) = bound(node) else { return None };
         let (holders, cure) = match &node.op {
-            Operator::Join(Join { strategy: JoinStrategy::Lookup | JoinStrategy::Temporal { .. }, .. }) => {
-                (&node.inputs[1..], "")
+            Operator::Join(Join {
+                strategy: JoinStrategy::Lookup | JoinStrategy::Temporal { .. },
+                ..
+            }) => (&node.inputs[1..], ""),
+            Operator::Recognize(it) if it.within.is_none() => {
+                (&node.inputs[..], "; WITHIN would bound it")
             }
-            Operator::Recognize(it) if it.within.is_none() => (&node.inputs[..], "; WITHIN would bound it"),
             Operator::Recursive { .. } | Operator::Recognize(_) => (&node.inputs[..], ""),
             _ => (&node.inputs[..], "; a window or 'table.exec.state.ttl' would bound it"),
         };

@@ -19,12 +19,20 @@ pub(crate) struct Windows {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Shape {
     /// Tumbling if the two are equal.
-    Hop { slide: i64, size: i64 },
-    Cumulate { step: i64, size: i64 },
+    Hop {
+        slide: i64,
+        size: i64,
+    },
+    Cumulate {
+        step: i64,
+        size: i64,
+    },
     /// Tumbling by this many calendar months.
     Months(i64),
     /// Its bounds depend on the other rows, so the methods that place a row do not apply.
-    Session { gap: i64 },
+    Session {
+        gap: i64,
+    },
 }
 
 impl Windows {
@@ -54,12 +62,45 @@ impl Windows {
         match self.shape {
             Shape::Hop { slide, size } => {
                 let last = self.floor(wall, slide) + size;
-                (if slide == size { last } else { last - (last - wall - 1).div_euclid(slide) * slide }, last)
+                (
+                    if slide == size {
+                        last
+                    } else {
+                        last - (last - wall - 1).div_euclid(slide) * slide
+                    },
+                    last,
+                )
             }
-            Shape::Cumulate { step, size } => (self.floor(wall, step) + step, self.floor(wall, size) + size),
-            Shape::Months(months) => (self.month_border(wall, months, 1), self.month_border(wall, months, 1)),
+            Shape::Cumulate { step, size } => {
+                (self.floor(wall, step) + step, self.floor(wall, size) + size)
+            }
+            Shape::Months(months) => {
+                (self.month_border(wall, months, 1), self.month_border(wall, months, 1))
+            }
             Shape::Session { gap } => (wall + gap, wall + gap),
         }
+    }
+
+    /// Times around `time` that all have the same [`ends`](Self::ends).
+    pub fn slice(&self, time: i64) -> std::ops::Range<i64> {
+        let wall = self.wall(time);
+        let (start, end) = match self.shape {
+            // A clock change may lie anywhere, so no two times are taken to be alike.
+            _ if !self.zone.is_fixed() || time.unsigned_abs() >= Self::MAX_MILLIS as u64 => {
+                return time..time;
+            }
+            Shape::Hop { slide, size } => {
+                let (started, ended) =
+                    (self.floor(wall, slide), self.floor(wall - size, slide) + size);
+                (started.max(ended), started.min(ended) + slide)
+            }
+            Shape::Cumulate { step, .. } => (self.floor(wall, step), self.floor(wall, step) + step),
+            Shape::Months(months) => {
+                (self.month_border(wall, months, 0), self.month_border(wall, months, 1))
+            }
+            Shape::Session { .. } => return time..time,
+        };
+        start + time - wall..end + time - wall
     }
 
     pub fn step(&self) -> i64 {

@@ -3,7 +3,7 @@
 use arrow_array::UInt32Array;
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 
-use super::{Column, ColumnBuilder, DataType, Value};
+use super::{Column, ColumnBuilder, DataType, Rows, Value};
 
 /// The watermark before any row has made one.
 pub(crate) const NO_WATERMARK: i64 = i64::MIN;
@@ -27,6 +27,23 @@ pub(crate) struct Marks {
     pub watermarks: ScalarBuffer<i64>,
     /// Each an [`Origin`].
     pub origins: ScalarBuffer<i64>,
+}
+
+impl Marks {
+    /// The watermark before each row, where each makes the one in `made` unless that is NULL or lower.
+    pub fn advance(watermark: &mut i64, made: &Column) -> Vec<i64> {
+        let (nulls, mut current) = (made.nulls(), *watermark);
+        let step = |(row, &made): (usize, &i64)| {
+            let made =
+                if nulls.is_some_and(|nulls| nulls.is_null(row)) { NO_WATERMARK } else { made };
+            let before = current;
+            current = current.max(made);
+            before
+        };
+        let marks = made.ints().iter().enumerate().map(step).collect();
+        *watermark = current;
+        marks
+    }
 }
 
 /// Where a row came from: a partition, numbered across the job, and a line of it.
@@ -62,6 +79,30 @@ impl Batch {
             builder.finish()
         };
         Batch::new(types.iter().enumerate().map(column).collect(), rows.len())
+    }
+
+    pub fn unpack<'a>(types: &[DataType], rows: impl ExactSizeIterator<Item = &'a [u8]>) -> Batch {
+        let len = rows.len();
+        Batch::new(Rows::unpack(types, rows), len)
+    }
+
+    pub fn pack(&self) -> Rows {
+        Rows::pack(&self.columns, self.len)
+    }
+
+    pub fn pack_columns(&self, columns: &[usize]) -> Rows {
+        Rows::pack(columns.iter().map(|&column| &self.columns[column]), self.len)
+    }
+
+    /// With more columns after its own.
+    pub fn beside(mut self, columns: impl IntoIterator<Item = Column>) -> Batch {
+        self.columns.extend(columns);
+        self
+    }
+
+    /// Cut into batches of at most `size` rows.
+    pub fn pieces(&self, size: usize) -> impl Iterator<Item = Batch> {
+        (0..self.len).step_by(size).map(move |start| self.slice(start, size.min(self.len - start)))
     }
 
     pub fn weighted(self, weights: Vec<i64>) -> Batch {
@@ -107,6 +148,9 @@ impl Batch {
     }
 
     pub fn take(&self, rows: &[u32]) -> Batch {
+        if rows.len() == self.len && rows.iter().copied().eq(0..self.len as u32) {
+            return self.clone();
+        }
         let array = UInt32Array::from(rows.to_vec());
         self.rebuild(
             rows.len(),

@@ -162,7 +162,9 @@ impl Column {
         let data = match &self.data {
             Data::Bool(array) => Data::Bool(BooleanArray::new(array.values().clone(), nulls)),
             Data::Int(array) => Data::Int(Int64Array::new(array.values().clone(), nulls)),
-            _ => return self.take_array(&UInt32Array::new((0..self.len() as u32).collect(), nulls)),
+            _ => {
+                return self.take_array(&UInt32Array::new((0..self.len() as u32).collect(), nulls));
+            }
         };
         Column { ty: self.ty.clone(), data }
     }

@@ -20,7 +20,8 @@ impl SortKey {
     pub fn compare(keys: &[SortKey], a: &[Value], b: &[Value]) -> Ordering {
         let by = |key: &SortKey| {
             let (a, b) = (&a[key.column], &b[key.column]);
-            let reversed = if a.is_null() || b.is_null() { !key.nulls_first } else { key.descending };
+            let reversed =
+                if a.is_null() || b.is_null() { !key.nulls_first } else { key.descending };
             if reversed { b.cmp(a) } else { a.cmp(b) }
         };
         keys.iter().map(by).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
@@ -88,6 +89,8 @@ fn encode_value(value: &Value, out: &mut Vec<u8>) {
         }
         Value::Text(_) | Value::Bytes(_) => encode_bytes(value.bytes(), out),
         Value::List(values) => sequence(&mut values.iter()),
-        Value::Map(_) => sequence(&mut value.sorted_entries().into_iter().flat_map(|(k, v)| [k, v])),
+        Value::Map(_) => {
+            sequence(&mut value.sorted_entries().into_iter().flat_map(|(k, v)| [k, v]))
+        }
     }
 }

@@ -38,19 +38,42 @@ impl Rows {
 
     pub fn extend(&mut self, columns: &[&Column], len: usize) {
         self.ends.reserve(len);
-        self.data.reserve(len * columns.len() * 9);
+        let size = |column: &&Column| match &column.data {
+            Data::Text(array) => 5 * len + array.total_bytes_len(),
+            _ => 9 * len,
+        };
+        self.data.reserve(columns.iter().map(size).sum());
         let columns: Vec<_> = columns.iter().map(|column| (*column, column.nulls())).collect();
         for row in 0..len {
             for (column, nulls) in &columns {
-                match &column.data {
-                    _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => self.data.push(NULL),
-                    Data::Int(array) => pack_int(array.values()[row], &mut self.data),
-                    Data::Text(array) => pack_bytes(TEXT, array.value(row).as_bytes(), &mut self.data),
-                    _ => pack_value(&column.value(row), &mut self.data),
-                }
+                pack_cell(
+                    column,
+                    row,
+                    nulls.is_some_and(|nulls| nulls.is_null(row)),
+                    &mut self.data,
+                );
             }
             self.ends.push(self.data.len());
         }
+    }
+
+    pub fn pack_row(columns: &[Column], row: usize) -> Vec<u8> {
+        let size = |column: &Column| {
+            if let Data::Text(array) = &column.data { 5 + array.value(row).len() } else { 9 }
+        };
+        let mut packed = Vec::with_capacity(columns.iter().map(size).sum());
+        columns.iter().for_each(|column| pack_cell(column, row, column.is_null(row), &mut packed));
+        packed
+    }
+
+    /// Appends a value to a row. It unpacks like one packed from a column, but its bytes may differ.
+    pub fn pack_value(value: &Value, row: &mut Vec<u8>) {
+        pack_value(value, row);
+    }
+
+    /// Takes from the front of a row what [`pack_value`](Self::pack_value) put there.
+    pub fn unpack_value(row: &mut &[u8]) -> Value {
+        unpack_value(row)
     }
 
     /// Appends the row that `write` writes.
@@ -76,7 +99,8 @@ impl Rows {
     /// padding of an outer join.
     pub fn unpack<'a>(types: &[DataType], rows: impl IntoIterator<Item = &'a [u8]>) -> Vec<Column> {
         let rows = rows.into_iter();
-        let mut builders: Vec<_> = types.iter().map(|ty| ColumnBuilder::new(ty, rows.size_hint().0)).collect();
+        let mut builders: Vec<_> =
+            types.iter().map(|ty| ColumnBuilder::new(ty, rows.size_hint().0)).collect();
         for mut row in rows {
             for builder in &mut builders {
                 match row.split_first() {
@@ -93,6 +117,16 @@ impl Rows {
             }
         }
         builders.into_iter().map(ColumnBuilder::finish).collect()
+    }
+}
+
+#[inline(always)]
+fn pack_cell(column: &Column, row: usize, is_null: bool, out: &mut Vec<u8>) {
+    match &column.data {
+        _ if is_null => out.push(NULL),
+        Data::Int(array) => pack_int(array.values()[row], out),
+        Data::Text(array) => pack_bytes(TEXT, array.value(row).as_bytes(), out),
+        _ => pack_value(&column.value(row), out),
     }
 }
 
@@ -135,7 +169,10 @@ fn pack_value(value: &Value, out: &mut Vec<u8>) {
         }
         Value::Map(entries) => {
             pack_length(MAP, entries.len(), out);
-            entries.iter().flat_map(|(key, value)| [key, value]).for_each(|part| pack_value(part, out));
+            entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .for_each(|part| pack_value(part, out));
         }
     }
 }

@@ -61,6 +61,10 @@ impl Zone {
         Some(self.rules.to_offset_info(clamp(instant)).abbreviation().to_owned())
     }
 
+    pub fn is_fixed(&self) -> bool {
+        self.fixed.is_some()
+    }
+
     /// How many milliseconds the wall clock is ahead of UTC at an instant.
     pub fn offset_at(&self, instant: i64) -> i64 {
         self.fixed.unwrap_or_else(|| millis(self.rules.to_offset(clamp(instant))))

@@ -2,8 +2,8 @@
 
 use super::{Aggregate, Gathered, Kind};
 use crate::error::{Error, Result, Span};
-use crate::expr::functions::is_json_text;
 use crate::expr::Expr;
+use crate::expr::functions::is_json_text;
 use crate::types::{DataType, SortKey, Value, Zone};
 
 pub(crate) struct Declaration {
@@ -32,7 +32,9 @@ pub(crate) struct Arguments<'a> {
 pub(crate) fn bind(name: &str, arguments: Arguments) -> Option<Result<Aggregate>> {
     let declaration = AGGREGATES.iter().find(|declaration| declaration.names.contains(&name))?;
     let fault = |message: String| {
-        Some(Err(Error::sql(message).at(arguments.span).help(format!("its form is {}", declaration.syntax))))
+        Some(Err(Error::sql(message)
+            .at(arguments.span)
+            .help(format!("its form is {}", declaration.syntax))))
     };
     let Some(mut call) = (declaration.bind)(&arguments) else {
         let types: Vec<_> = arguments.args.iter().map(|arg| arg.ty.to_string()).collect();
@@ -41,7 +43,8 @@ pub(crate) fn bind(name: &str, arguments: Arguments) -> Option<Result<Aggregate>
     if !arguments.order_by.is_empty() && !matches!(call.kind, Kind::Gather { .. }) {
         return fault(format!("{name} takes no ORDER BY"));
     }
-    if arguments.distinct && arguments.order_by.iter().any(|(key, _)| !arguments.args.contains(key)) {
+    if arguments.distinct && arguments.order_by.iter().any(|(key, _)| !arguments.args.contains(key))
+    {
         return fault(format!("with DISTINCT, {name} can only be ordered by its argument"));
     }
     call.distinct |= arguments.distinct && !matches!(call.kind, Kind::Extreme { .. });
@@ -107,8 +110,15 @@ impl Arguments<'_> {
     }
 
     /// Gathers `item` from the rows where `needed`, if given, is not NULL.
-    fn gather(&self, into: Gathered, item: Expr, needed: Option<&Expr>, ty: DataType) -> Option<Aggregate> {
-        let order = self.order_by.iter().zip(1..).map(|((_, key), column)| SortKey { column, ..*key });
+    fn gather(
+        &self,
+        into: Gathered,
+        item: Expr,
+        needed: Option<&Expr>,
+        ty: DataType,
+    ) -> Option<Aggregate> {
+        let order =
+            self.order_by.iter().zip(1..).map(|((_, key), column)| SortKey { column, ..*key });
         let keys = self.order_by.iter().map(|(key, _)| key.clone());
         let input = Expr::row([item].into_iter().chain(keys).collect());
         let input = input.only_if(needed.map_or(Expr::boolean(true), Expr::present));
@@ -272,7 +282,9 @@ pub(crate) static AGGREGATES: &[Declaration] = &[
         syntax: "COLLECT(x)",
         about: "The values as a MULTISET.",
         example: ("COLLECT(x / 3)", "{0=2, 2=1}"),
-        bind: |a| a.only().and_then(|x| a.call(Kind::Collect, x.clone(), DataType::Multiset(x.ty.into()))),
+        bind: |a| {
+            a.only().and_then(|x| a.call(Kind::Collect, x.clone(), DataType::Multiset(x.ty.into())))
+        },
     },
     Declaration {
         names: &["ARRAY_AGG"],

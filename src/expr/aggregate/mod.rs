@@ -31,28 +31,48 @@ pub(crate) enum Kind {
     Count,
     Sum,
     Avg,
-    Variance { sample: bool, root: bool },
+    Variance {
+        sample: bool,
+        root: bool,
+    },
     /// With `by`, the input is a ROW of what to compare and what to give.
-    Extreme { greatest: bool, by: bool },
+    Extreme {
+        greatest: bool,
+        by: bool,
+    },
     /// With `wrapped`, the input is a ROW around a value that may be NULL.
-    Arrival { last: bool, wrapped: bool },
+    Arrival {
+        last: bool,
+        wrapped: bool,
+    },
     /// The one row of a scalar subquery, as a ROW around its value.
     Single,
     Collect,
     /// The input is a ROW of the number and its frequency. The fraction may be an array of them.
     Percentile(Value),
     /// The input is a ROW of the item and then any keys to order by.
-    Gather { into: Gathered, order: Vec<SortKey> },
+    Gather {
+        into: Gathered,
+        order: Vec<SortKey>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Gathered {
     Array,
-    Text { separator: String },
+    Text {
+        separator: String,
+    },
     /// With `raw`, the values are JSON texts already.
-    JsonArray { raw: bool, zone: Zone },
+    JsonArray {
+        raw: bool,
+        zone: Zone,
+    },
     /// Each item is a ROW of a key and a value.
-    JsonObject { raw: bool, zone: Zone },
+    JsonObject {
+        raw: bool,
+        zone: Zone,
+    },
 }
 
 /// What an aggregate's value depends on, which decides how it can be kept up to date.
@@ -100,7 +120,9 @@ impl Aggregate {
             _ if self.distinct => return None,
             (Kind::Count, _) => Kind::Sum,
             // A part's sum must not overflow to NULL, nor round.
-            (Kind::Sum, ty) if ty.as_decimal().is_some_and(|(precision, _)| precision <= 28) => Kind::Sum,
+            (Kind::Sum, ty) if ty.as_decimal().is_some_and(|(precision, _)| precision <= 28) => {
+                Kind::Sum
+            }
             (Kind::Extreme { by: false, .. }, _) => self.kind.clone(),
             _ => return None,
         };

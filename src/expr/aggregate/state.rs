@@ -3,14 +3,16 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use std::hash::{Hash, Hasher};
+
 use foldhash::fast::FixedState;
 
 use super::{Aggregate, Algebra, Gathered, Kind, Total};
 use crate::error::{Error, Result};
 use crate::expr::functions::write_json;
-use crate::types::{DataType, SortKey, Value};
+use crate::types::{Column, Data, DataType, SortKey, Value};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum State {
     Total(Total),
     /// A float sum that rounds at each step as Flink's does, and its count. It cannot retract.
@@ -30,12 +32,26 @@ impl State {
     pub fn new(call: &Aggregate, retracts: bool) -> State {
         let state = match (&call.kind, call.algebra()) {
             (Kind::Sum | Kind::Avg, _) if call.ty.is_float() && !retracts => State::Rounded(0.0, 0),
-            (Kind::Extreme { .. } | Kind::Arrival { .. }, _) if !retracts => State::Kept(Value::Null),
+            (Kind::Extreme { .. } | Kind::Arrival { .. }, _) if !retracts => {
+                State::Kept(Value::Null)
+            }
             (_, Algebra::Linear) => State::Total(Total::default()),
             (_, Algebra::Ordered) => State::Log(VecDeque::new()),
             _ => State::Bag(BTreeMap::new()),
         };
         if call.distinct { State::Distinct(Box::new((HashMap::default(), state))) } else { state }
+    }
+
+    /// Like [`add`](Self::add), and without making a value where it would not be kept.
+    #[inline]
+    pub fn add_at(&mut self, call: &Aggregate, input: &Column, row: usize, weight: i64) {
+        match (&mut *self, &call.kind, &input.data) {
+            _ if input.is_null(row) => {}
+            (State::Total(total), Kind::Count, _) => total.add_count(0, weight),
+            (State::Kept(Value::Text(kept)), Kind::Extreme { greatest, .. }, Data::Text(texts))
+                if texts.value(row) == &**kept || (texts.value(row) > &**kept) != *greatest => {}
+            _ => self.add(call, &input.value(row), weight),
+        }
     }
 
     pub fn add(&mut self, call: &Aggregate, value: &Value, weight: i64) {
@@ -87,12 +103,18 @@ impl State {
     pub fn merge(&mut self, call: &Aggregate, other: &State) {
         match (&mut *self, other) {
             (State::Total(total), State::Total(more)) => total.add_total(more),
-            (State::Rounded(sum, count), State::Rounded(x, n)) => (*sum, *count) = (*sum + x, *count + n),
+            (State::Rounded(sum, count), State::Rounded(x, n)) => {
+                (*sum, *count) = (*sum + x, *count + n)
+            }
             (_, State::Kept(value)) => self.add(call, value, 1),
-            (_, State::Bag(counts)) => counts.iter().for_each(|(value, n)| self.add(call, value, *n)),
+            (_, State::Bag(counts)) => {
+                counts.iter().for_each(|(value, n)| self.add(call, value, *n))
+            }
             (_, State::Log(log)) => log.iter().for_each(|value| self.add(call, value, 1)),
             (_, State::Distinct(parts)) => match &parts.1 {
-                State::Log(log) => log.iter().for_each(|value| self.add(call, value, parts.0[value])),
+                State::Log(log) => {
+                    log.iter().for_each(|value| self.add(call, value, parts.0[value]))
+                }
                 _ => parts.0.iter().for_each(|(value, n)| self.add(call, value, *n)),
             },
             (_, State::Total(_) | State::Rounded(..)) => unreachable!("the states are of one call"),
@@ -107,9 +129,9 @@ impl State {
             (State::Rounded(_, 0), _) => Value::Null,
             (State::Rounded(sum, count), _) => call.of_float_sum(*sum, *count),
             (State::Kept(value), _) => call.unwrap(value),
-            (State::Bag(counts), Kind::Collect) => {
-                Value::Map(counts.iter().map(|(value, n)| (value.clone(), Value::Int(*n))).collect())
-            }
+            (State::Bag(counts), Kind::Collect) => Value::Map(
+                counts.iter().map(|(value, n)| (value.clone(), Value::Int(*n))).collect(),
+            ),
             (State::Bag(counts), Kind::Percentile(fraction)) => percentile(counts, fraction),
             (State::Bag(counts), Kind::Single) if counts.values().take(2).sum::<i64>() > 1 => {
                 return Err(Error::data("a scalar subquery gave more than one row").at(&call.span));
@@ -123,6 +145,20 @@ impl State {
             (State::Log(log), Kind::Arrival { last: true, .. }) => picked(log.back()),
             (State::Log(log), _) => picked(log.front()),
         })
+    }
+}
+
+impl Hash for State {
+    /// Of the larger states only a part is read, which is enough to tell most apart.
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            State::Total(total) => total.hash(hasher),
+            State::Rounded(sum, count) => ((sum + 0.0).to_bits(), count).hash(hasher),
+            State::Kept(value) => value.hash(hasher),
+            State::Bag(counts) => (counts.len(), counts.first_key_value()).hash(hasher),
+            State::Log(log) => (log.len(), log.front()).hash(hasher),
+            State::Distinct(parts) => parts.1.hash(hasher),
+        }
     }
 }
 
@@ -140,13 +176,19 @@ impl Aggregate {
 
 /// Interpolates between the two nearest numbers.
 fn percentile(counts: &BTreeMap<Value, i64>, fraction: &Value) -> Value {
-    let numbers = || counts.iter().map(|(row, n)| (row.list()[0].float(), row.list()[1].int().max(0) as f64 * *n as f64));
+    let numbers = || {
+        counts
+            .iter()
+            .map(|(row, n)| (row.list()[0].float(), row.list()[1].int().max(0) as f64 * *n as f64))
+    };
     let total: f64 = numbers().map(|(_, count)| count).sum();
     if total <= 0.0 {
         return Value::Null;
     }
     if let Value::List(fractions) = fraction {
-        return Value::List(fractions.iter().map(|fraction| percentile(counts, fraction)).collect());
+        return Value::List(
+            fractions.iter().map(|fraction| percentile(counts, fraction)).collect(),
+        );
     }
     let at_place = |place: f64| {
         let mut seen = 0.0;
@@ -162,7 +204,12 @@ fn percentile(counts: &BTreeMap<Value, i64>, fraction: &Value) -> Value {
     Value::Float(if low == high { low } else { (above - place) * low + (place - below) * high })
 }
 
-fn gather(call: &Aggregate, log: &VecDeque<Value>, into: &Gathered, order: &[SortKey]) -> Result<Value> {
+fn gather(
+    call: &Aggregate,
+    log: &VecDeque<Value>,
+    into: &Gathered,
+    order: &[SortKey],
+) -> Result<Value> {
     let mut rows: Vec<&[Value]> = log.iter().map(Value::list).collect();
     if !order.is_empty() {
         rows.sort_by(|a, b| SortKey::compare(order, a, b));
@@ -188,7 +235,8 @@ fn gather(call: &Aggregate, log: &VecDeque<Value>, into: &Gathered, order: &[Sor
             items.iter().map(|item| item.str()).collect::<Vec<_>>().join(separator).into()
         }
         Gathered::JsonArray { raw, zone } => {
-            let items: Vec<_> = items.iter().map(|item| json(item, &item_type, *raw, zone)).collect();
+            let items: Vec<_> =
+                items.iter().map(|item| json(item, &item_type, *raw, zone)).collect();
             format!("[{}]", items.join(",")).into()
         }
         Gathered::JsonObject { raw, zone } => {
@@ -197,8 +245,12 @@ fn gather(call: &Aggregate, log: &VecDeque<Value>, into: &Gathered, order: &[Sor
             if items.iter().any(|item| item.list()[0].is_null()) {
                 return fault("the key of a JSON object is NULL".to_owned());
             }
-            if let Some(pair) = items.windows(2).find(|pair| pair[0].list()[0] == pair[1].list()[0]) {
-                return fault(format!("the key '{}' occurs twice in a JSON object", pair[0].list()[0].str()));
+            if let Some(pair) = items.windows(2).find(|pair| pair[0].list()[0] == pair[1].list()[0])
+            {
+                return fault(format!(
+                    "the key '{}' occurs twice in a JSON object",
+                    pair[0].list()[0].str()
+                ));
             }
             let member = |item: &&Value| {
                 let key = json(&item.list()[0], &DataType::STRING, false, zone);

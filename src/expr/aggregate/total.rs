@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::{Aggregate, Kind};
 use crate::types::{DataType, Value, Zone, cast, decimal};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Total {
     /// In the order of the slots, and without zeros.
     terms: SmallVec<[(u32, i128); 2]>,
@@ -81,7 +81,8 @@ impl Total {
             return counted.for_each(|(slot, _)| self.add_term(base + slot, weight));
         }
         // x is mantissa * 2^(exponent - 1075).
-        let (exponent, fraction) = ((x.to_bits() >> 52 & 0x7FF) as u32, x.to_bits() & ((1 << 52) - 1));
+        let (exponent, fraction) =
+            ((x.to_bits() >> 52 & 0x7FF) as u32, x.to_bits() & ((1 << 52) - 1));
         let (mantissa, exponent) = (fraction | u64::from(exponent > 0) << 52, exponent.max(1));
         let amount = (i128::from(mantissa) << (exponent % 32)).wrapping_mul(weight);
         self.add_term(base + limbs + exponent / 32, if x < 0.0 { -amount } else { amount });
@@ -96,14 +97,25 @@ impl Total {
     /// Doubles that add up exactly to a float sum, the smallest first.
     fn pieces(&self, first: u32) -> Vec<f64> {
         let (mut carry, mut pieces) = (0_i128, Vec::new());
-        for limb in 0..LIMBS {
+        let mut used = self
+            .terms
+            .iter()
+            .filter_map(|term| term.0.checked_sub(first))
+            .filter(|&limb| limb < LIMBS);
+        let Some(lowest) = used.next() else { return pieces };
+        // An amount spans four digits.
+        for limb in lowest..LIMBS.min(used.next_back().unwrap_or(lowest) + 5) {
             carry = carry.wrapping_add(self.term(first + limb));
             let digit = carry as i32;
             carry = (carry - i128::from(digit)) >> 32;
             if digit != 0 {
                 // In two steps, since the power alone may be out of range.
                 let exponent = limb as i32 * 32 - 1075;
-                pieces.push(f64::from(digit) * 2_f64.powi(exponent / 2) * 2_f64.powi(exponent - exponent / 2));
+                pieces.push(
+                    f64::from(digit)
+                        * 2_f64.powi(exponent / 2)
+                        * 2_f64.powi(exponent - exponent / 2),
+                );
             }
         }
         pieces
@@ -142,7 +154,8 @@ impl Total {
             _ if count <= 0 => Value::Null,
             Kind::Variance { sample: true, .. } if count == 1 => Value::Null,
             Kind::Variance { sample, root } => {
-                let variance = self.spread(base) / (count as f64 * (count - i64::from(sample)) as f64);
+                let variance =
+                    self.spread(base) / (count as f64 * (count - i64::from(sample)) as f64);
                 let value = Value::Float(if root { variance.sqrt() } else { variance });
                 cast::cast(&value, &DataType::Double, &call.ty, &Zone::utc()).unwrap_or_default()
             }
@@ -169,12 +182,16 @@ impl Aggregate {
     }
 
     fn of_exact_sum(&self, sum: i256, count: i64) -> Value {
-        let (DataType::Decimal(precision, to), DataType::Decimal(_, from)) = (&self.ty, &self.input.ty) else {
+        let (DataType::Decimal(precision, to), DataType::Decimal(_, from)) =
+            (&self.ty, &self.input.ty)
+        else {
             return Value::Int(self.of_integer_sum(sum.as_i128(), count));
         };
         let divisor = i256::from_i128(if self.kind == Kind::Avg { count.into() } else { 1 });
         let digits = decimal::divide(sum * i256::from_i128(decimal::pow10(to - from)), divisor);
-        digits.and_then(|digits| decimal::fit(digits, *precision)).map_or(Value::Null, Value::Decimal)
+        digits
+            .and_then(|digits| decimal::fit(digits, *precision))
+            .map_or(Value::Null, Value::Decimal)
     }
 }
 
@@ -185,7 +202,8 @@ mod tests {
     use crate::expr::Expr;
 
     fn after(kind: Kind, changes: &[(f64, i64)]) -> f64 {
-        let call = Aggregate::new(kind, Expr::null(DataType::Double), DataType::Double, &Span::default());
+        let call =
+            Aggregate::new(kind, Expr::null(DataType::Double), DataType::Double, &Span::default());
         let mut total = Total::default();
         changes.iter().for_each(|&(x, weight)| total.add(1, &call, &Value::Float(x), weight));
         total.value(1, &call).float()
@@ -194,7 +212,10 @@ mod tests {
     #[test]
     fn a_retracted_float_leaves_no_trace() {
         for intruder in [1e300, -5e-324, f64::NAN, f64::NEG_INFINITY] {
-            assert_eq!(after(Kind::Sum, &[(intruder, 1), (0.1, 1), (-2.5, 2), (intruder, -1)]), -4.9);
+            assert_eq!(
+                after(Kind::Sum, &[(intruder, 1), (0.1, 1), (-2.5, 2), (intruder, -1)]),
+                -4.9
+            );
         }
         assert!(after(Kind::Sum, &[(f64::INFINITY, 1), (f64::NEG_INFINITY, 1)]).is_nan());
     }

@@ -24,39 +24,62 @@ impl ExprBinder<'_, '_> {
             return Ok(bound);
         }
         if call.is_final || call.star_of.is_some() {
-            return Err(Error::sql("this form is only for aggregates, FIRST and LAST in MATCH_RECOGNIZE").at(span));
+            return Err(Error::sql(
+                "this form is only for aggregates, FIRST and LAST in MATCH_RECOGNIZE",
+            )
+            .at(span));
         }
         if is_aggregate(name) {
             if !self.clause.aggregates {
                 let error = self.clause.refuse(&format!("the aggregate {name}"), span);
-                return Err(if self.clause.name == "WHERE" { error.help("filter groups with HAVING") } else { error });
+                return Err(if self.clause.name == "WHERE" {
+                    error.help("filter groups with HAVING")
+                } else {
+                    error
+                });
             }
             let aggregate = self.aggregate(call, span, false)?;
-            let (input, ty, nullable) = (aggregate.input.clone(), aggregate.ty.clone(), aggregate.kind != Kind::Count);
+            let (input, ty, nullable) =
+                (aggregate.input.clone(), aggregate.ty.clone(), aggregate.kind != Kind::Count);
             return Ok(self.defer(Pending::Aggregate(aggregate), vec![input], ty, nullable));
         }
         if over::FUNCTIONS.contains(&name) {
-            return Err(Error::sql(format!("{name} needs a window: add OVER (ORDER BY ..)")).at(span));
+            return Err(
+                Error::sql(format!("{name} needs a window: add OVER (ORDER BY ..)")).at(span)
+            );
         }
-        let is_scalar = crate::expr::scalar_functions().any(|function| function.names.contains(&name));
+        let is_scalar =
+            crate::expr::scalar_functions().any(|function| function.names.contains(&name));
         if !is_scalar && !group::FUNCTIONS.contains(&name) {
             return Err(unknown(call));
         }
-        if call.distinct || call.filter.is_some() || call.ignore_nulls.is_some() || !call.order_by.is_empty() {
-            let message = format!("{name} is no aggregate, so it takes no DISTINCT, FILTER, NULLS or ORDER BY");
+        if call.distinct
+            || call.filter.is_some()
+            || call.ignore_nulls.is_some()
+            || !call.order_by.is_empty()
+        {
+            let message = format!(
+                "{name} is no aggregate, so it takes no DISTINCT, FILTER, NULLS or ORDER BY"
+            );
             return Err(Error::sql(message).at(span));
         }
         if !is_scalar {
             return self.group_call(call, span);
         }
         let args = self.bind_all(&call.args)?;
-        crate::expr::call(name, args, &self.binder.context, span).unwrap_or_else(|| Err(unknown(call)))
+        crate::expr::call(name, args, &self.binder.context, span)
+            .unwrap_or_else(|| Err(unknown(call)))
     }
 
     /// With `over`, it is a window function, whose arguments may be aggregates of groups.
     pub fn aggregate(&mut self, call: &ast::Call, span: &Span, over: bool) -> Result<Aggregate> {
         let name = "another aggregate: aggregates cannot be nested";
-        let clause = Clause { name, aggregates: over && self.clause.aggregates, windows: false, ..self.clause };
+        let clause = Clause {
+            name,
+            aggregates: over && self.clause.aggregates,
+            windows: false,
+            ..self.clause
+        };
         let (mentions, zone) = (self.mentions.len(), self.binder.context.zone.clone());
         let arguments = self.within(clause, |this| {
             let key = |key: &ast::OrderKey| Ok((this.bind(&key.expr)?, sort_key(key, 0)));
@@ -78,9 +101,12 @@ impl ExprBinder<'_, '_> {
 }
 
 pub(super) fn unknown(call: &ast::Call) -> Error {
-    let error = Error::sql(format!("unknown function `{}`", call.name_span.text())).at(&call.name_span);
+    let error =
+        Error::sql(format!("unknown function `{}`", call.name_span.text())).at(&call.name_span);
     match call.name.as_str() {
-        "TUMBLE" | "HOP" | "SESSION" | "CUMULATE" => error.help("a window stands in FROM, or alone in GROUP BY"),
+        "TUMBLE" | "HOP" | "SESSION" | "CUMULATE" => {
+            error.help("a window stands in FROM, or alone in GROUP BY")
+        }
         name => error.suggest(name, function_names()),
     }
 }

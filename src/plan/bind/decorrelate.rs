@@ -10,10 +10,19 @@ use super::*;
 use crate::expr::Op;
 
 /// Joins `right` to `left`. `captured` gives, over `left`, what `right` mentions by `scope`.
-pub(super) fn join(left: &Plan, right: &Plan, scope: usize, captured: &[Expr], mut join: Join, span: &Span) -> Result<Plan> {
+pub(super) fn join(
+    left: &Plan,
+    right: &Plan,
+    scope: usize,
+    captured: &[Expr],
+    mut join: Join,
+    span: &Span,
+) -> Result<Plan> {
     let mut correlated = HashSet::new();
     for node in post_order([right]) {
-        if node.op.any_expr(|expr| mentions(expr, scope)) || node.inputs.iter().any(|it| correlated.contains(&it.id())) {
+        if node.op.any_expr(|expr| mentions(expr, scope))
+            || node.inputs.iter().any(|it| correlated.contains(&it.id()))
+        {
             correlated.insert(node.id());
         }
     }
@@ -24,10 +33,13 @@ pub(super) fn join(left: &Plan, right: &Plan, scope: usize, captured: &[Expr], m
             (wide, shifted.map(|it| correlation.resolve(&it, captured)).collect())
         }
         None => {
-            let items = captured.iter().enumerate().map(|(i, expr)| (expr.clone(), format!("$outer{i}")));
+            let items =
+                captured.iter().enumerate().map(|(i, expr)| (expr.clone(), format!("$outer{i}")));
             let domain = left.project(items.collect()).distinct(span);
             let wide = correlation.attach(right, &domain, &mut HashMap::new())?;
-            let same = |(i, expr): (usize, &Expr)| expr.clone().same_as(wide.column_after(left, right.width() + i));
+            let same = |(i, expr): (usize, &Expr)| {
+                expr.clone().same_as(wide.column_after(left, right.width() + i))
+            };
             let conditions: Vec<_> = captured.iter().enumerate().map(same).collect();
             (wide, conditions)
         }
@@ -70,9 +82,12 @@ impl Correlation<'_> {
                 pulled.extend(own.extract_if(.., |it| mentions(it, self.scope)));
                 Some((input.filter(own), pulled))
             }
-            Operator::Project(items) if !items.iter().any(|(expr, _)| mentions(expr, self.scope)) => {
+            Operator::Project(items)
+                if !items.iter().any(|(expr, _)| mentions(expr, self.scope)) =>
+            {
                 let (input, pulled) = self.pull_up(&node.inputs[0])?;
-                let pulled = pulled.iter().map(|it| it.renumber(|column| column + items.len())).collect();
+                let pulled =
+                    pulled.iter().map(|it| it.renumber(|column| column + items.len())).collect();
                 Some((input.project([items.clone(), input.items()].concat()), pulled))
             }
             _ => None,
@@ -86,8 +101,10 @@ impl Correlation<'_> {
         }
         let plan = match self.pull_up(node) {
             Some((wide, conditions)) => {
-                let values: Vec<_> = (0..domain.width()).map(|i| domain.column_after(&wide, i)).collect();
-                let condition = Expr::and(conditions.iter().map(|it| self.resolve(it, &values)).collect());
+                let values: Vec<_> =
+                    (0..domain.width()).map(|i| domain.column_after(&wide, i)).collect();
+                let condition =
+                    Expr::and(conditions.iter().map(|it| self.resolve(it, &values)).collect());
                 let plan = wide.join(domain, JoinKind::Inner, condition, self.span);
                 plan.select((0..node.width()).chain(wide.width()..plan.width()))
             }
@@ -114,39 +131,67 @@ impl Correlation<'_> {
                 items.extend(keys.map(|column| input.item(column)));
                 return Ok(Node::new(op, inputs, &node.span));
             }
-            Operator::Aggregate(aggregation) => return Ok(self.aggregate(node, aggregation.clone(), &input, domain)),
+            Operator::Aggregate(aggregation) => {
+                return Ok(self.aggregate(node, aggregation.clone(), &input, domain));
+            }
             Operator::Join(join) => {
                 let theirs = |i: usize| inputs[1].column_after(&input, node.inputs[1].width() + i);
-                let same = values.iter().enumerate().map(|(i, value)| value.clone().same_as(theirs(i)));
+                let same =
+                    values.iter().enumerate().map(|(i, value)| value.clone().same_as(theirs(i)));
                 join.condition = Expr::and(same.chain([join.condition.clone()]).collect());
                 if join.kind.keeps_unmatched(1) {
-                    let either = values.iter().enumerate().map(|(i, it)| Expr::coalesce(vec![theirs(i), it.clone()]));
-                    let either: Vec<_> = either.map(|it| (Expr { nullable: true, ..it }, "$outer".to_owned())).collect();
+                    let either = values
+                        .iter()
+                        .enumerate()
+                        .map(|(i, it)| Expr::coalesce(vec![theirs(i), it.clone()]));
+                    let either: Vec<_> = either
+                        .map(|it| (Expr { nullable: true, ..it }, "$outer".to_owned()))
+                        .collect();
                     let plan = Node::new(op, inputs, &node.span);
-                    let columns = (0..own).chain(keys.end..node.width() + extra).map(|column| plan.item(column));
+                    let columns = (0..own)
+                        .chain(keys.end..node.width() + extra)
+                        .map(|column| plan.item(column));
                     return Ok(plan.project(columns.chain(either).collect()));
                 }
             }
-            Operator::TopN(TopN { partition, .. }) | Operator::Over(Over { partition, .. }) => partition.extend(keys.clone()),
-            Operator::Limit { offset, count } => {
-                op = Operator::TopN(TopN { partition: keys.clone().collect(), ..TopN::of_all(Vec::new(), *offset, *count) });
+            Operator::TopN(TopN { partition, .. }) | Operator::Over(Over { partition, .. }) => {
+                partition.extend(keys.clone())
             }
-            Operator::Filter(_) | Operator::Union | Operator::Unnest { .. } | Operator::Replicate(_) => {}
+            Operator::Limit { offset, count } => {
+                op = Operator::TopN(TopN {
+                    partition: keys.clone().collect(),
+                    ..TopN::of_all(Vec::new(), *offset, *count)
+                });
+            }
+            Operator::Filter(_)
+            | Operator::Union
+            | Operator::Unnest { .. }
+            | Operator::Replicate(_) => {}
             _ => {
-                let message = format!("a subquery cannot mention the query around it below a {}", name(node));
+                let message =
+                    format!("a subquery cannot mention the query around it below a {}", name(node));
                 return Err(Error::sql(message).at(self.span).help("write it as a join"));
             }
         }
-        Ok(Node::new(op, inputs, &node.span).select((0..own).chain(keys.end..node.width() + extra).chain(keys)))
+        Ok(Node::new(op, inputs, &node.span)
+            .select((0..own).chain(keys.end..node.width() + extra).chain(keys)))
     }
 
-    fn aggregate(&self, node: &Plan, mut aggregation: Aggregation, input: &Plan, domain: &Plan) -> Plan {
+    fn aggregate(
+        &self,
+        node: &Plan,
+        mut aggregation: Aggregation,
+        input: &Plan,
+        domain: &Plan,
+    ) -> Plan {
         let (groups, extra) = (aggregation.keys.len(), domain.width());
         let calls = aggregation.calls.clone();
         aggregation.keys.extend(input.width() - extra..input.width());
         let plan = input.then(Operator::Aggregate(aggregation), &node.span);
         if groups > 0 {
-            return plan.select((0..groups).chain(groups + extra..plan.width()).chain(groups..groups + extra));
+            return plan.select(
+                (0..groups).chain(groups + extra..plan.width()).chain(groups..groups + extra),
+            );
         }
         // Without GROUP BY there is a row even where the input has none, as for a COUNT of 0.
         let same = (0..extra).map(|i| domain.column(i).same_as(plan.column_after(domain, i)));

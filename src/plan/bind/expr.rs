@@ -20,7 +20,11 @@ pub(super) enum Pending {
     /// `GROUPING(..)`; without arguments, `GROUP_ID()`.
     Grouping(Span),
     /// One of the three columns of a group window, whose call has this name and these arguments.
-    WindowBound { window: String, bound: usize, span: Span },
+    WindowBound {
+        window: String,
+        bound: usize,
+        span: Span,
+    },
     Window(WindowCall),
     Subquery(Subquery),
     /// In a pattern: its argument, a column, is that of these variables' rows.
@@ -88,7 +92,13 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         Self::new(binder, scope, Clause { subqueries: false, ..Clause::of_rows(name) })
     }
 
-    pub fn defer(&mut self, pending: Pending, args: Vec<Expr>, ty: DataType, nullable: bool) -> Expr {
+    pub fn defer(
+        &mut self,
+        pending: Pending,
+        args: Vec<Expr>,
+        ty: DataType,
+        nullable: bool,
+    ) -> Expr {
         let is_twin = |other: &Pending| matches!((other, &pending), (Pending::Aggregate(a), Pending::Aggregate(b)) if a == b);
         let index = self.pending.iter().position(is_twin).unwrap_or_else(|| {
             self.pending.push(pending);
@@ -97,12 +107,19 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         Expr { op: Op::Pending(index), args, ty, nullable }
     }
 
-    pub fn bind_all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Expr>> {
+    pub fn bind_all<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e ast::Expr>,
+    ) -> Result<Vec<Expr>> {
         exprs.into_iter().map(|expr| self.bind(expr)).collect()
     }
 
     /// Binds within another clause for a moment.
-    pub fn within<T>(&mut self, clause: Clause, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn within<T>(
+        &mut self,
+        clause: Clause,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let outer = std::mem::replace(&mut self.clause, clause);
         let bound = bind(self);
         self.clause = outer;
@@ -112,7 +129,11 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
     pub fn condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let bound = self.bind(expr)?;
         if !matches!(bound.ty, DataType::Boolean | DataType::Null) {
-            return Err(Error::sql(format!("a condition must be BOOLEAN, but this is {}", bound.ty)).at(&expr.span));
+            return Err(Error::sql(format!(
+                "a condition must be BOOLEAN, but this is {}",
+                bound.ty
+            ))
+            .at(&expr.span));
         }
         self.binder.cast(bound, &DataType::Boolean, &expr.span)
     }
@@ -124,21 +145,38 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
             ExprKind::Literal(value) => literal::bind(value, &zone).map_err(|error| error.at(span)),
             ExprKind::Call(call) => self.call(call, span),
             ExprKind::And(operands) | ExprKind::Or(operands) => {
-                let operands = operands.iter().map(|operand| self.condition(operand)).collect::<Result<_>>()?;
-                Ok(if matches!(expr.kind, ExprKind::And(_)) { Expr::and(operands) } else { Expr::or(operands) })
+                let operands = operands
+                    .iter()
+                    .map(|operand| self.condition(operand))
+                    .collect::<Result<_>>()?;
+                Ok(if matches!(expr.kind, ExprKind::And(_)) {
+                    Expr::and(operands)
+                } else {
+                    Expr::or(operands)
+                })
             }
             ExprKind::Case { branches, otherwise } => {
-                let conditions = branches.iter().map(|(when, _)| self.condition(when)).collect::<Result<Vec<_>>>()?;
-                let mut results = self.bind_all(branches.iter().map(|(_, then)| then).chain(otherwise.as_deref()))?;
+                let conditions = branches
+                    .iter()
+                    .map(|(when, _)| self.condition(when))
+                    .collect::<Result<Vec<_>>>()?;
+                let mut results = self
+                    .bind_all(branches.iter().map(|(_, then)| then).chain(otherwise.as_deref()))?;
                 results.resize(branches.len() + 1, Expr::null(DataType::Null));
                 let mut results = self.binder.unify(results, "CASE", span)?;
                 let otherwise = results.remove(branches.len());
                 Ok(Expr::case(conditions.into_iter().zip(results).collect(), otherwise))
             }
-            ExprKind::Cast { operand, to, or_null: false } => self.bind(operand)?.cast(to, &zone, span),
-            ExprKind::Cast { operand, to, or_null: true } => self.bind(operand)?.try_cast(to, &zone, span),
+            ExprKind::Cast { operand, to, or_null: false } => {
+                self.bind(operand)?.cast(to, &zone, span)
+            }
+            ExprKind::Cast { operand, to, or_null: true } => {
+                self.bind(operand)?.try_cast(to, &zone, span)
+            }
             ExprKind::Field { row, name } => field(self.bind(row)?, name),
-            ExprKind::InList { operand, list } => self.bind(operand)?.in_list(self.bind_all(list)?, &zone, span),
+            ExprKind::InList { operand, list } => {
+                self.bind(operand)?.in_list(self.bind_all(list)?, &zone, span)
+            }
             ExprKind::Subquery(query) => self.scalar_subquery(query, span),
             ExprKind::Exists(query) => self.exists(query, span),
             ExprKind::Any { operand, operator, query } => self.any(operand, operator, query, span),
@@ -160,7 +198,8 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         if let Some(found) = self.pattern_column(path)? {
             return Ok(found);
         }
-        let alias = self.aliases.iter().find(|(alias, _)| path.len() == 1 && *alias == path[0].text);
+        let alias =
+            self.aliases.iter().find(|(alias, _)| path.len() == 1 && *alias == path[0].text);
         let alias = alias.map(|(_, expr)| (expr.clone(), 1));
         if let Some(found) = alias.clone().filter(|_| self.aliases_first) {
             return Ok(found);
@@ -170,18 +209,33 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         }
         for outer in self.binder.enclosing.iter_mut().rev() {
             if let Some((index, used)) = outer.scope.find(path)? {
-                let column = outer.captured.iter().position(|(other, _)| *other == index).unwrap_or_else(|| {
-                    outer.captured.push((index, path[used - 1].span.clone()));
-                    outer.captured.len() - 1
-                });
-                return Ok((Expr { op: Op::Outer { scope: outer.id, column }, ..outer.scope.plan.column(index) }, used));
+                let column =
+                    outer.captured.iter().position(|(other, _)| *other == index).unwrap_or_else(
+                        || {
+                            outer.captured.push((index, path[used - 1].span.clone()));
+                            outer.captured.len() - 1
+                        },
+                    );
+                return Ok((
+                    Expr {
+                        op: Op::Outer { scope: outer.id, column },
+                        ..outer.scope.plan.column(index)
+                    },
+                    used,
+                ));
             }
         }
         alias.ok_or_else(|| {
             let owner = self.binder.enclosing.iter().rev().map(|outer| &outer.scope);
-            let owner = owner.filter(|scope| path.len() > 1 && scope.of_table(&path[0].text).next().is_some());
+            let owner = owner
+                .filter(|scope| path.len() > 1 && scope.of_table(&path[0].text).next().is_some());
             let is_own = self.scope.of_table(&path[0].text).next().is_some();
-            owner.filter(|_| !is_own).chain([self.scope]).next().unwrap_or(self.scope).no_column(path)
+            owner
+                .filter(|_| !is_own)
+                .chain([self.scope])
+                .next()
+                .unwrap_or(self.scope)
+                .no_column(path)
         })
     }
 
@@ -190,14 +244,18 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         let bound = self.bind(expr)?;
         match bound.op {
             Op::Literal(value) if !value.is_null() => Ok((value, bound.ty)),
-            _ => Err(Error::sql(format!("{what} must be a constant that is not NULL")).at(&expr.span)),
+            _ => {
+                Err(Error::sql(format!("{what} must be a constant that is not NULL"))
+                    .at(&expr.span))
+            }
         }
     }
 
     pub fn count(&mut self, expr: &ast::Expr, what: &str) -> Result<i64> {
         match self.constant(expr, what)? {
             (Value::Int(count @ 0..=0x7FFF_FFFF), ty) if ty.is_integer() => Ok(count),
-            _ => Err(Error::sql(format!("{what} must be a whole number from 0 to {}", i32::MAX)).at(&expr.span)),
+            _ => Err(Error::sql(format!("{what} must be a whole number from 0 to {}", i32::MAX))
+                .at(&expr.span)),
         }
     }
 }

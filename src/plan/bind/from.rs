@@ -10,8 +10,11 @@ use crate::types::text;
 
 /// The value of the `STATE_TTL` hint that names this table.
 pub(super) fn ttl_hint(hints: &[ast::Property], table: &ast::Table) -> Result<Ttl> {
-    let Some(hint) = hints.iter().find(|hint| names_of(table).contains(&hint.key.as_str())) else { return Ok(None) };
-    let malformed = || Error::sql(format!("'{}' is not a duration such as '1 h'", hint.value)).at(&hint.span);
+    let Some(hint) = hints.iter().find(|hint| names_of(table).contains(&hint.key.as_str())) else {
+        return Ok(None);
+    };
+    let malformed =
+        || Error::sql(format!("'{}' is not a duration such as '1 h'", hint.value)).at(&hint.span);
     text::parse_duration(&hint.value).map(Some).ok_or_else(malformed)
 }
 
@@ -25,7 +28,8 @@ pub(super) fn hint_names(table: &ast::Table) -> Vec<&str> {
 
 /// Its alias if it has one, and then its own name.
 fn names_of(table: &ast::Table) -> Vec<&str> {
-    let own = if let TableKind::Named { name, .. } = &table.kind { name.parts.last() } else { None };
+    let own =
+        if let TableKind::Named { name, .. } = &table.kind { name.parts.last() } else { None };
     table.alias.iter().map(|alias| &alias.name.text).chain(own).map(String::as_str).collect()
 }
 
@@ -37,7 +41,8 @@ fn aliased(plan: &Plan, table: &ast::Table) -> Result<Scope> {
 impl Binder<'_> {
     pub(super) fn from(&mut self, table: &ast::Table, hints: &[ast::Property]) -> Result<Scope> {
         if let TableKind::Named { as_of: Some(time), .. } = &table.kind {
-            return Err(Error::sql("FOR SYSTEM_TIME AS OF is only for the right side of a join").at(&time.span));
+            return Err(Error::sql("FOR SYSTEM_TIME AS OF is only for the right side of a join")
+                .at(&time.span));
         }
         self.table(table, hints)
     }
@@ -61,21 +66,33 @@ impl Binder<'_> {
 
     /// Each row of `left` with each element of its collection.
     fn unnest(&mut self, left: &Scope, table: &ast::Table, outer: bool) -> Result<Scope> {
-        let TableKind::Unnest { operands, ordinality } = &table.kind else { return self.from(table, &[]) };
+        let TableKind::Unnest { operands, ordinality } = &table.kind else {
+            return self.from(table, &[]);
+        };
         let [operand] = &operands[..] else {
-            return Err(Error::sql("UNNEST takes one collection").at(&table.span).help("join one UNNEST for each"));
+            return Err(Error::sql("UNNEST takes one collection")
+                .at(&table.span)
+                .help("join one UNNEST for each"));
         };
         let mut binder = ExprBinder::new(self, left, Clause::of_rows("UNNEST"));
         let mut collection = [binder.bind(operand)?];
         if unnested_fields(&collection[0].ty).is_none() {
-            let message = format!("UNNEST needs an ARRAY, a MAP or a MULTISET, but this is {}", collection[0].ty);
+            let message = format!(
+                "UNNEST needs an ARRAY, a MAP or a MULTISET, but this is {}",
+                collection[0].ty
+            );
             return Err(Error::sql(message).at(&operand.span));
         }
-        let (wide, places) = binder.plan_subqueries(&left.plan, &mut collection)?.extend(collection);
-        let plan = wide.then(Operator::Unnest { column: places[0], ordinality: *ordinality, outer }, &table.span);
+        let (wide, places) =
+            binder.plan_subqueries(&left.plan, &mut collection)?.extend(collection);
+        let plan = wide.then(
+            Operator::Unnest { column: places[0], ordinality: *ordinality, outer },
+            &table.span,
+        );
         let added = wide.width()..plan.width();
         let mut right = aliased(&plan.select(added.clone()), table)?;
-        if let (Some(alias), [only]) = (table.alias.as_ref().filter(|it| it.columns.is_empty()), &mut right.columns[..])
+        if let (Some(alias), [only]) =
+            (table.alias.as_ref().filter(|it| it.columns.is_empty()), &mut right.columns[..])
             && only.name == "EXPR$0"
         {
             only.name.clone_from(&alias.name.text);
@@ -95,14 +112,18 @@ impl Binder<'_> {
         };
         let mut left = self.from(&clause.left, hints)?;
         let is_unconditional = match &clause.constraint {
-            JoinConstraint::On(condition) => condition.kind == ast::ExprKind::Literal(ast::Literal::Boolean(true)),
+            JoinConstraint::On(condition) => {
+                condition.kind == ast::ExprKind::Literal(ast::Literal::Boolean(true))
+            }
             constraint => *constraint == JoinConstraint::None,
         };
         let is_unnest = matches!(clause.right.kind, TableKind::Unnest { .. });
         if is_unnest && is_unconditional && matches!(kind, JoinKind::Inner | JoinKind::Left) {
             return self.unnest(&left, &clause.right, kind == JoinKind::Left);
         }
-        if let (true, JoinKind::Inner, JoinConstraint::On(condition)) = (is_unnest, kind, &clause.constraint) {
+        if let (true, JoinKind::Inner, JoinConstraint::On(condition)) =
+            (is_unnest, kind, &clause.constraint)
+        {
             let scope = self.unnest(&left, &clause.right, false)?;
             return self.filtered(scope, condition, "ON");
         }
@@ -111,22 +132,34 @@ impl Binder<'_> {
         join.ttl = [ttl_hint(hints, &clause.left)?, ttl_hint(hints, &clause.right)?];
         if let TableKind::Named { as_of: Some(time), .. } = &clause.right.kind {
             if !matches!(kind, JoinKind::Inner | JoinKind::Left) {
-                return Err(Error::sql("a join FOR SYSTEM_TIME AS OF must be INNER or LEFT").at(span));
+                return Err(
+                    Error::sql("a join FOR SYSTEM_TIME AS OF must be INNER or LEFT").at(span)
+                );
             }
             let time = ExprBinder::simple(self, &left, "FOR SYSTEM_TIME AS OF").bind(time)?;
             let (plan, places) = left.plan.extend([time]);
             (left.plan, join.strategy) = (plan, JoinStrategy::AsOf(places[0]));
         }
-        let is_lateral = is_unnest || matches!(clause.right.kind, TableKind::Subquery { lateral: true, .. });
-        let visible = if is_lateral { left.clone() } else { Scope { columns: Vec::new(), ..left.clone() } };
-        let (right, id, captured) = self.inside(&visible, |binder| binder.table(&clause.right, hints))?;
+        let is_lateral =
+            is_unnest || matches!(clause.right.kind, TableKind::Subquery { lateral: true, .. });
+        let visible =
+            if is_lateral { left.clone() } else { Scope { columns: Vec::new(), ..left.clone() } };
+        let (right, id, captured) =
+            self.inside(&visible, |binder| binder.table(&clause.right, hints))?;
         if !captured.is_empty() && kind.keeps_unmatched(1) {
-            return Err(Error::sql("the right side of a RIGHT or FULL join cannot mention the left").at(&captured[0].1));
+            return Err(Error::sql(
+                "the right side of a RIGHT or FULL join cannot mention the left",
+            )
+            .at(&captured[0].1));
         }
-        let captured: Vec<_> = captured.iter().map(|(column, _)| left.plan.column(*column)).collect();
+        let captured: Vec<_> =
+            captured.iter().map(|(column, _)| left.plan.column(*column)).collect();
         let joined = |join| decorrelate::join(&left.plan, &right.plan, id, &captured, join, span);
 
-        let both = left.beside(&right, left.plan.join(&right.plan, JoinKind::Inner, Expr::boolean(true), span));
+        let both = left.beside(
+            &right,
+            left.plan.join(&right.plan, JoinKind::Inner, Expr::boolean(true), span),
+        );
         let shared = shared_columns(&clause.constraint, &left, &right, span)?;
         if let JoinConstraint::On(condition) = &clause.constraint {
             let mut binder = ExprBinder::new(self, &both, Clause::of_rows("ON"));
@@ -136,7 +169,12 @@ impl Binder<'_> {
             }
         } else {
             let equal = |[a, b]: &[usize; 2]| {
-                both.plan.column(*a).compare(Comparison::Equal, both.plan.column(*b), &self.context.zone, span)
+                both.plan.column(*a).compare(
+                    Comparison::Equal,
+                    both.plan.column(*b),
+                    &self.context.zone,
+                    span,
+                )
             };
             join.condition = Expr::and(shared.iter().map(equal).collect::<Result<_>>()?);
         }
@@ -148,7 +186,12 @@ impl Binder<'_> {
         self.merge(Scope { plan, ..both }, &shared, kind, span)
     }
 
-    pub(super) fn filtered(&mut self, scope: Scope, condition: &ast::Expr, clause: &'static str) -> Result<Scope> {
+    pub(super) fn filtered(
+        &mut self,
+        scope: Scope,
+        condition: &ast::Expr,
+        clause: &'static str,
+    ) -> Result<Scope> {
         let mut binder = ExprBinder::new(self, &scope, Clause::of_rows(clause));
         let condition = binder.condition(condition)?;
         let plan = binder.filter(&scope.plan, condition)?.select(0..scope.plan.width());
@@ -156,7 +199,13 @@ impl Binder<'_> {
     }
 
     /// Shows each pair of USING columns once, before the others.
-    fn merge(&self, mut scope: Scope, shared: &[[usize; 2]], kind: JoinKind, span: &Span) -> Result<Scope> {
+    fn merge(
+        &self,
+        mut scope: Scope,
+        shared: &[[usize; 2]],
+        kind: JoinKind,
+        span: &Span,
+    ) -> Result<Scope> {
         for (at, pair) in shared.iter().enumerate() {
             let sides = pair.map(|column| scope.plan.column(column));
             let value = match kind {
@@ -189,27 +238,40 @@ impl ExprBinder<'_, '_> {
     ) -> Result<Scope> {
         let (split, width) = (left.plan.width(), self.scope.plan.width());
         let is_pending = |part: &Expr| part.any(&|op| matches!(op, Op::Pending(_)));
-        let (pending, plain): (Vec<_>, _) = join.condition.into_conjuncts().into_iter().partition(is_pending);
+        let (pending, plain): (Vec<_>, _) =
+            join.condition.into_conjuncts().into_iter().partition(is_pending);
         join.condition = Expr::and(plain);
         if join.kind == JoinKind::Inner {
             let plan = self.filter(&joined(join)?, Expr::and(pending))?.select(0..width);
             return Ok(left.beside(right, plan));
         }
-        let (mut on_left, on_right): (Vec<_>, Vec<_>) = pending.into_iter().partition(|it| it.reads_only(|i| i < split));
+        let (mut on_left, on_right): (Vec<_>, Vec<_>) =
+            pending.into_iter().partition(|it| it.reads_only(|i| i < split));
         let is_correlated = |op: &Op| matches!(op, Op::Outer { .. });
-        let is_lateral = post_order([&right.plan]).iter().any(|node| node.op.any_expr(|it| it.any(&is_correlated)));
+        let is_lateral = post_order([&right.plan])
+            .iter()
+            .any(|node| node.op.any_expr(|it| it.any(&is_correlated)));
         if is_lateral || !on_right.iter().all(|it| it.reads_only(|column| column >= split)) {
-            let message = "in the ON of an outer join, a condition with a subquery may read only one side";
-            return Err(Error::sql(message).at(span).help("move the subquery into the SELECT of that side"));
+            let message =
+                "in the ON of an outer join, a condition with a subquery may read only one side";
+            return Err(Error::sql(message)
+                .at(span)
+                .help("move the subquery into the SELECT of that side"));
         }
-        let mut on_right: Vec<_> = on_right.iter().map(|it| it.renumber(|column| column - split)).collect();
-        let inputs = vec![self.plan_subqueries(&left.plan, &mut on_left)?, self.plan_subqueries(&right.plan, &mut on_right)?];
+        let mut on_right: Vec<_> =
+            on_right.iter().map(|it| it.renumber(|column| column - split)).collect();
+        let inputs = vec![
+            self.plan_subqueries(&left.plan, &mut on_left)?,
+            self.plan_subqueries(&right.plan, &mut on_right)?,
+        ];
         let (wide, pairs) = (inputs[0].width(), join.kind.pairs());
         let mut op = Operator::Join(join);
         op.renumber(|column| if column < split { column } else { column - split + wide });
         let on_right = on_right.iter().map(|it| it.renumber(|column| column + wide));
         let extra: Vec<_> = on_left.into_iter().chain(on_right).collect();
-        op.exprs_mut().into_iter().for_each(|it| *it = Expr::and([vec![it.clone()], extra.clone()].concat()));
+        op.exprs_mut()
+            .into_iter()
+            .for_each(|it| *it = Expr::and([vec![it.clone()], extra.clone()].concat()));
         let plan = Node::new(op, inputs, span);
         Ok(match pairs {
             true => left.beside(right, plan.select((0..split).chain(wide..wide + width - split))),
@@ -219,15 +281,24 @@ impl ExprBinder<'_, '_> {
 }
 
 /// The pairs of columns that USING or NATURAL equates.
-fn shared_columns(constraint: &JoinConstraint, left: &Scope, right: &Scope, span: &Span) -> Result<Vec<[usize; 2]>> {
+fn shared_columns(
+    constraint: &JoinConstraint,
+    left: &Scope,
+    right: &Scope,
+    span: &Span,
+) -> Result<Vec<[usize; 2]>> {
     let names = match constraint {
         JoinConstraint::Using(names) => names.clone(),
         JoinConstraint::Natural => {
-            let on_right = |name: &str| right.columns.iter().any(|it| !it.merged && it.name == name);
+            let on_right =
+                |name: &str| right.columns.iter().any(|it| !it.merged && it.name == name);
             let common = left.columns.iter().filter(|it| !it.merged && on_right(&it.name));
             common.map(|it| ast::Name { text: it.name.clone(), span: span.clone() }).collect()
         }
         _ => Vec::new(),
     };
-    names.iter().map(|name| Ok([left.index_of(name)?, left.plan.width() + right.index_of(name)?])).collect()
+    names
+        .iter()
+        .map(|name| Ok([left.index_of(name)?, left.plan.width() + right.index_of(name)?]))
+        .collect()
 }

@@ -5,10 +5,21 @@ use super::*;
 use crate::expr::{Comparison, Op};
 
 pub(super) const FUNCTIONS: &[&str] = &[
-    "GROUPING", "GROUPING_ID", "GROUP_ID",
-    "TUMBLE_START", "TUMBLE_END", "TUMBLE_ROWTIME", "TUMBLE_PROCTIME",
-    "HOP_START", "HOP_END", "HOP_ROWTIME", "HOP_PROCTIME",
-    "SESSION_START", "SESSION_END", "SESSION_ROWTIME", "SESSION_PROCTIME",
+    "GROUPING",
+    "GROUPING_ID",
+    "GROUP_ID",
+    "TUMBLE_START",
+    "TUMBLE_END",
+    "TUMBLE_ROWTIME",
+    "TUMBLE_PROCTIME",
+    "HOP_START",
+    "HOP_END",
+    "HOP_ROWTIME",
+    "HOP_PROCTIME",
+    "SESSION_START",
+    "SESSION_END",
+    "SESSION_ROWTIME",
+    "SESSION_PROCTIME",
 ];
 
 /// A bound GROUP BY.
@@ -37,22 +48,34 @@ impl ExprBinder<'_, '_> {
             return Err(self.clause.refuse(&call.name, span));
         }
         let mentions = self.mentions.len();
-        let args = self.within(Clause::of_rows("this function"), |this| this.bind_all(&call.args))?;
+        let args =
+            self.within(Clause::of_rows("this function"), |this| this.bind_all(&call.args))?;
         self.mentions.truncate(mentions);
         if args.is_empty() != (call.name == "GROUP_ID") || args.len() > 62 {
-            return Err(Error::sql(format!("{} has the wrong number of arguments", call.name)).at(span));
+            return Err(
+                Error::sql(format!("{} has the wrong number of arguments", call.name)).at(span)
+            );
         }
-        let Some((window, bound)) = call.name.split_once('_').filter(|_| !call.name.starts_with("GROUP")) else {
+        let Some((window, bound)) =
+            call.name.split_once('_').filter(|_| !call.name.starts_with("GROUP"))
+        else {
             return Ok(self.defer(Pending::Grouping(span.clone()), args, DataType::BigInt, false));
         };
         let bound = ["START", "END"].iter().position(|it| *it == bound).unwrap_or(2);
         let is_instant = bound == 2 && matches!(args[0].ty, DataType::TimestampLtz(_));
         let ty = if is_instant { DataType::TimestampLtz(3) } else { DataType::Timestamp(3) };
-        Ok(self.defer(Pending::WindowBound { window: window.to_owned(), bound, span: span.clone() }, args, ty, false))
+        Ok(self.defer(
+            Pending::WindowBound { window: window.to_owned(), bound, span: span.clone() },
+            args,
+            ty,
+            false,
+        ))
     }
 
     pub fn groups(&mut self, clause: Option<&ast::GroupBy>, select: &Span) -> Result<Groups> {
-        let Some(clause) = clause else { return Ok(Groups { sets: vec![Vec::new()], span: select.clone(), ..Groups::default() }) };
+        let Some(clause) = clause else {
+            return Ok(Groups { sets: vec![Vec::new()], span: select.clone(), ..Groups::default() });
+        };
         let mut groups = Groups { span: clause.span.clone(), ..Groups::default() };
         let mentions = self.mentions.len();
         for set in &clause.sets {
@@ -72,7 +95,8 @@ impl ExprBinder<'_, '_> {
                 if key.any(&|op| matches!(op, Op::Pending(i) if !matches!(self.pending[*i], Pending::Subquery(_)))) {
                     return Err(Clause::of_rows("GROUP BY").refuse("an aggregate", &expr.span));
                 }
-                let place = groups.keys.iter().position(|other| *other == key).unwrap_or(groups.keys.len());
+                let place =
+                    groups.keys.iter().position(|other| *other == key).unwrap_or(groups.keys.len());
                 if place == groups.keys.len() {
                     groups.keys.push(key);
                 }
@@ -89,51 +113,89 @@ impl ExprBinder<'_, '_> {
     fn group_window(&mut self, call: &ast::Call, span: &Span) -> Result<GroupWindow> {
         let args = self.within(Clause::of_rows("GROUP BY"), |this| this.bind_all(&call.args))?;
         let Some(time) = args.first().and_then(Expr::as_column) else {
-            return Err(Error::sql(format!("the first argument of {} must be a time attribute", call.name)).at(span));
+            return Err(Error::sql(format!(
+                "the first argument of {} must be a time attribute",
+                call.name
+            ))
+            .at(span));
         };
         let windows = self.windows(&call.name, time, &call.args[1..], span)?;
-        Ok(GroupWindow { function: call.name.clone(), args, time, windows, span: call.args[0].span.clone() })
+        Ok(GroupWindow {
+            function: call.name.clone(),
+            args,
+            time,
+            windows,
+            span: call.args[0].span.clone(),
+        })
     }
 
     pub fn has_aggregates(&self) -> bool {
-        let groups = |it: &Pending| matches!(it, Pending::Aggregate(_) | Pending::Grouping(_) | Pending::WindowBound { .. });
+        let groups = |it: &Pending| {
+            matches!(it, Pending::Aggregate(_) | Pending::Grouping(_) | Pending::WindowBound { .. })
+        };
         self.pending.iter().any(groups)
     }
 
     /// Plans the aggregation, and makes `exprs` read its results.
-    pub fn plan_groups(&mut self, input: &Plan, groups: &Groups, ttl: Ttl, exprs: &mut [Expr]) -> Result<Plan> {
+    pub fn plan_groups(
+        &mut self,
+        input: &Plan,
+        groups: &Groups,
+        ttl: Ttl,
+        exprs: &mut [Expr],
+    ) -> Result<Plan> {
         let aggregate = |(index, pending): (usize, &Pending)| match pending {
             Pending::Aggregate(call) => Some((index, call.clone())),
             _ => None,
         };
-        let (numbers, mut calls): (Vec<_>, Vec<_>) = self.pending.iter().enumerate().filter_map(aggregate).unzip();
-        let mut below: Vec<_> = groups.keys.iter().cloned().chain(calls.iter().map(|it| it.input.clone())).collect();
+        let (numbers, mut calls): (Vec<_>, Vec<_>) =
+            self.pending.iter().enumerate().filter_map(aggregate).unzip();
+        let mut below: Vec<_> =
+            groups.keys.iter().cloned().chain(calls.iter().map(|it| it.input.clone())).collect();
         let input = self.plan_subqueries(input, &mut below)?;
-        calls.iter_mut().zip(below.split_off(groups.keys.len())).for_each(|(call, input)| call.input = input);
+        calls
+            .iter_mut()
+            .zip(below.split_off(groups.keys.len()))
+            .for_each(|(call, input)| call.input = input);
         let (mut input, mut columns) = input.extend(below);
         let mut sets = groups.sets.clone();
         if let Some(GroupWindow { time, windows, span, .. }) = &groups.window {
-            let partition = if let Shape::Session { .. } = windows.shape { columns.clone() } else { Vec::new() };
+            let partition = if let Shape::Session { .. } = windows.shape {
+                columns.clone()
+            } else {
+                Vec::new()
+            };
             sets.iter_mut().for_each(|set| set.extend(columns.len()..columns.len() + 3));
             columns.extend(input.width()..input.width() + 3);
-            input = input.then(Operator::Window { time: *time, windows: windows.clone(), partition }, span);
+            input = input
+                .then(Operator::Window { time: *time, windows: windows.clone(), partition }, span);
         }
 
         // Each set gives all the keys, the calls, and its own number.
         let branch = |(number, set): (usize, &Vec<usize>)| {
             let keys = set.iter().map(|&key| columns[key]).collect();
-            let aggregation = Aggregation { keys, calls: calls.clone(), ttl, ..Aggregation::default() };
+            let aggregation =
+                Aggregation { keys, calls: calls.clone(), ttl, ..Aggregation::default() };
             let plan = input.then(Operator::Aggregate(aggregation), &groups.span);
             let key = |(key, &column): (usize, &usize)| match set.binary_search(&key) {
                 Ok(place) => plan.item(place),
-                Err(_) => (Expr::null(input.fields[column].ty.clone()), input.fields[column].name.clone()),
+                Err(_) => {
+                    (Expr::null(input.fields[column].ty.clone()), input.fields[column].name.clone())
+                }
             };
-            let number = (Expr::literal(Value::Int(number as i64), DataType::Int), "$set".to_owned());
+            let number =
+                (Expr::literal(Value::Int(number as i64), DataType::Int), "$set".to_owned());
             let results = (set.len()..plan.width()).map(|column| plan.item(column));
-            plan.project(columns.iter().enumerate().map(key).chain(results).chain([number]).collect())
+            plan.project(
+                columns.iter().enumerate().map(key).chain(results).chain([number]).collect(),
+            )
         };
         let mut branches: Vec<_> = sets.iter().enumerate().map(branch).collect();
-        let plan = if branches.len() == 1 { branches.remove(0) } else { Node::new(Operator::Union, branches, &groups.span) };
+        let plan = if branches.len() == 1 {
+            branches.remove(0)
+        } else {
+            Node::new(Operator::Union, branches, &groups.span)
+        };
 
         let mut outcome = Ok(());
         let mut read = |part: &Expr| {
@@ -142,11 +204,20 @@ impl ExprBinder<'_, '_> {
                 (_, Some(key)) => Ok(plan.column(key)),
                 (Op::Column(column), _) => Err(self.not_grouped(*column)),
                 (Op::Pending(index), _) => match &self.pending[*index] {
-                    Pending::Aggregate(_) => Ok(plan.column(columns.len() + numbers.partition_point(|it| it < index))),
-                    Pending::Grouping(span) => self.grouping(groups, &part.args, &plan.column(plan.width() - 1), span),
+                    Pending::Aggregate(_) => {
+                        Ok(plan.column(columns.len() + numbers.partition_point(|it| it < index)))
+                    }
+                    Pending::Grouping(span) => {
+                        self.grouping(groups, &part.args, &plan.column(plan.width() - 1), span)
+                    }
                     Pending::WindowBound { window, bound, span } => match &groups.window {
-                        Some(it) if it.function == *window && it.args == part.args => Ok(plan.column(groups.keys.len() + bound)),
-                        _ => Err(Error::sql(format!("this needs a {window} with the same arguments in GROUP BY")).at(span)),
+                        Some(it) if it.function == *window && it.args == part.args => {
+                            Ok(plan.column(groups.keys.len() + bound))
+                        }
+                        _ => Err(Error::sql(format!(
+                            "this needs a {window} with the same arguments in GROUP BY"
+                        ))
+                        .at(span)),
                     },
                     _ => return None,
                 },
@@ -163,7 +234,11 @@ impl ExprBinder<'_, '_> {
 
     fn not_grouped(&self, column: usize) -> Error {
         let name = &self.scope.plan.fields[column].name;
-        let span = self.mentions.iter().find(|mention| mention.0 == column).map(|mention| mention.1.clone());
+        let span = self
+            .mentions
+            .iter()
+            .find(|mention| mention.0 == column)
+            .map(|mention| mention.1.clone());
         Error::sql(format!("column `{name}` is neither grouped by nor inside an aggregate"))
             .at(&span.unwrap_or_default())
             .help(format!("add it to GROUP BY, or choose one of its values, as MAX({name}) does"))
@@ -172,8 +247,11 @@ impl ExprBinder<'_, '_> {
     /// GROUPING has a bit for each argument that the row's set leaves out. GROUP_ID counts the equal
     /// sets before it.
     fn grouping(&self, groups: &Groups, args: &[Expr], set: &Expr, span: &Span) -> Result<Expr> {
-        let keys: Option<Vec<_>> = args.iter().map(|arg| groups.keys.iter().position(|key| key == arg)).collect();
-        let keys = keys.ok_or_else(|| Error::sql("the arguments of GROUPING must be keys of GROUP BY").at(span))?;
+        let keys: Option<Vec<_>> =
+            args.iter().map(|arg| groups.keys.iter().position(|key| key == arg)).collect();
+        let keys = keys.ok_or_else(|| {
+            Error::sql("the arguments of GROUPING must be keys of GROUP BY").at(span)
+        })?;
         let value = |number: usize| {
             let set = &groups.sets[number];
             let twins = groups.sets[..number].iter().filter(|other| *other == set).count() as i64;
@@ -182,7 +260,10 @@ impl ExprBinder<'_, '_> {
         };
         let branch = |number: usize| {
             let literal = Expr::literal(Value::Int(number as i64), DataType::Int);
-            Ok((set.clone().compare(Comparison::Equal, literal, &self.binder.context.zone, span)?, value(number)))
+            Ok((
+                set.clone().compare(Comparison::Equal, literal, &self.binder.context.zone, span)?,
+                value(number),
+            ))
         };
         Ok(Expr::case((1..groups.sets.len()).map(branch).collect::<Result<_>>()?, value(0)))
     }

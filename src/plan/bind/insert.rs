@@ -20,52 +20,91 @@ impl Binder<'_> {
     pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<Output> {
         let ast::Insert { table: name, options, columns, partition, overwrite, query, .. } = insert;
         let Object::Table(table) = self.catalog.lookup(name, &self.namespace)? else {
-            return Err(Error::sql(format!("`{}` is a view, and cannot be written to", name.span.text())).at(&name.span));
+            return Err(Error::sql(format!(
+                "`{}` is a view, and cannot be written to",
+                name.span.text()
+            ))
+            .at(&name.span));
         };
         let plan = self.query(query, true)?;
-        self.write(&plan, &Target { table: &table, options, columns, partition, overwrite: *overwrite }, &name.span)
+        self.write(
+            &plan,
+            &Target { table: &table, options, columns, partition, overwrite: *overwrite },
+            &name.span,
+        )
     }
 
     pub(super) fn write(&mut self, plan: &Plan, target: &Target, span: &Span) -> Result<Output> {
         let table = target.table;
         let schema = self.schema(table)?;
-        let sink = self.connect(table, &schema, target.options, |spec, notes| connectors::sink(spec, target.overwrite, notes))?;
+        let sink = self.connect(table, &schema, target.options, |spec, notes| {
+            connectors::sink(spec, target.overwrite, notes)
+        })?;
         let fields = &schema.stored[..schema.physical];
         let scope = Scope::new(table::constant(fields.to_vec(), &[], span), None);
 
         let mut values = vec![None; fields.len()];
-        let mut assign = |name: &ast::Name, value: Expr| match values[scope.index_of(name)?].replace(value) {
-            None => Ok(()),
-            Some(_) => Err(Error::sql(format!("column `{}` is given twice", name.text)).at(&name.span)),
-        };
+        let mut assign =
+            |name: &ast::Name, value: Expr| match values[scope.index_of(name)?].replace(value) {
+                None => Ok(()),
+                Some(_) => {
+                    Err(Error::sql(format!("column `{}` is given twice", name.text)).at(&name.span))
+                }
+            };
         for (name, expr) in target.partition {
             if !table.definition.partitioned_by.contains(name) {
-                return Err(Error::sql(format!("`{}` is not a partition column", name.text)).at(&name.span));
+                return Err(
+                    Error::sql(format!("`{}` is not a partition column", name.text)).at(&name.span)
+                );
             }
-            let (value, ty) = ExprBinder::simple(self, &scope, "PARTITION").constant(expr, "a partition's value")?;
-            assign(name, self.cast(Expr::literal(value, ty), &fields[scope.index_of(name)?].ty, &expr.span)?)?;
+            let (value, ty) = ExprBinder::simple(self, &scope, "PARTITION")
+                .constant(expr, "a partition's value")?;
+            assign(
+                name,
+                self.cast(Expr::literal(value, ty), &fields[scope.index_of(name)?].ty, &expr.span)?,
+            )?;
         }
-        let is_open = |field: &&Field| target.partition.iter().all(|(name, _)| name.text != field.name);
-        let all = fields.iter().filter(is_open).map(|field| ast::Name { text: field.name.clone(), span: span.clone() });
-        let columns = if target.columns.is_empty() { all.collect() } else { target.columns.to_vec() };
+        let is_open =
+            |field: &&Field| target.partition.iter().all(|(name, _)| name.text != field.name);
+        let all = fields
+            .iter()
+            .filter(is_open)
+            .map(|field| ast::Name { text: field.name.clone(), span: span.clone() });
+        let columns =
+            if target.columns.is_empty() { all.collect() } else { target.columns.to_vec() };
         if columns.len() != plan.width() {
             let names: Vec<_> = columns.iter().map(|name| name.text.as_str()).collect();
-            let message = format!("the query gives {} columns, but {} are to be written", plan.width(), names.len());
-            return Err(Error::sql(message).at(span).help(format!("they are: {}", names.join(", "))));
+            let message = format!(
+                "the query gives {} columns, but {} are to be written",
+                plan.width(),
+                names.len()
+            );
+            return Err(Error::sql(message)
+                .at(span)
+                .help(format!("they are: {}", names.join(", "))));
         }
-        columns.iter().enumerate().try_for_each(|(column, name)| assign(name, plan.column(column)))?;
+        columns
+            .iter()
+            .enumerate()
+            .try_for_each(|(column, name)| assign(name, plan.column(column)))?;
 
         let (mut items, mut required) = (Vec::new(), Vec::new());
         for (field, value) in fields.iter().zip(values) {
             let what = format!("column `{}` of table `{}`", field.name, table.name);
             let value = match value {
-                None if !field.nullable => return Err(Error::sql(format!("{what} is NOT NULL, and needs a value")).at(span)),
+                None if !field.nullable => {
+                    return Err(
+                        Error::sql(format!("{what} is NOT NULL, and needs a value")).at(span)
+                    );
+                }
                 None => Expr::null(field.ty.clone()),
                 Some(value) => self.assignable(value, &field.ty, &what, span)?,
             };
             let value = match value.nullable && !field.nullable {
                 true if self.catalog.settings.drop_null_in_not_null => {
-                    self.notes.push(format!("rows with a NULL in {what} are dropped, as the not-null-enforcer is set"));
+                    self.notes.push(format!(
+                        "rows with a NULL in {what} are dropped, as the not-null-enforcer is set"
+                    ));
                     required.push(value.present());
                     value
                 }
@@ -74,13 +113,19 @@ impl Binder<'_> {
             };
             items.push((value, field.name.clone()));
         }
-        let table = SinkTable { name: table.name.clone(), sink, primary_key: schema.primary_key(table), span: span.clone() };
+        let table = SinkTable {
+            name: table.name.clone(),
+            sink,
+            primary_key: schema.primary_key(table),
+            span: span.clone(),
+        };
         Ok(Output { plan: plan.filter(required).project(items), table: Some(table) })
     }
 
     fn assignable(&self, value: Expr, to: &DataType, what: &str, span: &Span) -> Result<Expr> {
         if value.ty.common(to).is_none() {
-            let error = Error::sql(format!("{what} is {to}, but the query gives {}", value.ty)).at(span);
+            let error =
+                Error::sql(format!("{what} is {to}, but the query gives {}", value.ty)).at(span);
             return Err(error.help(format!("write CAST(.. AS {to}), if that is meant")));
         }
         // As in Flink, a declared length does not cut or pad what is written.
@@ -95,7 +140,11 @@ fn enforced(value: Expr, what: String, span: &Span) -> Expr {
             .help("filter such rows out, or SET 'table.exec.sink.not-null-enforcer' = 'DROP'")
     };
     let of_column = fault.clone();
-    let kernel = Kernel::total(move |args| if args[0].is_null() { Err(fault()) } else { Ok(args[0].clone()) })
-        .columnar(move |args| if args[0].nulls().is_some() { Err(of_column()) } else { Ok(args[0].clone()) });
+    let kernel = Kernel::total(
+        move |args| if args[0].is_null() { Err(fault()) } else { Ok(args[0].clone()) },
+    )
+    .columnar(
+        move |args| if args[0].nulls().is_some() { Err(of_column()) } else { Ok(args[0].clone()) },
+    );
     Expr::call("REQUIRED", vec![value.clone()], value.ty, kernel, span)
 }

@@ -13,12 +13,24 @@ pub(super) fn bind(literal: &Literal, zone: &Zone) -> Result<Expr> {
         Literal::Null => return Ok(Expr::null(DataType::Null)),
         Literal::Boolean(truth) => return Ok(Expr::boolean(*truth)),
         Literal::Number(text) => return number(text),
-        Literal::Text(text) => return Ok(Expr::literal(Value::text(text), DataType::Char(text.chars().count() as u32))),
-        Literal::Bytes(bytes) => {
-            return Ok(Expr::literal(Value::Bytes(bytes[..].into()), DataType::Binary(bytes.len() as u32)));
+        Literal::Text(text) => {
+            return Ok(Expr::literal(
+                Value::text(text),
+                DataType::Char(text.chars().count() as u32),
+            ));
         }
-        Literal::IntervalMonths(months) => return Ok(Expr::literal(Value::Int(*months), DataType::IntervalMonths)),
-        Literal::IntervalMillis(millis) => return Ok(Expr::literal(Value::Int(*millis), DataType::IntervalMillis)),
+        Literal::Bytes(bytes) => {
+            return Ok(Expr::literal(
+                Value::Bytes(bytes[..].into()),
+                DataType::Binary(bytes.len() as u32),
+            ));
+        }
+        Literal::IntervalMonths(months) => {
+            return Ok(Expr::literal(Value::Int(*months), DataType::IntervalMonths));
+        }
+        Literal::IntervalMillis(millis) => {
+            return Ok(Expr::literal(Value::Int(*millis), DataType::IntervalMillis));
+        }
         Literal::Date(text) => (text, DataType::Date),
         Literal::Time(text) => (text, DataType::Time(digits(text).min(3))),
         Literal::Timestamp(text) => (text, DataType::Timestamp(digits(text))),
@@ -45,7 +57,10 @@ fn number(text: &str) -> Result<Expr> {
     let precision = whole.trim_start_matches(['-', '0']).len().max(1) + fraction.len();
     let limit = usize::from(decimal::MAX_PRECISION);
     let (precision, scale) = (precision.min(limit) as u8, fraction.len());
-    let digits = (scale <= limit).then(|| decimal::parse(text, precision, scale as u8)).flatten().flatten();
-    let digits = digits.ok_or_else(|| out_of_range().help("a DECIMAL has up to 38 digits; add `e0` for a DOUBLE"))?;
+    let digits =
+        (scale <= limit).then(|| decimal::parse(text, precision, scale as u8)).flatten().flatten();
+    let digits = digits.ok_or_else(|| {
+        out_of_range().help("a DECIMAL has up to 38 digits; add `e0` for a DOUBLE")
+    })?;
     Ok(Expr::literal(Value::Decimal(digits), DataType::Decimal(precision, scale as u8)))
 }

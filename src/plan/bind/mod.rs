@@ -51,10 +51,18 @@ pub(crate) fn create_table_as(
     let mut changed = catalog.clone();
     let mut binder = Binder::new(catalog);
     let plan = binder.query(query, true)?;
-    let Some(table) = changed.create_table_as(create, &plan.fields, &Checker)? else { return Ok(None) };
+    let Some(table) = changed.create_table_as(create, &plan.fields, &Checker)? else {
+        return Ok(None);
+    };
     let name = |field: &Field| ast::Name { text: field.name.clone(), span: query.span.clone() };
     let columns: Vec<_> = plan.fields.iter().map(name).collect();
-    let target = insert::Target { table: &table, options: &[], columns: &columns, partition: &[], overwrite: false };
+    let target = insert::Target {
+        table: &table,
+        options: &[],
+        columns: &columns,
+        partition: &[],
+        overwrite: false,
+    };
     let output = binder.write(&plan, &target, &create.name.span)?;
     let job = binder.finish(vec![output])?;
     *catalog = changed;
@@ -115,7 +123,10 @@ impl<'a> Binder<'a> {
         let namespace = catalog.namespace().clone();
         Binder {
             catalog,
-            context: Context { zone: catalog.settings.zone.clone(), database: namespace.database.clone() },
+            context: Context {
+                zone: catalog.settings.zone.clone(),
+                database: namespace.database.clone(),
+            },
             namespace,
             ctes: Vec::new(),
             enclosing: Vec::new(),
@@ -146,17 +157,25 @@ impl<'a> Binder<'a> {
     }
 }
 
-fn common_type<'a>(mut types: impl Iterator<Item = &'a DataType>, what: &str, span: &Span) -> Result<DataType> {
+fn common_type<'a>(
+    mut types: impl Iterator<Item = &'a DataType>,
+    what: &str,
+    span: &Span,
+) -> Result<DataType> {
     types.try_fold(DataType::Null, |so_far, ty| {
         so_far.common(ty).ok_or_else(|| {
-            Error::sql(format!("{what} mixes the types {so_far} and {ty}")).at(span).help("CAST one to the other")
+            Error::sql(format!("{what} mixes the types {so_far} and {ty}"))
+                .at(span)
+                .help("CAST one to the other")
         })
     })
 }
 
 fn check_depth(plan: &Plan, span: &Span) -> Result<()> {
     if plan.depth > MAX_DEPTH {
-        return Err(Error::sql(format!("the query stacks more than {MAX_DEPTH} operators")).at(span));
+        return Err(
+            Error::sql(format!("the query stacks more than {MAX_DEPTH} operators")).at(span)
+        );
     }
     Ok(())
 }
@@ -165,8 +184,11 @@ fn check_depth(plan: &Plan, span: &Span) -> Result<()> {
 fn rename(plan: &Plan, names: &[ast::Name]) -> Result<Plan> {
     let [first, ..] = names else { return Ok(Arc::clone(plan)) };
     if names.len() != plan.width() {
-        let message = format!("{} column names are given for {} columns", names.len(), plan.width());
+        let message =
+            format!("{} column names are given for {} columns", names.len(), plan.width());
         return Err(Error::sql(message).at(&first.span.to(&names[names.len() - 1].span)));
     }
-    Ok(plan.project(names.iter().enumerate().map(|(i, name)| (plan.column(i), name.text.clone())).collect()))
+    Ok(plan.project(
+        names.iter().enumerate().map(|(i, name)| (plan.column(i), name.text.clone())).collect(),
+    ))
 }

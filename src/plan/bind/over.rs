@@ -22,38 +22,61 @@ pub(super) struct WindowCall {
 }
 
 impl ExprBinder<'_, '_> {
-    pub fn window_call(&mut self, call: &ast::Call, window: &ast::Window, span: &Span) -> Result<Expr> {
+    pub fn window_call(
+        &mut self,
+        call: &ast::Call,
+        window: &ast::Window,
+        span: &Span,
+    ) -> Result<Expr> {
         if !self.clause.windows {
             let error = self.clause.refuse("a window function", span);
-            return Err(if self.clause.name == "WHERE" { error.help("filter on it with QUALIFY") } else { error });
+            return Err(if self.clause.name == "WHERE" {
+                error.help("filter on it with QUALIFY")
+            } else {
+                error
+            });
         }
         let window = self.complete(window, self.windows)?;
-        self.within(Clause { name: "another window function", windows: false, ..self.clause }, |this| {
-            let mut args = this.bind_all(window.partition_by.iter().chain(window.order_by.iter().map(|key| &key.expr)))?;
-            let partitions = window.partition_by.len();
-            let mut over = this.over_call(call, span)?;
-            let frame = match &window.frame {
-                Some(frame) if matches!(over, OverCall::Aggregate(_)) => this.frame(frame, &args[partitions..], &window.span)?,
-                _ => Frame { rows: false, bounds: [None, Some(Value::Int(0))] },
-            };
-            args.extend(over.inputs_mut().into_iter().map(|input| input.clone()));
-            let order = window.order_by.iter().map(|key| sort_key(key, 0)).collect();
-            let Field { ty, nullable, .. } = over.field();
-            let call = WindowCall { partitions, order, frame, call: over, span: span.clone() };
-            Ok(this.defer(Pending::Window(call), args, ty, nullable))
-        })
+        self.within(
+            Clause { name: "another window function", windows: false, ..self.clause },
+            |this| {
+                let mut args = this.bind_all(
+                    window.partition_by.iter().chain(window.order_by.iter().map(|key| &key.expr)),
+                )?;
+                let partitions = window.partition_by.len();
+                let mut over = this.over_call(call, span)?;
+                let frame = match &window.frame {
+                    Some(frame) if matches!(over, OverCall::Aggregate(_)) => {
+                        this.frame(frame, &args[partitions..], &window.span)?
+                    }
+                    _ => Frame { rows: false, bounds: [None, Some(Value::Int(0))] },
+                };
+                args.extend(over.inputs_mut().into_iter().map(|input| input.clone()));
+                let order = window.order_by.iter().map(|key| sort_key(key, 0)).collect();
+                let Field { ty, nullable, .. } = over.field();
+                let call = WindowCall { partitions, order, frame, call: over, span: span.clone() };
+                Ok(this.defer(Pending::Window(call), args, ty, nullable))
+            },
+        )
     }
 
     /// Fills in what a window takes from the one that it names, which must be among `named`.
-    fn complete(&self, window: &ast::Window, named: &[(ast::Name, ast::Window)]) -> Result<ast::Window> {
+    fn complete(
+        &self,
+        window: &ast::Window,
+        named: &[(ast::Name, ast::Window)],
+    ) -> Result<ast::Window> {
         let Some(name) = &window.base else { return Ok(window.clone()) };
         let Some(at) = named.iter().position(|(other, _)| other == name) else {
             let error = Error::sql(format!("unknown window `{}`", name.text)).at(&name.span);
             return Err(error.suggest(&name.text, named.iter().map(|(name, _)| &name.text)));
         };
         let base = self.complete(&named[at].1, &named[..at])?;
-        if !window.partition_by.is_empty() || !window.order_by.is_empty() && !base.order_by.is_empty() {
-            let message = format!("a window that extends `{}` can add only an order and a frame", name.text);
+        if !window.partition_by.is_empty()
+            || !window.order_by.is_empty() && !base.order_by.is_empty()
+        {
+            let message =
+                format!("a window that extends `{}` can add only an order and a frame", name.text);
             return Err(Error::sql(message).at(&window.span));
         }
         let order_by = [base.order_by, window.order_by.clone()].concat();
@@ -67,10 +90,21 @@ impl ExprBinder<'_, '_> {
         }
         if !FUNCTIONS.contains(&name) {
             let known = function_names().any(|it| it == name);
-            return Err(if known { Error::sql(format!("{name} is no window function")).at(span) } else { unknown(call) });
+            return Err(if known {
+                Error::sql(format!("{name} is no window function")).at(span)
+            } else {
+                unknown(call)
+            });
         }
-        if call.distinct || call.filter.is_some() || call.ignore_nulls == Some(true) || !call.order_by.is_empty() {
-            return Err(Error::sql(format!("{name} takes no DISTINCT, FILTER, IGNORE NULLS or ORDER BY")).at(span));
+        if call.distinct
+            || call.filter.is_some()
+            || call.ignore_nulls == Some(true)
+            || !call.order_by.is_empty()
+        {
+            return Err(Error::sql(format!(
+                "{name} takes no DISTINCT, FILTER, IGNORE NULLS or ORDER BY"
+            ))
+            .at(span));
         }
         Ok(match (name, &call.args[..]) {
             ("ROW_NUMBER", []) => OverCall::Rank(Ranking::RowNumber),
@@ -85,11 +119,15 @@ impl ExprBinder<'_, '_> {
             ("LAG" | "LEAD", [value, rest @ ..]) if rest.len() <= 2 => {
                 let by = rest.first().map_or(Ok(1), |offset| self.count(offset, "the offset"))?;
                 let value = self.bind(value)?;
-                let default = rest.get(1).map_or(Ok(Expr::null(DataType::Null)), |default| self.bind(default))?;
+                let default = rest
+                    .get(1)
+                    .map_or(Ok(Expr::null(DataType::Null)), |default| self.bind(default))?;
                 let default = self.binder.cast(default, &value.ty, span)?;
                 OverCall::Shift { value, default, by: if name == "LAG" { -by } else { by } }
             }
-            _ => return Err(Error::sql(format!("{name} has the wrong number of arguments")).at(span)),
+            _ => {
+                return Err(Error::sql(format!("{name} has the wrong number of arguments")).at(span));
+            }
         })
     }
 
@@ -104,17 +142,31 @@ impl ExprBinder<'_, '_> {
             if frame.rows {
                 return Ok(Some(Value::Int(sign * self.count(expr, "a bound of ROWS")?)));
             }
-            let [key] = order else { return Err(Error::sql("a RANGE with a distance needs one sort key").at(span)) };
+            let [key] = order else {
+                return Err(Error::sql("a RANGE with a distance needs one sort key").at(span));
+            };
             let (value, ty) = self.constant(expr, "a bound of RANGE")?;
-            let fault = |problem: String| Err(Error::sql(format!("a bound of RANGE {problem}")).at(&expr.span));
+            let fault = |problem: String| {
+                Err(Error::sql(format!("a bound of RANGE {problem}")).at(&expr.span))
+            };
             let distance = match (&key.ty, &ty) {
-                _ if value.wide() < 0 || value.float() < 0.0 => return fault("cannot be negative".to_owned()),
-                (DataType::Date, DataType::IntervalMillis) => Value::Int(value.int() / calendar::MILLIS_PER_DAY),
+                _ if value.wide() < 0 || value.float() < 0.0 => {
+                    return fault("cannot be negative".to_owned());
+                }
+                (DataType::Date, DataType::IntervalMillis) => {
+                    Value::Int(value.int() / calendar::MILLIS_PER_DAY)
+                }
                 (DataType::Time(_), DataType::IntervalMillis) => value,
-                (key, DataType::IntervalMillis) if key.is_timestamp() => Value::Timestamp(calendar::from_millis(value.int())),
+                (key, DataType::IntervalMillis) if key.is_timestamp() => {
+                    Value::Timestamp(calendar::from_millis(value.int()))
+                }
                 (key, ty) if key.is_integer() && ty.is_integer() => value,
                 (key, ty) if key.is_numeric() && !key.is_integer() && ty.is_numeric() => {
-                    let unit = if let DataType::Decimal(_, scale) = key { DataType::Decimal(38, *scale) } else { DataType::Double };
+                    let unit = if let DataType::Decimal(_, scale) = key {
+                        DataType::Decimal(38, *scale)
+                    } else {
+                        DataType::Double
+                    };
                     crate::types::cast::cast(&value, ty, &unit, &self.binder.context.zone)?
                 }
                 (key, ty) => return fault(format!("on {key} cannot be {ty}")),
@@ -145,15 +197,31 @@ impl ExprBinder<'_, '_> {
         let mut plan = Arc::clone(input);
         // Each with the numbers of its calls.
         let mut operators: Vec<(Over, Vec<usize>, Span)> = Vec::new();
-        for (index, WindowCall { partitions, mut order, frame, mut call, span }, mut args) in found {
+        for (index, WindowCall { partitions, mut order, frame, mut call, span }, mut args) in found
+        {
             plan = self.plan_subqueries(&plan, &mut args)?;
-            call.inputs_mut().into_iter().zip(args.split_off(partitions + order.len())).for_each(|(it, arg)| *it = arg);
+            call.inputs_mut()
+                .into_iter()
+                .zip(args.split_off(partitions + order.len()))
+                .for_each(|(it, arg)| *it = arg);
             let mut partition;
             (plan, partition) = plan.extend(args);
-            order.iter_mut().zip(partition.split_off(partitions)).for_each(|(key, column)| key.column = column);
-            let over = Over { partition, order, frame, calls: vec![call], streaming: None, ttl: None };
+            order
+                .iter_mut()
+                .zip(partition.split_off(partitions))
+                .for_each(|(key, column)| key.column = column);
+            let over = Over {
+                partition,
+                order,
+                frame,
+                calls: vec![call],
+                streaming: None,
+                is_final: false,
+                ttl: None,
+            };
             let joins = |other: &Over| {
-                (&other.partition, &other.order, &other.frame) == (&over.partition, &over.order, &over.frame)
+                (&other.partition, &other.order, &other.frame)
+                    == (&over.partition, &over.order, &over.frame)
                     && !is_ranking(other)
                     && !is_ranking(&over)
             };
@@ -171,7 +239,9 @@ impl ExprBinder<'_, '_> {
             let first = plan.width();
             plan = plan.then(Operator::Over(over), &span);
             let mut read = |part: &Expr| {
-                Some(plan.column(first + numbers.iter().position(|number| part.op == Op::Pending(*number))?))
+                Some(plan.column(
+                    first + numbers.iter().position(|number| part.op == Op::Pending(*number))?,
+                ))
             };
             exprs.iter_mut().for_each(|expr| *expr = expr.rewrite(&mut read));
             check_depth(&plan, &span)?;

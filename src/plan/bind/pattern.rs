@@ -30,7 +30,10 @@ pub(super) struct Navigation {
 #[derive(Clone)]
 enum NavigationKind {
     /// FIRST and LAST.
-    Logical { from_first: bool, skip: usize },
+    Logical {
+        from_first: bool,
+        skip: usize,
+    },
     /// PREV and NEXT.
     Physical(i64),
     /// With the variables of a `COUNT(A.*)`.
@@ -44,19 +47,24 @@ impl PatternNames {
     fn find(&self, name: &str) -> Option<Variables> {
         // Like functions and unlike columns, variables are found in any letter case if need be.
         let exact = self.sets.iter().find(|(other, _)| other == name);
-        exact.or_else(|| self.sets.iter().find(|(other, _)| other.eq_ignore_ascii_case(name))).map(|it| it.1)
+        exact
+            .or_else(|| self.sets.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)))
+            .map(|it| it.1)
     }
 
     fn require(&self, name: &ast::Name) -> Result<Variables> {
         self.find(&name.text).ok_or_else(|| {
-            let error = Error::sql(format!("`{}` is not a variable of the pattern", name.text)).at(&name.span);
+            let error = Error::sql(format!("`{}` is not a variable of the pattern", name.text))
+                .at(&name.span);
             error.suggest(&name.text, self.sets.iter().map(|(name, _)| name))
         })
     }
 
     /// Numbers the variables as they first appear.
     fn number(&mut self, pattern: &Pattern<ast::Name>) -> Result<Pattern<usize>> {
-        let mut all = |parts: &[Pattern<ast::Name>]| parts.iter().map(|it| self.number(it)).collect::<Result<Vec<_>>>();
+        let mut all = |parts: &[Pattern<ast::Name>]| {
+            parts.iter().map(|it| self.number(it)).collect::<Result<Vec<_>>>()
+        };
         Ok(match pattern {
             Pattern::Start => Pattern::Start,
             Pattern::End => Pattern::End,
@@ -64,13 +72,21 @@ impl PatternNames {
             Pattern::Alternatives(parts) => Pattern::Alternatives(all(parts)?),
             Pattern::Permute(parts) => Pattern::Permute(all(parts)?),
             Pattern::Exclude(inner) => Pattern::Exclude(Box::new(self.number(inner)?)),
-            Pattern::Repeat { pattern, min, max, greedy } => {
-                Pattern::Repeat { pattern: Box::new(self.number(pattern)?), min: *min, max: *max, greedy: *greedy }
-            }
+            Pattern::Repeat { pattern, min, max, greedy } => Pattern::Repeat {
+                pattern: Box::new(self.number(pattern)?),
+                min: *min,
+                max: *max,
+                greedy: *greedy,
+            },
             Pattern::Variable(name) => {
-                let number = self.sets.iter().position(|(other, _)| *other == name.text).unwrap_or(self.sets.len());
+                let number = self
+                    .sets
+                    .iter()
+                    .position(|(other, _)| *other == name.text)
+                    .unwrap_or(self.sets.len());
                 if number == Variables::BITS as usize {
-                    return Err(Error::sql(format!("a pattern can have up to {number} variables")).at(&name.span));
+                    return Err(Error::sql(format!("a pattern can have up to {number} variables"))
+                        .at(&name.span));
                 } else if number == self.sets.len() {
                     self.sets.push((name.text.clone(), 1 << number));
                 }
@@ -84,7 +100,9 @@ impl ExprBinder<'_, '_> {
     /// `A.price`, and how many parts of the path that took.
     pub fn pattern_column(&mut self, path: &[ast::Name]) -> Result<Option<(Expr, usize)>> {
         let (Some(names), [variable, rest @ ..]) = (self.pattern, path) else { return Ok(None) };
-        if rest.is_empty() || names.find(&variable.text).is_none() && self.scope.find(path)?.is_some() {
+        if rest.is_empty()
+            || names.find(&variable.text).is_none() && self.scope.find(path)?.is_some()
+        {
             return Ok(None);
         }
         let variables = names.require(variable)?;
@@ -97,30 +115,56 @@ impl ExprBinder<'_, '_> {
     pub fn pattern_call(&mut self, call: &ast::Call, span: &Span) -> Result<Option<Expr>> {
         let Some(names) = self.pattern else { return Ok(None) };
         let name = call.name.as_str();
-        let variable = |expr: &ast::Expr| match &expr.kind {
-            ast::ExprKind::Column(path) if path.len() == 1 => names.require(&path[0]),
-            _ => Err(Error::sql("CLASSIFIER takes the name of a variable or a subset").at(&expr.span)),
-        };
+        let variable =
+            |expr: &ast::Expr| match &expr.kind {
+                ast::ExprKind::Column(path) if path.len() == 1 => names.require(&path[0]),
+                _ => Err(Error::sql("CLASSIFIER takes the name of a variable or a subset")
+                    .at(&expr.span)),
+            };
         let (kind, args, ty) = match (name, &call.args[..]) {
             ("FIRST" | "LAST" | "PREV" | "NEXT", [value, offset @ ..]) if offset.len() <= 1 => {
-                let offset = offset.first().map(|offset| self.count(offset, "the offset")).transpose()?;
+                let offset =
+                    offset.first().map(|offset| self.count(offset, "the offset")).transpose()?;
                 let kind = match name {
                     "PREV" => NavigationKind::Physical(-offset.unwrap_or(1)),
                     "NEXT" => NavigationKind::Physical(offset.unwrap_or(1)),
-                    _ => NavigationKind::Logical { from_first: name == "FIRST", skip: offset.unwrap_or(0) as usize },
+                    _ => NavigationKind::Logical {
+                        from_first: name == "FIRST",
+                        skip: offset.unwrap_or(0) as usize,
+                    },
                 };
                 let value = self.bind(value)?;
                 (kind, vec![value.clone()], value.ty)
             }
-            ("CLASSIFIER", [] | [_]) => {
-                (NavigationKind::Classifier(call.args.first().map(variable).transpose()?), Vec::new(), DataType::STRING)
-            }
+            ("CLASSIFIER", [] | [_]) => (
+                NavigationKind::Classifier(call.args.first().map(variable).transpose()?),
+                Vec::new(),
+                DataType::STRING,
+            ),
             ("MATCH_NUMBER", []) => (NavigationKind::MatchNumber, Vec::new(), DataType::BigInt),
-            ("MATCH_ROWTIME", [] | [_]) if names.time.is_timestamp() => (NavigationKind::MatchTime, Vec::new(), names.time.clone()),
-            ("MATCH_ROWTIME", _) => return Err(Error::sql("MATCH_ROWTIME() needs a time as the first sort key").at(span)),
-            ("MATCH_PROCTIME", []) => return Ok(Some(Expr::leaf(Op::Now { attribute: true }, DataType::TimestampLtz(3), false))),
-            ("FIRST" | "LAST" | "PREV" | "NEXT" | "CLASSIFIER" | "MATCH_NUMBER" | "MATCH_PROCTIME", _) => {
-                return Err(Error::sql(format!("{name} has the wrong number of arguments")).at(span));
+            ("MATCH_ROWTIME", [] | [_]) if names.time.is_timestamp() => {
+                (NavigationKind::MatchTime, Vec::new(), names.time.clone())
+            }
+            ("MATCH_ROWTIME", _) => {
+                return Err(
+                    Error::sql("MATCH_ROWTIME() needs a time as the first sort key").at(span)
+                );
+            }
+            ("MATCH_PROCTIME", []) => {
+                return Ok(Some(Expr::leaf(
+                    Op::Now { attribute: true },
+                    DataType::TimestampLtz(3),
+                    false,
+                )));
+            }
+            (
+                "FIRST" | "LAST" | "PREV" | "NEXT" | "CLASSIFIER" | "MATCH_NUMBER"
+                | "MATCH_PROCTIME",
+                _,
+            ) => {
+                return Err(
+                    Error::sql(format!("{name} has the wrong number of arguments")).at(span)
+                );
             }
             _ if is_aggregate(name) => {
                 let aggregate = self.aggregate(call, span, false)?;
@@ -130,7 +174,8 @@ impl ExprBinder<'_, '_> {
             }
             _ => return Ok(None),
         };
-        let nullable = !matches!(&kind, NavigationKind::Aggregate(call, _) if call.kind == Kind::Count);
+        let nullable =
+            !matches!(&kind, NavigationKind::Aggregate(call, _) if call.kind == Kind::Count);
         let navigation = Navigation { kind, is_final: call.is_final, span: span.clone() };
         Ok(Some(self.defer(Pending::Navigation(navigation), args, ty, nullable)))
     }
@@ -141,29 +186,50 @@ impl Binder<'_> {
         let span = &clause.span;
         let scope = self.from(&clause.input, &[])?;
         let mut binder = ExprBinder::simple(self, &scope, "MATCH_RECOGNIZE");
-        let keys = binder.bind_all(clause.partition_by.iter().chain(clause.order_by.iter().map(|key| &key.expr)))?;
+        let keys = binder.bind_all(
+            clause.partition_by.iter().chain(clause.order_by.iter().map(|key| &key.expr)),
+        )?;
         let (input, keys) = scope.plan.extend(keys);
         let (partition, order) = keys.split_at(clause.partition_by.len());
         let time = order.first().map_or(DataType::Null, |&column| input.fields[column].ty.clone());
-        let within = clause.within.as_ref().map(|limit| match binder.constant(limit, "WITHIN")? {
-            _ if !time.is_timestamp() => Err(Error::sql("WITHIN needs a time as the first sort key").at(&limit.span)),
-            (Value::Int(millis @ 1..Windows::MAX_MILLIS), DataType::IntervalMillis) => Ok(millis),
-            _ => Err(Error::sql("WITHIN must be a positive interval, in days or less").at(&limit.span)),
-        });
+        let within =
+            clause.within.as_ref().map(|limit| match binder.constant(limit, "WITHIN")? {
+                _ if !time.is_timestamp() => {
+                    Err(Error::sql("WITHIN needs a time as the first sort key").at(&limit.span))
+                }
+                (Value::Int(millis @ 1..Windows::MAX_MILLIS), DataType::IntervalMillis) => {
+                    Ok(millis)
+                }
+                _ => Err(Error::sql("WITHIN must be a positive interval, in days or less")
+                    .at(&limit.span)),
+            });
         let within = within.transpose()?;
         if clause.rows_per_match == RowsPerMatch::OneShowTimeouts && within.is_none() {
-            return Err(Error::sql("SHOW TIMEOUT MATCHES needs a WITHIN after the pattern").at(span));
+            return Err(
+                Error::sql("SHOW TIMEOUT MATCHES needs a WITHIN after the pattern").at(span)
+            );
         }
 
         let mut names = PatternNames { sets: Vec::new(), time };
-        let automaton = Automaton::compile(&names.number(&clause.pattern)?).map_err(|error| error.at(span))?;
-        let always = |(name, _): &(String, _)| Variable { name: name.clone(), local: Expr::boolean(true), rest: Expr::boolean(true) };
+        let automaton =
+            Automaton::compile(&names.number(&clause.pattern)?).map_err(|error| error.at(span))?;
+        let always = |(name, _): &(String, _)| Variable {
+            name: name.clone(),
+            local: Expr::boolean(true),
+            rest: Expr::boolean(true),
+        };
         let mut variables: Vec<_> = names.sets.iter().map(always).collect();
         for (name, members) in &clause.subsets {
             if names.sets.iter().any(|(other, _)| *other == name.text) {
-                return Err(Error::sql(format!("`{}` is already a variable or a subset", name.text)).at(&name.span));
+                return Err(Error::sql(format!(
+                    "`{}` is already a variable or a subset",
+                    name.text
+                ))
+                .at(&name.span));
             }
-            let set = members.iter().try_fold(0, |set, member| Ok::<_, Error>(set | names.require(member)?))?;
+            let set = members
+                .iter()
+                .try_fold(0, |set, member| Ok::<_, Error>(set | names.require(member)?))?;
             names.sets.push((name.text.clone(), set));
         }
         let skip = match &clause.skip {
@@ -179,7 +245,9 @@ impl Binder<'_> {
         for (name, condition) in &clause.definitions {
             let set = names.require(name)?;
             let problem = match () {
-                () if !variables.iter().any(|it| it.name.eq_ignore_ascii_case(&name.text)) => Some("is a subset, and cannot be defined"),
+                () if !variables.iter().any(|it| it.name.eq_ignore_ascii_case(&name.text)) => {
+                    Some("is a subset, and cannot be defined")
+                }
                 () if defined & set != 0 => Some("is defined twice"),
                 () => None,
             };
@@ -188,8 +256,15 @@ impl Binder<'_> {
             }
             defined |= set;
             let condition = binder.condition(condition)?;
-            let mut splitter = Splitter { pending: &binder.pending, columns: &mut columns, reads: &mut condition_reads, defining: set, span };
-            let (local, rest): (Vec<_>, Vec<_>) = condition.into_conjuncts().into_iter().partition(|it| splitter.is_local(it));
+            let mut splitter = Splitter {
+                pending: &binder.pending,
+                columns: &mut columns,
+                reads: &mut condition_reads,
+                defining: set,
+                span,
+            };
+            let (local, rest): (Vec<_>, Vec<_>) =
+                condition.into_conjuncts().into_iter().partition(|it| splitter.is_local(it));
             let variable = &mut variables[set.trailing_zeros() as usize];
             variable.local = splitter.on_row(&Expr::and(local), &mut Vec::new())?;
             variable.rest = splitter.split(&Expr::and(rest))?;
@@ -197,27 +272,44 @@ impl Binder<'_> {
 
         let measures = binder.bind_all(clause.measures.iter().map(|(expr, _)| expr))?;
         let mut output_reads = Vec::new();
-        let mut splitter = Splitter { pending: &binder.pending, columns: &mut columns, reads: &mut output_reads, defining: 0, span };
-        let is_one_row = matches!(clause.rows_per_match, RowsPerMatch::One | RowsPerMatch::OneShowTimeouts);
+        let mut splitter = Splitter {
+            pending: &binder.pending,
+            columns: &mut columns,
+            reads: &mut output_reads,
+            defining: 0,
+            span,
+        };
+        let is_one_row =
+            matches!(clause.rows_per_match, RowsPerMatch::One | RowsPerMatch::OneShowTimeouts);
         let mut before = if is_one_row { partition.to_vec() } else { keys.clone() };
         before.retain({
             let mut seen = std::collections::HashSet::new();
             move |column| seen.insert(*column)
         });
-        let others = scope.columns.iter().filter(|it| !it.merged && !is_one_row && !keys.contains(&it.index));
+        let others = scope
+            .columns
+            .iter()
+            .filter(|it| !it.merged && !is_one_row && !keys.contains(&it.index));
         let mut outputs = Vec::new();
         for column in before.iter().copied().chain(others.map(|it| it.index)) {
-            outputs.push((splitter.copy(&input.column(column))?, input.fields[column].name.clone()));
+            outputs
+                .push((splitter.copy(&input.column(column))?, input.fields[column].name.clone()));
         }
         for (at, (expr, (_, name))) in measures.iter().zip(&clause.measures).enumerate() {
             if outputs.iter().any(|(_, other)| *other == name.text) {
-                return Err(Error::sql(format!("the result already has a column `{}`", name.text)).at(&name.span));
+                return Err(Error::sql(format!("the result already has a column `{}`", name.text))
+                    .at(&name.span));
             }
             outputs.insert(before.len() + at, (splitter.split(expr)?, name.text.clone()));
         }
         let recognize = Recognize {
             partition: partition.to_vec(),
-            order: clause.order_by.iter().zip(order).map(|(key, &column)| sort_key(key, column)).collect(),
+            order: clause
+                .order_by
+                .iter()
+                .zip(order)
+                .map(|(key, &column)| sort_key(key, column))
+                .collect(),
             domain: None,
             columns,
             automaton,
@@ -266,7 +358,12 @@ impl Splitter<'_> {
                 named.push(*set);
                 expr.args[0].as_column().unwrap_or_default()
             }
-            (_, Some(Pending::Navigation(Navigation { kind: NavigationKind::Classifier(set), .. }))) => {
+            (
+                _,
+                Some(Pending::Navigation(Navigation {
+                    kind: NavigationKind::Classifier(set), ..
+                })),
+            ) => {
                 named.extend(*set);
                 return Ok(Expr::leaf(Op::Column(0), DataType::STRING, true));
             }
@@ -275,11 +372,18 @@ impl Splitter<'_> {
                 return Err(Error::sql(message).at(&inner.span));
             }
             _ => {
-                let args = expr.args.iter().map(|arg| self.on_row(arg, named)).collect::<Result<_>>()?;
-                return Ok(Expr { args, op: expr.op.clone(), ty: expr.ty.clone(), nullable: expr.nullable });
+                let args =
+                    expr.args.iter().map(|arg| self.on_row(arg, named)).collect::<Result<_>>()?;
+                return Ok(Expr {
+                    args,
+                    op: expr.op.clone(),
+                    ty: expr.ty.clone(),
+                    nullable: expr.nullable,
+                });
             }
         };
-        let place = self.columns.iter().position(|&other| other == column).unwrap_or(self.columns.len());
+        let place =
+            self.columns.iter().position(|&other| other == column).unwrap_or(self.columns.len());
         if place == self.columns.len() {
             self.columns.push(column);
         }
@@ -287,14 +391,22 @@ impl Splitter<'_> {
     }
 
     /// The argument of a navigation or an aggregate, and the one variable that it is about.
-    fn argument(&mut self, expr: &Expr, star: Option<Variables>, span: &Span) -> Result<(Expr, Variables)> {
+    fn argument(
+        &mut self,
+        expr: &Expr,
+        star: Option<Variables>,
+        span: &Span,
+    ) -> Result<(Expr, Variables)> {
         let mut named = Vec::from_iter(star);
         let value = self.on_row(expr, &mut named)?;
         named.dedup();
         match named[..] {
             [] => Ok((value, ALL)),
             [variables] => Ok((value, variables)),
-            _ => Err(Error::sql("all the columns in here must be of the same pattern variable").at(span)),
+            _ => {
+                Err(Error::sql("all the columns in here must be of the same pattern variable")
+                    .at(span))
+            }
         }
     }
 
@@ -309,31 +421,46 @@ impl Splitter<'_> {
     /// A column of the row that is being given out.
     fn copy(&mut self, column: &Expr) -> Result<Expr> {
         let value = self.on_row(column, &mut Vec::new())?;
-        Ok(self.add(Read { kind: ReadKind::Current { shift: 0, value }, variables: ALL, is_final: false }, column))
+        Ok(self.add(
+            Read { kind: ReadKind::Current { shift: 0, value }, variables: ALL, is_final: false },
+            column,
+        ))
     }
 
     fn split(&mut self, expr: &Expr) -> Result<Expr> {
         let navigation_of = |this: &Self, expr: &Expr| match this.pending(expr) {
-            Some(Pending::Navigation(it)) if !matches!(it.kind, NavigationKind::Classifier(_)) => Some(it.clone()),
+            Some(Pending::Navigation(it)) if !matches!(it.kind, NavigationKind::Classifier(_)) => {
+                Some(it.clone())
+            }
             _ => None,
         };
         if !matches!(expr.op, Op::Column(_) | Op::Pending(_)) {
             let args = expr.args.iter().map(|arg| self.split(arg)).collect::<Result<_>>()?;
-            return Ok(Expr { args, op: expr.op.clone(), ty: expr.ty.clone(), nullable: expr.nullable });
+            return Ok(Expr {
+                args,
+                op: expr.op.clone(),
+                ty: expr.ty.clone(),
+                nullable: expr.nullable,
+            });
         }
         let (shift, inner) = match navigation_of(self, expr) {
-            Some(Navigation { kind: NavigationKind::Physical(shift), .. }) => (shift, &expr.args[0]),
+            Some(Navigation { kind: NavigationKind::Physical(shift), .. }) => {
+                (shift, &expr.args[0])
+            }
             _ => (0, expr),
         };
         let navigation = navigation_of(self, inner);
         let span = navigation_of(self, expr).map_or(self.span.clone(), |it| it.span);
         let is_final = navigation.as_ref().is_some_and(|it| it.is_final);
-        let is_time = matches!(navigation, Some(Navigation { kind: NavigationKind::MatchTime, .. }));
+        let is_time =
+            matches!(navigation, Some(Navigation { kind: NavigationKind::MatchTime, .. }));
         if self.defining != 0 && (is_final || is_time) {
             return Err(Error::sql("DEFINE cannot look at the finished match").at(&span));
         }
         let (kind, variables) = match navigation.map(|it| it.kind) {
-            Some(NavigationKind::Logical { from_first, skip }) => self.row_read(&inner.args[0], from_first, skip, shift, &span)?,
+            Some(NavigationKind::Logical { from_first, skip }) => {
+                self.row_read(&inner.args[0], from_first, skip, shift, &span)?
+            }
             Some(NavigationKind::Aggregate(call, star)) if inner == expr => {
                 let (input, variables) = self.argument(&expr.args[0], star, &span)?;
                 (ReadKind::Aggregate(Aggregate { input, ..call }), variables)
@@ -345,19 +472,39 @@ impl Splitter<'_> {
         Ok(self.add(Read { kind, variables, is_final }, expr))
     }
 
-    fn row_read(&mut self, expr: &Expr, from_first: bool, skip: usize, shift: i64, span: &Span) -> Result<(ReadKind, Variables)> {
+    fn row_read(
+        &mut self,
+        expr: &Expr,
+        from_first: bool,
+        skip: usize,
+        shift: i64,
+        span: &Span,
+    ) -> Result<(ReadKind, Variables)> {
         let (value, variables) = self.argument(expr, None, span)?;
         // While a match is sought, only the variables of its rows so far are known.
         let is_unknown = self.defining != 0 && shift != 0 && !value.reads_only(|column| column > 0);
         let (skip, shift) = match is_unknown {
-            true if variables == ALL && !from_first && shift < 0 && value.reads_only(|column| column == 0) => {
+            true if variables == ALL
+                && !from_first
+                && shift < 0
+                && value.reads_only(|column| column == 0) =>
+            {
                 (skip + shift.unsigned_abs() as usize, 0)
             }
-            true => return Err(Error::sql("in DEFINE, CLASSIFIER() can only be shifted by PREV(CLASSIFIER(), n)").at(span)),
+            true => {
+                return Err(Error::sql(
+                    "in DEFINE, CLASSIFIER() can only be shifted by PREV(CLASSIFIER(), n)",
+                )
+                .at(span));
+            }
             false => (skip, shift),
         };
         let is_current = variables & self.defining != 0 && !from_first && skip == 0;
-        let kind = if is_current { ReadKind::Current { shift, value } } else { ReadKind::Row { from_first, skip, shift, value } };
+        let kind = if is_current {
+            ReadKind::Current { shift, value }
+        } else {
+            ReadKind::Row { from_first, skip, shift, value }
+        };
         Ok((kind, variables))
     }
 }

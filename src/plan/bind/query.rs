@@ -13,10 +13,13 @@ impl Binder<'_> {
         for cte in &query.with {
             let name = &cte.alias.name;
             if self.ctes[visible..].iter().any(|(other, _)| *other == name.text) {
-                return Err(Error::sql(format!("WITH defines `{}` twice", name.text)).at(&name.span));
+                return Err(
+                    Error::sql(format!("WITH defines `{}` twice", name.text)).at(&name.span)
+                );
             }
             let recursion = if query.recursive { self.recursion(cte)? } else { None };
-            let plan = recursion.map_or_else(|| rename(&self.query(&cte.query, false)?, &cte.alias.columns), Ok)?;
+            let plan = recursion
+                .map_or_else(|| rename(&self.query(&cte.query, false)?, &cte.alias.columns), Ok)?;
             self.ctes.push((name.text.clone(), plan));
         }
         let is_limited = query.limit.is_some() || query.offset > 0;
@@ -37,7 +40,8 @@ impl Binder<'_> {
         if is_limited && order.is_empty() {
             plan = plan.then(Operator::Limit { offset: query.offset, count: query.limit }, span);
         } else if is_limited {
-            plan = plan.then(Operator::TopN(TopN::of_all(order.clone(), query.offset, query.limit)), span);
+            plan = plan
+                .then(Operator::TopN(TopN::of_all(order.clone(), query.offset, query.limit)), span);
         }
         if outermost && !order.is_empty() && (!is_limited || self.catalog.settings.batch_mode) {
             plan = plan.then(Operator::Sort { keys: order, strategy: SortStrategy::AtEnd }, span);
@@ -52,7 +56,8 @@ impl Binder<'_> {
             QueryBody::Nested(query) => self.query(query, false),
             QueryBody::Values(rows) => self.values(rows, span),
             QueryBody::SetOperation { operator, all, operands, span } => {
-                let operands = operands.iter().map(|it| self.body(it, span)).collect::<Result<Vec<_>>>()?;
+                let operands =
+                    operands.iter().map(|it| self.body(it, span)).collect::<Result<Vec<_>>>()?;
                 let mut operands = self.align(&operands, span)?;
                 if *operator == SetOperator::Union {
                     let union = Node::new(Operator::Union, operands, span);
@@ -62,7 +67,11 @@ impl Binder<'_> {
                 operands.iter().try_fold(first, |left, right| {
                     check_depth(&left, span)?;
                     let intersect = *operator == SetOperator::Intersect;
-                    if *all { self.by_counts(&left, right, intersect, span) } else { Ok(by_join(&left, right, intersect, span)) }
+                    if *all {
+                        self.by_counts(&left, right, intersect, span)
+                    } else {
+                        Ok(by_join(&left, right, intersect, span))
+                    }
                 })
             }
         }
@@ -72,18 +81,27 @@ impl Binder<'_> {
     fn align(&self, operands: &[Plan], span: &Span) -> Result<Vec<Plan>> {
         let (operator, width) = (span.text().to_uppercase(), operands[0].width());
         if let Some(other) = operands.iter().find(|it| it.width() != width) {
-            let message = format!("the sides of {operator} have {width} and {} columns", other.width());
+            let message =
+                format!("the sides of {operator} have {width} and {} columns", other.width());
             return Err(Error::sql(message).at(span));
         }
         let common = |i: usize| {
-            common_type(operands.iter().map(|it| &it.fields[i].ty), &format!("column {} of {operator}", i + 1), span)
+            common_type(
+                operands.iter().map(|it| &it.fields[i].ty),
+                &format!("column {} of {operator}", i + 1),
+                span,
+            )
         };
         let types = (0..width).map(common).collect::<Result<Vec<_>>>()?;
         operands.iter().map(|operand| self.convert(operand, &types, span)).collect()
     }
 
     fn convert(&self, plan: &Plan, types: &[DataType], span: &Span) -> Result<Plan> {
-        let items = plan.items().into_iter().zip(types).map(|((expr, name), ty)| Ok((self.cast(expr, ty, span)?, name)));
+        let items = plan
+            .items()
+            .into_iter()
+            .zip(types)
+            .map(|((expr, name), ty)| Ok((self.cast(expr, ty, span)?, name)));
         Ok(plan.project(items.collect::<Result<_>>()?))
     }
 
@@ -92,11 +110,21 @@ impl Binder<'_> {
         let width = left.width();
         let tagged = |plan: &Plan, is_left| plan.extend([Expr::boolean(is_left)]).0;
         let both = Node::new(Operator::Union, vec![tagged(left, true), tagged(right, false)], span);
-        let count = |side: Expr| Aggregate::new(Kind::Count, Expr::boolean(true).only_if(side), DataType::BigInt, span);
+        let count = |side: Expr| {
+            Aggregate::new(Kind::Count, Expr::boolean(true).only_if(side), DataType::BigInt, span)
+        };
         let calls = vec![count(both.column(width)), count(both.column(width).negated())];
-        let counts = both.then(Operator::Aggregate(Aggregation { keys: (0..width).collect(), calls, ..Aggregation::default() }), span);
+        let counts = both.then(
+            Operator::Aggregate(Aggregation {
+                keys: (0..width).collect(),
+                calls,
+                ..Aggregation::default()
+            }),
+            span,
+        );
         let args = vec![counts.column(width), counts.column(width + 1)];
-        let times = crate::expr::call(if intersect { "LEAST" } else { "-" }, args, &self.context, span);
+        let times =
+            crate::expr::call(if intersect { "LEAST" } else { "-" }, args, &self.context, span);
         let (plan, places) = counts.extend(times.transpose()?);
         Ok(plan.then(Operator::Replicate(places[0]), span).select(0..width))
     }
@@ -108,22 +136,40 @@ impl Binder<'_> {
         let mut columns = vec![Vec::new(); width];
         for row in rows {
             if row.len() != width {
-                let message = format!("the first row of VALUES has {width} columns, and this one {}", row.len());
+                let message = format!(
+                    "the first row of VALUES has {width} columns, and this one {}",
+                    row.len()
+                );
                 return Err(Error::sql(message).at(row.first().map_or(span, |expr| &expr.span)));
             }
-            columns.iter_mut().zip(binder.bind_all(row)?).for_each(|(column, expr)| column.push(expr));
+            columns
+                .iter_mut()
+                .zip(binder.bind_all(row)?)
+                .for_each(|(column, expr)| column.push(expr));
         }
         for (column, number) in columns.iter_mut().zip(1..) {
-            *column = binder.binder.unify(std::mem::take(column), &format!("column {number} of VALUES"), span)?;
+            *column = binder.binder.unify(
+                std::mem::take(column),
+                &format!("column {number} of VALUES"),
+                span,
+            )?;
         }
         let names = || (0..width).map(|i| format!("EXPR${i}"));
-        let rows = (0..rows.len()).map(|row| columns.iter().map(|column| column[row].clone()).collect::<Vec<_>>());
-        let constants = rows.clone().map(|row| row.iter().map(|expr| expr.as_literal().cloned()).collect());
+        let rows = (0..rows.len())
+            .map(|row| columns.iter().map(|column| column[row].clone()).collect::<Vec<_>>());
+        let constants =
+            rows.clone().map(|row| row.iter().map(|expr| expr.as_literal().cloned()).collect());
         if let Some(rows) = constants.collect::<Option<Vec<Vec<Value>>>>() {
-            let field = |(column, name): (&Vec<Expr>, String)| {
-                Field { name, ty: column[0].ty.clone(), nullable: column.iter().any(|expr| expr.nullable) }
+            let field = |(column, name): (&Vec<Expr>, String)| Field {
+                name,
+                ty: column[0].ty.clone(),
+                nullable: column.iter().any(|expr| expr.nullable),
             };
-            return Ok(table::constant(columns.iter().zip(names()).map(field).collect(), &rows, span));
+            return Ok(table::constant(
+                columns.iter().zip(names()).map(field).collect(),
+                &rows,
+                span,
+            ));
         }
         let computed = rows.map(|mut row| {
             let plan = binder.plan_subqueries(&scope.plan, &mut row)?;
@@ -135,7 +181,9 @@ impl Binder<'_> {
     /// A WITH RECURSIVE query is a UNION whose later operands read its own rows. None if it is not.
     fn recursion(&mut self, cte: &ast::Cte) -> Result<Option<Plan>> {
         let query = &cte.query;
-        let QueryBody::SetOperation { operator: SetOperator::Union, all, operands, span } = &query.body else {
+        let QueryBody::SetOperation { operator: SetOperator::Union, all, operands, span } =
+            &query.body
+        else {
             return Ok(None);
         };
         if !query.with.is_empty() {
@@ -144,7 +192,8 @@ impl Binder<'_> {
         let first = rename(&self.body(&operands[0], span)?, &cte.alias.columns)?;
         // Each round may widen a type, as `n + 1` does a decimal, so the first operand decides them.
         // Only text gives up its length, or every longer value would be cut.
-        let loosened = |field: &Field| if field.ty.is_text() { DataType::STRING } else { field.ty.clone() };
+        let loosened =
+            |field: &Field| if field.ty.is_text() { DataType::STRING } else { field.ty.clone() };
         let types: Vec<_> = first.fields.iter().map(loosened).collect();
         let first = self.convert(&first, &types, span)?;
         let id = self.fresh_id();
@@ -157,16 +206,31 @@ impl Binder<'_> {
             return Ok(None);
         }
         if !query.order_by.is_empty() || query.limit.is_some() || query.offset > 0 {
-            return Err(Error::sql("a recursive query takes no ORDER BY or LIMIT; put them where it is read").at(span));
+            return Err(Error::sql(
+                "a recursive query takes no ORDER BY or LIMIT; put them where it is read",
+            )
+            .at(span));
         }
         let widest = self.align(&[&[Arc::clone(&first)], &steps[..]].concat(), span)?.remove(0);
-        if let Some((field, ty)) = widest.fields.iter().zip(&types).find(|(field, ty)| !keeps_values(&field.ty, ty)) {
-            let message = format!("column `{}` starts as {ty}, but the recursion makes it {}", field.name, field.ty);
-            return Err(Error::sql(message).at(span).help(format!("CAST it to {} in the first SELECT", field.ty)));
+        if let Some((field, ty)) =
+            widest.fields.iter().zip(&types).find(|(field, ty)| !keeps_values(&field.ty, ty))
+        {
+            let message = format!(
+                "column `{}` starts as {ty}, but the recursion makes it {}",
+                field.name, field.ty
+            );
+            return Err(Error::sql(message)
+                .at(span)
+                .help(format!("CAST it to {} in the first SELECT", field.ty)));
         }
-        let steps = steps.iter().map(|step| self.convert(step, &types, span)).collect::<Result<_>>()?;
+        let steps =
+            steps.iter().map(|step| self.convert(step, &types, span)).collect::<Result<_>>()?;
         let inputs = vec![first, Node::new(Operator::Union, steps, span)];
-        Ok(Some(Node::new(Operator::Recursive { id, distinct: !all }, inputs, &cte.alias.name.span)))
+        Ok(Some(Node::new(
+            Operator::Recursive { id, distinct: !all },
+            inputs,
+            &cte.alias.name.span,
+        )))
     }
 }
 

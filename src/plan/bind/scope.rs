@@ -40,7 +40,10 @@ impl Scope {
 
     /// The names of both sides, for a plan with the columns of both.
     pub fn beside(&self, right: &Scope, plan: Plan) -> Scope {
-        let shifted = right.columns.iter().map(|it| Named { index: it.index + self.plan.width(), ..it.clone() });
+        let shifted = right
+            .columns
+            .iter()
+            .map(|it| Named { index: it.index + self.plan.width(), ..it.clone() });
         Scope { plan, columns: self.columns.iter().cloned().chain(shifted).collect() }
     }
 
@@ -58,17 +61,28 @@ impl Scope {
     pub fn find(&self, path: &[ast::Name]) -> Result<Option<(usize, usize)>> {
         // A table's name may follow that of its database and catalog.
         let qualified = (1..path.len().min(4)).rev().map(|at| {
-            (at, self.of_table(&path[at - 1].text).filter(|it| it.name == path[at].text).collect::<Vec<_>>())
+            (
+                at,
+                self.of_table(&path[at - 1].text)
+                    .filter(|it| it.name == path[at].text)
+                    .collect::<Vec<_>>(),
+            )
         });
         let bare = self.columns.iter().filter(|it| !it.merged && it.name == path[0].text).collect();
-        let is_prefix = |at: usize| at < 2 || !self.columns.iter().any(|it| it.name == path[0].text);
-        let Some((at, found)) = qualified.chain([(0, bare)]).find(|(at, found)| !found.is_empty() && is_prefix(*at)) else {
+        let is_prefix =
+            |at: usize| at < 2 || !self.columns.iter().any(|it| it.name == path[0].text);
+        let Some((at, found)) =
+            qualified.chain([(0, bare)]).find(|(at, found)| !found.is_empty() && is_prefix(*at))
+        else {
             return Ok(None);
         };
         if let [first, second, ..] = found[..] {
-            let error = Error::sql(format!("column `{}` is ambiguous", first.name)).at(&path[at].span);
+            let error =
+                Error::sql(format!("column `{}` is ambiguous", first.name)).at(&path[at].span);
             return Err(match (&first.table, &second.table) {
-                (Some(a), Some(b)) if a != b => error.help(format!("write `{a}.{0}` or `{b}.{0}`", first.name)),
+                (Some(a), Some(b)) if a != b => {
+                    error.help(format!("write `{a}.{0}` or `{b}.{0}`", first.name))
+                }
                 _ => error.help("give the tables or their columns different names with AS"),
             });
         }
@@ -81,19 +95,29 @@ impl Scope {
     }
 
     pub fn no_column(&self, path: &[ast::Name]) -> Error {
-        let all: Vec<_> = self.columns.iter().filter(|it| !it.merged).map(|it| it.name.as_str()).collect();
+        let all: Vec<_> =
+            self.columns.iter().filter(|it| !it.merged).map(|it| it.name.as_str()).collect();
         let (name, names, place) = match path {
-            [table, column, ..] if self.of_table(&table.text).next().is_some() => {
-                (column, self.of_table(&table.text).map(|it| it.name.as_str()).collect(), format!(" in `{}`", table.text))
-            }
+            [table, column, ..] if self.of_table(&table.text).next().is_some() => (
+                column,
+                self.of_table(&table.text).map(|it| it.name.as_str()).collect(),
+                format!(" in `{}`", table.text),
+            ),
             [table, _, ..] => {
                 let tables = self.columns.iter().filter_map(|column| column.table.as_deref());
-                let error = Error::sql(format!("unknown table or column `{}`", table.text)).at(&table.span);
+                let error =
+                    Error::sql(format!("unknown table or column `{}`", table.text)).at(&table.span);
                 return error.suggest(&table.text, tables.chain(all));
             }
             _ => (&path[0], all, String::new()),
         };
-        let error = Error::sql(format!("unknown column `{}`{place}", name.text)).at(&name.span).suggest(&name.text, &names);
-        if (1..=20).contains(&names.len()) { error.help(format!("the columns are: {}", names.join(", "))) } else { error }
+        let error = Error::sql(format!("unknown column `{}`{place}", name.text))
+            .at(&name.span)
+            .suggest(&name.text, &names);
+        if (1..=20).contains(&names.len()) {
+            error.help(format!("the columns are: {}", names.join(", ")))
+        } else {
+            error
+        }
     }
 }

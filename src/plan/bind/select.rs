@@ -16,14 +16,22 @@ pub(super) struct Unsorted {
 }
 
 impl Binder<'_> {
-    pub(super) fn select(&mut self, select: &ast::Select, order_by: &[ast::OrderKey]) -> Result<Unsorted> {
+    pub(super) fn select(
+        &mut self,
+        select: &ast::Select,
+        order_by: &[ast::OrderKey],
+    ) -> Result<Unsorted> {
         let names = select.from.as_ref().map(from::hint_names).unwrap_or_default();
-        if let Some(hint) = select.state_ttl.iter().find(|hint| !names.contains(&hint.key.as_str())) {
-            let error = Error::sql(format!("STATE_TTL names `{}`, which is not in this FROM", hint.key));
+        if let Some(hint) = select.state_ttl.iter().find(|hint| !names.contains(&hint.key.as_str()))
+        {
+            let error =
+                Error::sql(format!("STATE_TTL names `{}`, which is not in this FROM", hint.key));
             return Err(error.at(&hint.span).suggest(&hint.key, names));
         }
         let (mut scope, ttl) = match &select.from {
-            Some(table) => (self.from(table, &select.state_ttl)?, from::ttl_hint(&select.state_ttl, table)?),
+            Some(table) => {
+                (self.from(table, &select.state_ttl)?, from::ttl_hint(&select.state_ttl, table)?)
+            }
             None => (Scope::new(table::unit(&select.span), None), None),
         };
         if let Some(condition) = &select.filter {
@@ -36,15 +44,21 @@ impl Binder<'_> {
         binder.aliases = items.iter().map(|(expr, name)| (name.clone(), expr.clone())).collect();
         let groups = binder.groups(select.group_by.as_ref(), &select.span)?;
         let mut condition = |expr: &Option<ast::Expr>, clause| {
-            expr.as_ref().map_or(Ok(Expr::boolean(true)), |expr| binder.within(clause, |this| this.condition(expr)))
+            expr.as_ref().map_or(Ok(Expr::boolean(true)), |expr| {
+                binder.within(clause, |this| this.condition(expr))
+            })
         };
-        let having = condition(&select.having, Clause { windows: false, ..Clause::of_results("HAVING") })?;
+        let having =
+            condition(&select.having, Clause { windows: false, ..Clause::of_results("HAVING") })?;
         let qualify = condition(&select.qualify, Clause::of_results("QUALIFY"))?;
         let (mut exprs, mut names): (Vec<_>, Vec<_>) = items.into_iter().unzip();
         let width = exprs.len();
         let order = binder.order(order_by, &mut exprs)?;
-        if let Some(key) = order.iter().position(|key| key.column >= width).filter(|_| select.distinct) {
-            return Err(Error::sql("with DISTINCT, ORDER BY can use only what is selected").at(&order_by[key].expr.span));
+        if let Some(key) =
+            order.iter().position(|key| key.column >= width).filter(|_| select.distinct)
+        {
+            return Err(Error::sql("with DISTINCT, ORDER BY can use only what is selected")
+                .at(&order_by[key].expr.span));
         }
         names.extend((width..exprs.len()).map(|column| format!("${column}")));
 
@@ -60,14 +74,24 @@ impl Binder<'_> {
         plan = binder.plan_subqueries(&plan, &mut exprs)?;
         // A node of its own even if it changes nothing, so that what it is asked has a place.
         plan = plan.then(Operator::Project(exprs.into_iter().zip(names).collect()), &select.span);
-        Ok(Unsorted { plan: if select.distinct { plan.distinct(&select.span) } else { plan }, width, order })
+        Ok(Unsorted {
+            plan: if select.distinct { plan.distinct(&select.span) } else { plan },
+            width,
+            order,
+        })
     }
 
     /// ORDER BY on the result of a set operation or of VALUES.
-    pub(super) fn order_result(&mut self, plan: Plan, order_by: &[ast::OrderKey]) -> Result<Unsorted> {
+    pub(super) fn order_result(
+        &mut self,
+        plan: Plan,
+        order_by: &[ast::OrderKey],
+    ) -> Result<Unsorted> {
         let scope = Scope::new(plan, None);
-        let mut exprs: Vec<_> = (0..scope.plan.width()).map(|column| scope.plan.column(column)).collect();
-        let order = ExprBinder::simple(self, &scope, "this ORDER BY").order(order_by, &mut exprs)?;
+        let mut exprs: Vec<_> =
+            (0..scope.plan.width()).map(|column| scope.plan.column(column)).collect();
+        let order =
+            ExprBinder::simple(self, &scope, "this ORDER BY").order(order_by, &mut exprs)?;
         Ok(Unsorted { plan: scope.plan.extend(exprs).0, width: scope.plan.width(), order })
     }
 }
@@ -84,7 +108,10 @@ impl ExprBinder<'_, '_> {
                         ExprKind::Field { name, .. } => Some(name),
                         _ => None,
                     };
-                    let name = alias.as_ref().or(own).map_or(format!("EXPR${}", bound.len()), |it| it.text.clone());
+                    let name = alias
+                        .as_ref()
+                        .or(own)
+                        .map_or(format!("EXPR${}", bound.len()), |it| it.text.clone());
                     bound.push((self.bind(expr)?, name));
                 }
             }
@@ -105,16 +132,25 @@ impl ExprBinder<'_, '_> {
             Some(table) => scope.of_table(&table.text).collect(),
         };
         if !columns.is_empty() {
-            return Ok(columns.iter().map(|it| (self.mention(it.index, span), it.name.clone())).collect());
+            return Ok(columns
+                .iter()
+                .map(|it| (self.mention(it.index, span), it.name.clone()))
+                .collect());
         }
         if qualifier.is_empty() {
             return Err(Error::sql("SELECT * needs a FROM with columns").at(span));
         }
         let row = self.column(qualifier)?;
         let DataType::Row(fields) = &row.ty else {
-            return Err(Error::sql(format!("`.*` needs a table or a ROW, but this is {}", row.ty)).at(span));
+            return Err(
+                Error::sql(format!("`.*` needs a table or a ROW, but this is {}", row.ty)).at(span)
+            );
         };
-        Ok(fields.iter().enumerate().map(|(i, field)| (row.clone().field(i, span), field.name.clone())).collect())
+        Ok(fields
+            .iter()
+            .enumerate()
+            .map(|(i, field)| (row.clone().field(i, span), field.name.clone()))
+            .collect())
     }
 
     /// Finds each key among `results`, or adds it to them.
@@ -126,7 +162,8 @@ impl ExprBinder<'_, '_> {
             if matches!(key.expr.kind, ExprKind::Literal(_)) && expr.ty.is_integer() {
                 let position = expr.as_literal().map_or(0, Value::int);
                 if !(1..=width as i64).contains(&position) {
-                    return Err(Error::sql(format!("there is no column {position} to order by")).at(&key.expr.span));
+                    return Err(Error::sql(format!("there is no column {position} to order by"))
+                        .at(&key.expr.span));
                 }
                 return Ok(sort_key(key, position as usize - 1));
             }

@@ -39,11 +39,17 @@ impl Binder<'_> {
 }
 
 impl ExprBinder<'_, '_> {
-    fn subquery(&mut self, query: &ast::Query, test: Test, span: &Span) -> Result<(Subquery, Vec<Expr>)> {
+    fn subquery(
+        &mut self,
+        query: &ast::Query,
+        test: Test,
+        span: &Span,
+    ) -> Result<(Subquery, Vec<Expr>)> {
         if !self.clause.subqueries {
             return Err(self.clause.refuse("a subquery", span));
         }
-        let (plan, scope, captured) = self.binder.inside(self.scope, |binder| binder.query(query, false))?;
+        let (plan, scope, captured) =
+            self.binder.inside(self.scope, |binder| binder.query(query, false))?;
         let args = captured.iter().map(|(column, span)| self.mention(*column, span)).collect();
         Ok((Subquery { plan, scope, captured: captured.len(), test, span: span.clone() }, args))
     }
@@ -51,40 +57,69 @@ impl ExprBinder<'_, '_> {
     pub fn exists(&mut self, query: &ast::Query, span: &Span) -> Result<Expr> {
         let (subquery, args) = self.subquery(query, Test::Exists, span)?;
         let plan = subquery.plan.select([]);
-        Ok(self.defer(Pending::Subquery(Subquery { plan, ..subquery }), args, DataType::Boolean, false))
+        Ok(self.defer(
+            Pending::Subquery(Subquery { plan, ..subquery }),
+            args,
+            DataType::Boolean,
+            false,
+        ))
     }
 
     pub fn scalar_subquery(&mut self, query: &ast::Query, span: &Span) -> Result<Expr> {
         let (mut subquery, args) = self.subquery(query, Test::Value, span)?;
         let plan = Arc::clone(&subquery.plan);
         let [Field { ty, .. }] = &plan.fields[..] else {
-            return Err(Error::sql(format!("a scalar subquery must give one column, not {}", plan.width())).at(span));
+            return Err(Error::sql(format!(
+                "a scalar subquery must give one column, not {}",
+                plan.width()
+            ))
+            .at(span));
         };
         if !plan.keys.iter().any(Vec::is_empty) {
-            let calls = vec![Aggregate::new(Kind::Single, Expr::row(vec![plan.column(0)]), ty.clone(), span)];
-            subquery.plan = plan.then(Operator::Aggregate(Aggregation { calls, ..Aggregation::default() }), span);
+            let calls = vec![Aggregate::new(
+                Kind::Single,
+                Expr::row(vec![plan.column(0)]),
+                ty.clone(),
+                span,
+            )];
+            subquery.plan = plan
+                .then(Operator::Aggregate(Aggregation { calls, ..Aggregation::default() }), span);
         }
         Ok(self.defer(Pending::Subquery(subquery), args, ty.clone(), true))
     }
 
-    pub fn any(&mut self, operand: &ast::Expr, operator: &str, query: &ast::Query, span: &Span) -> Result<Expr> {
+    pub fn any(
+        &mut self,
+        operand: &ast::Expr,
+        operator: &str,
+        query: &ast::Query,
+        span: &Span,
+    ) -> Result<Expr> {
         let comparison = Comparison::from_symbol(operator).unwrap_or(Comparison::Equal);
         let operand = self.bind(operand)?;
         let (subquery, mut args) = self.subquery(query, Test::Any(comparison), span)?;
         let width = subquery.plan.width();
         let operands = operand.row_fields().filter(|_| width > 1).unwrap_or_else(|| vec![operand]);
         if operands.len() != width {
-            let message = format!("{} values are compared with a subquery of {width} columns", operands.len());
+            let message = format!(
+                "{} values are compared with a subquery of {width} columns",
+                operands.len()
+            );
             return Err(Error::sql(message).at(span));
         }
-        let nullable = operands.iter().any(|it| it.nullable) || subquery.plan.fields.iter().any(|it| it.nullable);
+        let nullable = operands.iter().any(|it| it.nullable)
+            || subquery.plan.fields.iter().any(|it| it.nullable);
         args.extend(operands);
         Ok(self.defer(Pending::Subquery(subquery), args, DataType::Boolean, nullable))
     }
 
     fn subquery_of(&self, expr: &Expr) -> Option<Subquery> {
         let Op::Pending(index) = expr.op else { return None };
-        if let Pending::Subquery(subquery) = &self.pending[index] { Some(subquery.clone()) } else { None }
+        if let Pending::Subquery(subquery) = &self.pending[index] {
+            Some(subquery.clone())
+        } else {
+            None
+        }
     }
 
     /// Keeps the rows for which `condition` holds. A subquery that it only tests is a semi or anti join.
@@ -101,7 +136,9 @@ impl ExprBinder<'_, '_> {
                 Some(subquery) => {
                     let mut args = test.args.clone();
                     let plan = self.plan_subqueries(&plan, &mut args)?;
-                    self.join_subquery(&plan, &subquery, &args, kind, &|this, x, y| this.compare(&subquery, x, y))?
+                    self.join_subquery(&plan, &subquery, &args, kind, &|this, x, y| {
+                        this.compare(&subquery, x, y)
+                    })?
                 }
                 None => {
                     let mut part = [part];
@@ -119,7 +156,12 @@ impl ExprBinder<'_, '_> {
         Ok(plan)
     }
 
-    fn plan_within(&mut self, plan: &mut Plan, expr: &mut Expr, planned: &mut Vec<(Op, Expr)>) -> Result<()> {
+    fn plan_within(
+        &mut self,
+        plan: &mut Plan,
+        expr: &mut Expr,
+        planned: &mut Vec<(Op, Expr)>,
+    ) -> Result<()> {
         if let Some((_, value)) = planned.iter().find(|(op, _)| *op == expr.op) {
             *expr = value.clone();
             return Ok(());
@@ -148,7 +190,8 @@ impl ExprBinder<'_, '_> {
                 }
                 _ => add(kind, &|this, x, y| Ok(this.compare(&subquery, x, y)?.null_test()))?,
             };
-            let branches = vec![(value, Expr::boolean(true)), (unknown, Expr::null(DataType::Boolean))];
+            let branches =
+                vec![(value, Expr::boolean(true)), (unknown, Expr::null(DataType::Boolean))];
             value = Expr::case(branches, Expr::boolean(false));
         }
         planned.push((expr.op.clone(), value.clone()));
@@ -159,13 +202,23 @@ impl ExprBinder<'_, '_> {
     /// The test of an ANY between its operands and a row of its subquery.
     fn compare(&self, subquery: &Subquery, operands: &[Expr], row: &[Expr]) -> Result<Expr> {
         let Test::Any(comparison) = subquery.test else { return Ok(Expr::boolean(true)) };
-        let whole = |parts: &[Expr]| if let [one] = parts { one.clone() } else { Expr::row(parts.to_vec()) };
+        let whole = |parts: &[Expr]| {
+            if let [one] = parts { one.clone() } else { Expr::row(parts.to_vec()) }
+        };
         whole(operands).compare(comparison, whole(row), &self.binder.context.zone, &subquery.span)
     }
 
-    fn join_subquery(&self, plan: &Plan, subquery: &Subquery, args: &[Expr], kind: JoinKind, condition: Condition) -> Result<Plan> {
+    fn join_subquery(
+        &self,
+        plan: &Plan,
+        subquery: &Subquery,
+        args: &[Expr],
+        kind: JoinKind,
+        condition: Condition,
+    ) -> Result<Plan> {
         let (captured, operands) = args.split_at(subquery.captured);
-        let row: Vec<_> = (0..subquery.plan.width()).map(|i| subquery.plan.column_after(plan, i)).collect();
+        let row: Vec<_> =
+            (0..subquery.plan.width()).map(|i| subquery.plan.column_after(plan, i)).collect();
         let join = Join::new(kind, condition(self, operands, &row)?);
         decorrelate::join(plan, &subquery.plan, subquery.scope, captured, join, &subquery.span)
     }

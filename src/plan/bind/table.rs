@@ -23,7 +23,11 @@ pub(super) struct Schema {
 
 impl Schema {
     pub fn fields(&self) -> Vec<Field> {
-        let field = |(expr, name): &(Expr, String)| Field { name: name.clone(), ty: expr.ty.clone(), nullable: expr.nullable };
+        let field = |(expr, name): &(Expr, String)| Field {
+            name: name.clone(),
+            ty: expr.ty.clone(),
+            nullable: expr.nullable,
+        };
         self.columns.iter().map(field).collect()
     }
 
@@ -52,22 +56,34 @@ pub(super) fn unit(span: &Span) -> Plan {
 }
 
 impl Binder<'_> {
-    pub(super) fn named(&mut self, name: &ast::ObjectName, hints: &[ast::Property]) -> Result<Plan> {
+    pub(super) fn named(
+        &mut self,
+        name: &ast::ObjectName,
+        hints: &[ast::Property],
+    ) -> Result<Plan> {
         let no_options = |what: &str| match hints.first() {
-            Some(hint) => Err(Error::sql(format!("an OPTIONS hint applies to a table, not to {what}")).at(&hint.span)),
+            Some(hint) => {
+                Err(Error::sql(format!("an OPTIONS hint applies to a table, not to {what}"))
+                    .at(&hint.span))
+            }
             None => Ok(()),
         };
-        if let Some((_, plan)) = self.ctes.iter().rfind(|(cte, _)| name.parts == std::slice::from_ref(cte)) {
+        if let Some((_, plan)) =
+            self.ctes.iter().rfind(|(cte, _)| name.parts == std::slice::from_ref(cte))
+        {
             return no_options("a WITH query").map(|()| Arc::clone(plan));
         }
         let object = self.catalog.lookup(name, &self.namespace);
-        let object = object.map_err(|error| error.suggest(&name.parts[0], self.ctes.iter().map(|cte| &cte.0)))?;
+        let object = object
+            .map_err(|error| error.suggest(&name.parts[0], self.ctes.iter().map(|cte| &cte.0)))?;
         let is_same = |other: &Object| match (&object, other) {
             (Object::Table(a), Object::Table(b)) => Arc::ptr_eq(a, b),
             (Object::View(a), Object::View(b)) => Arc::ptr_eq(a, b),
             _ => false,
         };
-        if let Some((.., plan)) = self.bound.iter().find(|(other, options, _)| is_same(other) && options == hints) {
+        if let Some((.., plan)) =
+            self.bound.iter().find(|(other, options, _)| is_same(other) && options == hints)
+        {
             return Ok(Arc::clone(plan));
         }
         let plan = match &object {
@@ -75,10 +91,14 @@ impl Binder<'_> {
             Object::View(view) => {
                 no_options("a view")?;
                 if self.expanding.iter().any(|outer| Arc::ptr_eq(outer, view)) {
-                    return Err(Error::sql(format!("view `{}` is defined by itself", view.name)).at(&name.span));
+                    return Err(Error::sql(format!("view `{}` is defined by itself", view.name))
+                        .at(&name.span));
                 }
                 if self.expanding.len() >= MAX_VIEW_DEPTH {
-                    return Err(Error::sql(format!("views are nested more than {MAX_VIEW_DEPTH} deep")).at(&name.span));
+                    return Err(Error::sql(format!(
+                        "views are nested more than {MAX_VIEW_DEPTH} deep"
+                    ))
+                    .at(&name.span));
                 }
                 self.expanding.push(Arc::clone(view));
                 let plan = self.view_query(view)?;
@@ -104,12 +124,19 @@ impl Binder<'_> {
         let definition = &table.definition;
         let (mut stored, mut extra, mut metadata) = (Vec::new(), Vec::new(), Vec::new());
         for ast::ColumnDefinition { name, kind, .. } in &definition.columns {
-            let field = |ty: &DataType, nullable: &bool| Field { name: name.text.clone(), ty: ty.clone(), nullable: *nullable };
+            let field = |ty: &DataType, nullable: &bool| Field {
+                name: name.text.clone(),
+                ty: ty.clone(),
+                nullable: *nullable,
+            };
             match kind {
                 ColumnKind::Physical { ty, nullable } => stored.push(field(ty, nullable)),
                 ColumnKind::Metadata { ty, nullable, key, .. } => {
                     extra.push(field(ty, nullable));
-                    metadata.push((ast::Name { text: key.clone(), span: name.span.clone() }, ty.clone()));
+                    metadata.push((
+                        ast::Name { text: key.clone(), span: name.span.clone() },
+                        ty.clone(),
+                    ));
                 }
                 ColumnKind::Computed(_) => {}
             }
@@ -122,24 +149,33 @@ impl Binder<'_> {
         let mut columns = Vec::new();
         for ast::ColumnDefinition { name, kind, .. } in &definition.columns {
             let expr = match kind {
-                ColumnKind::Computed(expr) => ExprBinder::simple(self, &scope, "a computed column").bind(expr)?,
+                ColumnKind::Computed(expr) => {
+                    ExprBinder::simple(self, &scope, "a computed column").bind(expr)?
+                }
                 _ => scope.plan.column(scope.index_of(name)?),
             };
             columns.push((expr, name.text.clone()));
         }
         let scope = Scope::new(scope.plan.project(columns.clone()), Some(&table.name));
-        let watermark = definition.watermark.as_ref().map(|(time, expr)| self.watermark(&scope, time, expr));
+        let watermark =
+            definition.watermark.as_ref().map(|(time, expr)| self.watermark(&scope, time, expr));
         self.enclosing = around;
         Ok(Schema { stored, physical, metadata, columns, watermark: watermark.transpose()? })
     }
 
     /// The time attribute's column, and its watermark in the same type.
-    pub(super) fn watermark(&mut self, scope: &Scope, time: &ast::Name, expr: &ast::Expr) -> Result<(usize, Expr)> {
+    pub(super) fn watermark(
+        &mut self,
+        scope: &Scope,
+        time: &ast::Name,
+        expr: &ast::Expr,
+    ) -> Result<(usize, Expr)> {
         let column = scope.index_of(time)?;
         let ty = scope.plan.fields[column].ty.clone();
         let millis = match ty {
             _ if scope.plan.roles[column] == Role::Time(Domain::Processing) => {
-                return Err(Error::sql("processing time needs no watermark, and cannot have one").at(&time.span));
+                return Err(Error::sql("processing time needs no watermark, and cannot have one")
+                    .at(&time.span));
             }
             DataType::Timestamp(0..=3) => DataType::Timestamp(3),
             DataType::TimestampLtz(0..=3) => DataType::TimestampLtz(3),
@@ -147,20 +183,28 @@ impl Binder<'_> {
                 let wanted = "a TIMESTAMP or TIMESTAMP_LTZ of at most 3 digits";
                 let cure = match ty.is_timestamp() {
                     true => "declare it as TIMESTAMP(3)".to_owned(),
-                    false => format!("compute one, as in `ts AS TO_TIMESTAMP_LTZ({}, 3)` for milliseconds", time.text),
+                    false => format!(
+                        "compute one, as in `ts AS TO_TIMESTAMP_LTZ({}, 3)` for milliseconds",
+                        time.text
+                    ),
                 };
-                let message = format!("a time attribute must be {wanted}, but `{}` is {ty}", time.text);
+                let message =
+                    format!("a time attribute must be {wanted}, but `{}` is {ty}", time.text);
                 return Err(Error::sql(message).at(&time.span).help(cure));
             }
         };
         let watermark = ExprBinder::simple(self, scope, "a watermark").bind(expr)?;
         if !watermark.ty.is_timestamp() {
-            let message = format!("a watermark must be a timestamp, but this has type {}", watermark.ty);
-            return Err(Error::sql(message).at(&expr.span).help(format!("write `{} - INTERVAL '5' SECOND`", time.text)));
+            let message =
+                format!("a watermark must be a timestamp, but this has type {}", watermark.ty);
+            return Err(Error::sql(message)
+                .at(&expr.span)
+                .help(format!("write `{} - INTERVAL '5' SECOND`", time.text)));
         }
         let is_alike = matches!(
             (&watermark.ty, &millis),
-            (DataType::Timestamp(0..=3), DataType::Timestamp(_)) | (DataType::TimestampLtz(0..=3), DataType::TimestampLtz(_))
+            (DataType::Timestamp(0..=3), DataType::Timestamp(_))
+                | (DataType::TimestampLtz(0..=3), DataType::TimestampLtz(_))
         );
         Ok((column, if is_alike { watermark } else { self.cast(watermark, &millis, &expr.span)? }))
     }
@@ -174,9 +218,13 @@ impl Binder<'_> {
         open: impl FnOnce(&TableSpec, &mut Vec<String>) -> Result<T>,
     ) -> Result<T> {
         let definition = &table.definition;
-        let kept = definition.options.iter().filter(|option| hints.iter().all(|hint| hint.key != option.key));
+        let kept = definition
+            .options
+            .iter()
+            .filter(|option| hints.iter().all(|hint| hint.key != option.key));
         let options: Vec<_> = kept.chain(hints).cloned().collect();
-        let partitioned_by: Vec<_> = definition.partitioned_by.iter().map(|name| name.text.clone()).collect();
+        let partitioned_by: Vec<_> =
+            definition.partitioned_by.iter().map(|name| name.text.clone()).collect();
         let spec = TableSpec {
             name: &table.name,
             span: &definition.span,
@@ -196,12 +244,19 @@ impl Binder<'_> {
         let Schema { stored, mut columns, watermark, .. } = schema;
         let settings = &self.catalog.settings;
         if settings.batch_mode && !source.is_bounded() {
-            let message = format!("table `{}` never ends, so batch mode would give nothing", table.name);
-            return Err(Error::sql(message).at(span).help("SET 'execution.runtime-mode' = 'streaming'"));
+            let message =
+                format!("table `{}` never ends, so batch mode would give nothing", table.name);
+            return Err(Error::sql(message)
+                .at(span)
+                .help("SET 'execution.runtime-mode' = 'streaming'"));
         }
         let event_time = watermark.map(|(time, watermark)| {
             let column = columns[time].0.as_column().unwrap_or(stored.len());
-            let read = Expr { op: crate::expr::Op::Column(column), args: Vec::new(), ..columns[time].0.clone() };
+            let read = Expr {
+                op: crate::expr::Op::Column(column),
+                args: Vec::new(),
+                ..columns[time].0.clone()
+            };
             let computed = std::mem::replace(&mut columns[time].0, read);
             let exprs: Vec<_> = columns.iter().map(|(expr, _)| expr.clone()).collect();
             EventTime {
@@ -212,7 +267,10 @@ impl Binder<'_> {
         });
         let repeats = settings.cdc_events_duplicate && source.is_updating();
         if repeats && key.is_empty() {
-            let message = format!("'table.exec.source.cdc-events-duplicate' needs a PRIMARY KEY on `{}`", table.name);
+            let message = format!(
+                "'table.exec.source.cdc-events-duplicate' needs a PRIMARY KEY on `{}`",
+                table.name
+            );
             return Err(Error::sql(message).at(span));
         }
         let scan = Scan {
@@ -223,6 +281,7 @@ impl Binder<'_> {
             event_time,
         };
         let plan = Node::new(Operator::Scan(scan), Vec::new(), span);
-        Ok(if repeats { plan.then(Operator::Normalize { key, ttl: None }, span) } else { plan }.project(columns))
+        Ok(if repeats { plan.then(Operator::Normalize { key, ttl: None }, span) } else { plan }
+            .project(columns))
     }
 }

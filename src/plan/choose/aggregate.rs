@@ -4,7 +4,12 @@ use super::*;
 use crate::expr::aggregate::{Aggregate, Algebra, Gathered, Kind};
 
 impl Chooser<'_> {
-    pub(super) fn aggregate(&self, mut aggregation: Aggregation, input: &Plan, span: &Span) -> Result<Plan> {
+    pub(super) fn aggregate(
+        &self,
+        mut aggregation: Aggregation,
+        input: &Plan,
+        span: &Span,
+    ) -> Result<Plan> {
         let Some((end, windows, domain)) = window_among(input, &aggregation.keys) else {
             aggregation.ttl = self.ttl(aggregation.ttl);
             // Differential knows no order of arrival, and would keep every row for the sake of a TTL.
@@ -12,7 +17,9 @@ impl Chooser<'_> {
             let is_distinct = aggregation.calls.is_empty() && !aggregation.keys.is_empty();
             aggregation.strategy = match self.settings.batch_mode && !is_distinct {
                 true => AggregateStrategy::Final,
-                false if ordered || aggregation.ttl.is_some() => AggregateStrategy::Running(Engine::Own),
+                false if ordered || aggregation.ttl.is_some() => {
+                    AggregateStrategy::Running(Engine::Own)
+                }
                 false => AggregateStrategy::Running(self.engine(&[input])),
             };
             return Ok(input.then(Operator::Aggregate(aggregation), span));
@@ -23,8 +30,12 @@ impl Chooser<'_> {
             windows,
             domain,
             placement: Placement::ByEnd(end),
-            allowed_lateness: settings.allow_lateness.filter(|_| streaming && domain == Domain::Event).unwrap_or(0),
-            early_fire: (settings.early_fire_enabled && streaming).then(|| settings.early_fire_delay.unwrap_or(0)),
+            allowed_lateness: settings
+                .allow_lateness
+                .filter(|_| streaming && domain == Domain::Event)
+                .unwrap_or(0),
+            early_fire: (settings.early_fire_enabled && streaming)
+                .then(|| settings.early_fire_delay.unwrap_or(0)),
         };
         aggregation.ttl = None;
         if let Some(fused) = fuse(&aggregation, &windowing, input, span) {
@@ -37,7 +48,12 @@ impl Chooser<'_> {
 
 /// Lets the aggregate place rows in windows itself, so that it adds a row once however many
 /// windows hold it. That is possible if nothing but its keys reads the window columns.
-fn fuse(aggregation: &Aggregation, windowing: &Windowing, input: &Plan, span: &Span) -> Option<Plan> {
+fn fuse(
+    aggregation: &Aggregation,
+    windowing: &Windowing,
+    input: &Plan,
+    span: &Span,
+) -> Option<Plan> {
     let is_window = |column: usize| input.roles[column].is_window();
     let Placement::ByEnd(time) = windowing.placement else { return None };
     let keys: Vec<_> = aggregation.keys.iter().copied().filter(|&key| !is_window(key)).collect();
@@ -51,9 +67,14 @@ fn fuse(aggregation: &Aggregation, windowing: &Windowing, input: &Plan, span: &S
         Shape::Months(_) => true,
         Shape::Hop { slide, size } if slide == size => true,
         // Slices forget the order of arrival, and keep no results that could be revised.
-        _ => !windowing.revises() && aggregation.calls.iter().all(|call| call.algebra() != Algebra::Ordered),
+        _ => {
+            !windowing.revises()
+                && aggregation.calls.iter().all(|call| call.algebra() != Algebra::Ordered)
+        }
     };
-    if !fits || !aggregation.calls.iter().all(|call| call.input.reads_only(|column| !is_window(column))) {
+    if !fits
+        || !aggregation.calls.iter().all(|call| call.input.reads_only(|column| !is_window(column)))
+    {
         return None;
     }
     let (first_call, first_bound) = (keys.len(), keys.len() + aggregation.calls.len());
@@ -64,7 +85,10 @@ fn fuse(aggregation: &Aggregation, windowing: &Windowing, input: &Plan, span: &S
         _ => keys.iter().position(|other| other == key).unwrap_or_default(),
     };
     let order: Vec<_> = aggregation.keys.iter().map(place).chain(first_call..first_bound).collect();
-    let strategy = AggregateStrategy::Windowed(Windowing { placement: Placement::ByTime(time), ..windowing.clone() });
+    let strategy = AggregateStrategy::Windowed(Windowing {
+        placement: Placement::ByTime(time),
+        ..windowing.clone()
+    });
     let fused = Aggregation { keys, calls: aggregation.calls.clone(), strategy, ttl: None };
     Some(plan.then(Operator::Aggregate(fused), span).select(order))
 }
@@ -82,18 +106,29 @@ fn without_window(node: &Plan) -> Option<Bare> {
     match &node.op {
         Operator::Window { time, partition, .. } => {
             let items = input.items().into_iter().chain(std::iter::repeat_n(input.item(*time), 3));
-            Some(Bare { plan: input.project(items.collect()), partition: partition.iter().map(|&it| vec![it]).collect() })
+            Some(Bare {
+                plan: input.project(items.collect()),
+                partition: partition.iter().map(|&it| vec![it]).collect(),
+            })
         }
         // A row that is filtered out after the sessions were found has still shaped them.
-        Operator::Filter(condition) if is_free(condition) && !input.roles.iter().any(is_session) => {
+        Operator::Filter(condition)
+            if is_free(condition) && !input.roles.iter().any(is_session) =>
+        {
             let bare = without_window(input)?;
             Some(Bare { plan: node.with_inputs(vec![bare.plan]), ..bare })
         }
-        Operator::Project(items) if items.iter().all(|(it, _)| it.as_column().is_some() || is_free(it)) => {
+        Operator::Project(items)
+            if items.iter().all(|(it, _)| it.as_column().is_some() || is_free(it)) =>
+        {
             let Bare { plan, partition } = without_window(input)?;
-            let retyped = |(expr, name): &(Expr, String)| (expr.as_column().map_or(expr.clone(), |it| plan.column(it)), name.clone());
+            let retyped = |(expr, name): &(Expr, String)| {
+                (expr.as_column().map_or(expr.clone(), |it| plan.column(it)), name.clone())
+            };
             let follow = |places: &Vec<usize>| {
-                (0..items.len()).filter(|&i| items[i].0.as_column().is_some_and(|it| places.contains(&it))).collect()
+                (0..items.len())
+                    .filter(|&i| items[i].0.as_column().is_some_and(|it| places.contains(&it)))
+                    .collect()
             };
             let partition = partition.iter().map(follow).collect();
             Some(Bare { plan: plan.project(items.iter().map(retyped).collect()), partition })
@@ -113,7 +148,8 @@ pub(super) fn gather_sessions(node: &Plan, input: &Plan) -> Option<Plan> {
     let Shape::Session { .. } = windows.shape else { return None };
     let row = Expr::row((0..input.width()).map(|column| input.column(column)).collect());
     let kind = Kind::Gather { into: Gathered::Array, order: Vec::new() };
-    let rows = Aggregate::new(kind, Expr::row(vec![row.clone()]), DataType::array(row.ty), &node.span);
+    let rows =
+        Aggregate::new(kind, Expr::row(vec![row.clone()]), DataType::array(row.ty), &node.span);
     let windowing = Windowing {
         windows: windows.clone(),
         domain: input.roles[*time].domain().unwrap_or_default(),
@@ -127,5 +163,7 @@ pub(super) fn gather_sessions(node: &Plan, input: &Plan) -> Option<Plan> {
     let unnest = Operator::Unnest { column: partition.len(), ordinality: false, outer: false };
     let plan = input.then(Operator::Aggregate(sessions), &node.span).then(unnest, &node.span);
     let columns = (first..plan.width()).chain(bounds..first).zip(&node.fields);
-    Some(plan.project(columns.map(|(column, field)| (plan.column(column), field.name.clone())).collect()))
+    Some(plan.project(
+        columns.map(|(column, field)| (plan.column(column), field.name.clone())).collect(),
+    ))
 }

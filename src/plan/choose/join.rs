@@ -9,12 +9,15 @@ impl Chooser<'_> {
         let mut conditions = join.condition.clone().into_conjuncts();
         let mut sides = inputs.map(Arc::clone);
         let temporal = match join.strategy {
-            JoinStrategy::AsOf(time) => Some(require_time(left, time, "FOR SYSTEM_TIME AS OF", span)?),
+            JoinStrategy::AsOf(time) => {
+                Some(require_time(left, time, "FOR SYSTEM_TIME AS OF", span)?)
+            }
             _ => None,
         };
         if temporal == Some(Domain::Event) {
             sides[1] = versions(right);
-            let valid = (right.width()..sides[1].width()).map(|column| sides[1].column_after(left, column));
+            let valid =
+                (right.width()..sides[1].width()).map(|column| sides[1].column_after(left, column));
             conditions.extend(valid);
         }
         // The bounds of an interval join are looked for first, since `a.ts = b.ts` is a pair of them.
@@ -24,14 +27,21 @@ impl Chooser<'_> {
                 JoinStrategy::Temporal { times: [*time, left.width() + version_time(right, span)?] }
             }
             (_, Some(_)) => JoinStrategy::Lookup,
-            _ => window.or_else(|| self.interval_strategy(join.kind, &mut conditions, inputs)).unwrap_or_else(|| {
-                join.ttl = join.ttl.map(|hint| self.ttl(hint));
-                let is_plain = join.kind == JoinKind::Inner && join.ttl == [None; 2];
-                JoinStrategy::Regular(if is_plain { self.engine(&inputs) } else { Engine::Differential })
-            }),
+            _ => window
+                .or_else(|| self.interval_strategy(join.kind, &mut conditions, inputs))
+                .unwrap_or_else(|| {
+                    join.ttl = join.ttl.map(|hint| self.ttl(hint));
+                    let is_plain = join.kind == JoinKind::Inner && join.ttl == [None; 2];
+                    JoinStrategy::Regular(if is_plain {
+                        self.engine(&inputs)
+                    } else {
+                        Engine::Differential
+                    })
+                }),
         };
         if let JoinStrategy::Interval { times, .. } = join.strategy {
-            sides = [with_fresh_time(left, times[0]), with_fresh_time(right, times[1] - left.width())];
+            sides =
+                [with_fresh_time(left, times[0]), with_fresh_time(right, times[1] - left.width())];
         }
 
         let mut pairs: Vec<_> = conditions.iter().map(|it| key_pair(it, left.width())).collect();
@@ -43,23 +53,35 @@ impl Chooser<'_> {
 
         // Computed keys become columns at the end of their sides, and are dropped again afterwards.
         let pairs: Vec<_> = pairs.into_iter().flatten().collect();
-        let [(wide_left, left_keys), (wide_right, right_keys)] =
-            [0, 1].map(|side| sides[side].extend(pairs.iter().map(|pair| pair.sides[side].clone())));
+        let [(wide_left, left_keys), (wide_right, right_keys)] = [0, 1]
+            .map(|side| sides[side].extend(pairs.iter().map(|pair| pair.sides[side].clone())));
         let (kind, split) = (join.kind, wide_left.width());
         let mut op = Operator::Join(join);
-        op.renumber(|column| if column < left.width() { column } else { column - left.width() + split });
+        op.renumber(
+            |column| if column < left.width() { column } else { column - left.width() + split },
+        );
         if let Operator::Join(join) = &mut op {
-            let key = |i: usize| JoinKey { columns: [left_keys[i], split + right_keys[i]], nulls_match: pairs[i].nulls_match };
+            let key = |i: usize| JoinKey {
+                columns: [left_keys[i], split + right_keys[i]],
+                nulls_match: pairs[i].nulls_match,
+            };
             join.keys = (0..pairs.len()).map(key).collect();
         }
         let added = if kind.pairs() { right.width() } else { usize::from(kind == JoinKind::Mark) };
-        Ok(Node::new(op, vec![wide_left, wide_right], span).select((0..left.width()).chain(split..split + added)))
+        Ok(Node::new(op, vec![wide_left, wide_right], span)
+            .select((0..left.width()).chain(split..split + added)))
     }
 
     /// A join on both bounds of the same windows.
-    fn window_strategy(&self, conditions: &[Expr], [left, right]: [&Plan; 2]) -> Option<JoinStrategy> {
-        let columns = |pair: KeyPair| Some([pair.sides[0].as_column()?, pair.sides[1].as_column()?]);
-        let pairs = conditions.iter().filter_map(|it| key_pair(it, left.width())).filter_map(columns);
+    fn window_strategy(
+        &self,
+        conditions: &[Expr],
+        [left, right]: [&Plan; 2],
+    ) -> Option<JoinStrategy> {
+        let columns =
+            |pair: KeyPair| Some([pair.sides[0].as_column()?, pair.sides[1].as_column()?]);
+        let pairs =
+            conditions.iter().filter_map(|it| key_pair(it, left.width())).filter_map(columns);
         let (lefts, rights): (Vec<_>, Vec<_>) =
             pairs.filter(|[a, b]| left.roles[*a] == right.roles[*b]).map(|[a, b]| (a, b)).unzip();
         let (left_end, windows, domain) = window_among(left, &lefts)?;
@@ -69,18 +91,31 @@ impl Chooser<'_> {
 
     /// A join that bounds the distance between two time attributes both ways. The conditions that
     /// do so are used up.
-    fn interval_strategy(&self, kind: JoinKind, conditions: &mut Vec<Expr>, inputs: [&Plan; 2]) -> Option<JoinStrategy> {
-        if !kind.pairs() || self.settings.batch_mode || inputs.iter().any(|input| input.updates.is_some()) {
+    fn interval_strategy(
+        &self,
+        kind: JoinKind,
+        conditions: &mut Vec<Expr>,
+        inputs: [&Plan; 2],
+    ) -> Option<JoinStrategy> {
+        if !kind.pairs()
+            || self.settings.batch_mode
+            || inputs.iter().any(|input| input.updates.is_some())
+        {
             return None;
         }
         let split = inputs[0].width();
         let limit = |condition: &Expr| {
             let (symbol, [a, b]) = condition.as_call()? else { return None };
-            let (comparison, a, b) = (Comparison::from_symbol(symbol)?, a.as_shifted_column()?, b.as_shifted_column()?);
-            let (comparison, right, left) = if a.0 > b.0 { (comparison, a, b) } else { (comparison.flipped(), b, a) };
+            let (comparison, a, b) =
+                (Comparison::from_symbol(symbol)?, a.as_shifted_column()?, b.as_shifted_column()?);
+            let (comparison, right, left) =
+                if a.0 > b.0 { (comparison, a, b) } else { (comparison.flipped(), b, a) };
             let domain = inputs[0].roles.get(left.0)?.domain()?;
             (inputs[1].roles[right.0.checked_sub(split)?].domain()? == domain).then_some(())?;
-            let distance = left.1.checked_sub(right.1).filter(|it| it.unsigned_abs() < Windows::MAX_MILLIS as u64)?;
+            let distance = left
+                .1
+                .checked_sub(right.1)
+                .filter(|it| it.unsigned_abs() < Windows::MAX_MILLIS as u64)?;
             let bounds = match comparison {
                 Comparison::Equal => [distance, distance],
                 Comparison::Less => [i64::MIN, distance - 1],
@@ -96,7 +131,8 @@ impl Chooser<'_> {
             let of_pair = limits.iter().filter(|limit| limit.0 == times).map(|limit| limit.2);
             let bounds = of_pair.reduce(|a, b| [a[0].max(b[0]), a[1].min(b[1])])?;
             (bounds[0] > i64::MIN && bounds[1] < i64::MAX).then(|| {
-                conditions.retain(|condition| limit(condition).is_none_or(|limit| limit.0 != times));
+                conditions
+                    .retain(|condition| limit(condition).is_none_or(|limit| limit.0 != times));
                 JoinStrategy::Interval { times, bounds, domain }
             })
         })
@@ -112,10 +148,16 @@ struct KeyPair {
 fn key_pair(condition: &Expr, split: usize) -> Option<KeyPair> {
     let (name @ ("=" | "IS NOT DISTINCT FROM"), [a, b]) = condition.as_call()? else { return None };
     let only_on = |expr: &Expr, right: bool| {
-        expr.reads_only(|column| (column >= split) == right) && !expr.reads_only(|_| false) && !expr.is_volatile()
+        expr.reads_only(|column| (column >= split) == right)
+            && !expr.reads_only(|_| false)
+            && !expr.is_volatile()
     };
-    let (left, right) = [(a, b), (b, a)].into_iter().find(|(a, b)| only_on(a, false) && only_on(b, true))?;
-    Some(KeyPair { sides: [left.clone(), right.renumber(|column| column - split)], nulls_match: name != "=" })
+    let (left, right) =
+        [(a, b), (b, a)].into_iter().find(|(a, b)| only_on(a, false) && only_on(b, true))?;
+    Some(KeyPair {
+        sides: [left.clone(), right.renumber(|column| column - split)],
+        nulls_match: name != "=",
+    })
 }
 
 /// All the versions behind a versioned table or view, where `node` would give only the latest.
@@ -156,7 +198,8 @@ fn keep_version_key(pairs: &mut [Option<KeyPair>], table: &Node, span: &Span) ->
     let column_of = |pair: &Option<KeyPair>| {
         // The key may have been widened for the comparison, which keeps its values apart.
         let side = &pair.as_ref()?.sides[1];
-        let widened = |arg: &Expr| arg.ty.common(&side.ty).as_ref() == Some(&side.ty) && !side.ty.is_float();
+        let widened =
+            |arg: &Expr| arg.ty.common(&side.ty).as_ref() == Some(&side.ty) && !side.ty.is_float();
         match side.as_call() {
             Some(("CAST", [arg])) if widened(arg) => arg.as_column(),
             _ => side.as_column(),
@@ -165,8 +208,10 @@ fn keep_version_key(pairs: &mut [Option<KeyPair>], table: &Node, span: &Span) ->
     let first = table.keys.first().ok_or_else(|| not_versioned("primary key", span))?;
     let is_joined = |column: &usize| pairs.iter().any(|pair| column_of(pair) == Some(*column));
     let Some(key) = table.keys.iter().find(|key| key.iter().all(is_joined)) else {
-        let names: Vec<_> = first.iter().map(|&column| format!("`{}`", table.fields[column].name)).collect();
-        let message = format!("a temporal join must equate the whole primary key: {}", names.join(", "));
+        let names: Vec<_> =
+            first.iter().map(|&column| format!("`{}`", table.fields[column].name)).collect();
+        let message =
+            format!("a temporal join must equate the whole primary key: {}", names.join(", "));
         return Err(Error::sql(message).at(span));
     };
     for pair in pairs {

@@ -58,7 +58,12 @@ impl Chooser<'_> {
                 let top = TopN::of_all(Vec::new(), offset, count);
                 Ok(self.top_n(top, input, span))
             }
-            Operator::Normalize { key, ttl } => Ok(input.then(Operator::Normalize { key, ttl: self.ttl(ttl) }, span)),
+            Operator::Normalize { key, ttl } => {
+                Ok(input.then(Operator::Normalize { key, ttl: self.ttl(ttl) }, span))
+            }
+            Operator::Recursive { id, .. } => {
+                check_recursion(&inputs[1], id).map(|()| Node::new(op, inputs, span))
+            }
             op => Ok(Node::new(op, inputs, span)),
         }
     }
@@ -70,7 +75,11 @@ impl Chooser<'_> {
 
     fn engine(&self, inputs: &[&Plan]) -> Engine {
         let updating = inputs.iter().any(|input| input.updates.is_some());
-        if updating || self.settings.force_differential { Engine::Differential } else { Engine::Own }
+        if updating || self.settings.force_differential {
+            Engine::Differential
+        } else {
+            Engine::Own
+        }
     }
 
     /// `CURRENT_WATERMARK` names a time attribute, but reads only the row's mark.
@@ -79,11 +88,15 @@ impl Chooser<'_> {
         let expr = expr.rewrite(&mut |part| {
             let (Op::Watermark, [time]) = (&part.op, &part.args[..]) else { return None };
             let column = time.as_column().filter(|&column| column < input.width());
-            let domain = column.map(|column| require_time(input, column, "CURRENT_WATERMARK", span));
+            let domain =
+                column.map(|column| require_time(input, column, "CURRENT_WATERMARK", span));
             match domain {
                 Some(Ok(Domain::Event)) => {}
                 Some(Err(error)) => checked = Err(error),
-                _ => checked = Err(Error::sql("CURRENT_WATERMARK needs an event-time attribute").at(span)),
+                _ => {
+                    checked =
+                        Err(Error::sql("CURRENT_WATERMARK needs an event-time attribute").at(span))
+                }
             }
             Some(Expr::leaf(Op::Watermark, part.ty.clone(), true))
         });
@@ -99,8 +112,12 @@ impl Chooser<'_> {
     fn top_n(&self, mut top: TopN, input: &Plan, span: &Span) -> Plan {
         top.ttl = self.ttl(top.ttl);
         let by_time = match top.order[..] {
-            [key] if (top.ranking, top.offset, top.limit) == (Ranking::RowNumber, 0, 1) && top.numbered => {
-                self.time_order(input, &[SortKey::new(key.column, false)]).map(|domain| (domain, key.descending))
+            [key]
+                if (top.ranking, top.offset, top.limit) == (Ranking::RowNumber, 0, 1)
+                    && top.numbered =>
+            {
+                self.time_order(input, &[SortKey::new(key.column, false)])
+                    .map(|domain| (domain, key.descending))
             }
             _ => None,
         };
@@ -115,13 +132,21 @@ impl Chooser<'_> {
 
     fn over(&self, mut over: Over, input: &Plan, span: &Span) -> Plan {
         over.ttl = self.ttl(over.ttl);
+        over.is_final = self.settings.batch_mode;
         let looks_back = |call: &OverCall| match call {
-            OverCall::Aggregate(_) => over.frame.bounds[1].as_ref().is_some_and(|end| *end <= Value::Int(0)),
+            OverCall::Aggregate(_) => {
+                over.frame.bounds[1].as_ref().is_some_and(|end| end.wide() <= 0)
+            }
             OverCall::Shift { .. } | OverCall::Rank(_) => true,
             OverCall::PercentRank | OverCall::CumeDist | OverCall::Ntile(_) => false,
         };
-        over.streaming = self.time_order(input, &over.order).filter(|_| over.calls.iter().all(looks_back));
-        let input = if over.streaming.is_some() { &with_fresh_time(input, over.order[0].column) } else { input };
+        over.streaming =
+            self.time_order(input, &over.order).filter(|_| over.calls.iter().all(looks_back));
+        let input = if over.streaming.is_some() {
+            &with_fresh_time(input, over.order[0].column)
+        } else {
+            input
+        };
         input.then(Operator::Over(over), span)
     }
 
@@ -130,15 +155,21 @@ impl Chooser<'_> {
         if self.settings.batch_mode {
             input = final_table(input);
         } else if let Some(clause) = &input.updates {
-            let message = format!("MATCH_RECOGNIZE needs insert-only rows, but {clause} updates them");
-            return Err(Error::sql(message).at(span).help("on bounded input, SET 'execution.runtime-mode' = 'batch'"));
+            let message =
+                format!("MATCH_RECOGNIZE needs insert-only rows, but {clause} updates them");
+            return Err(Error::sql(message)
+                .at(span)
+                .help("on bounded input, SET 'execution.runtime-mode' = 'batch'"));
         } else {
-            let any_order = "in batch mode, any order will do: SET 'execution.runtime-mode' = 'batch'";
+            let any_order =
+                "in batch mode, any order will do: SET 'execution.runtime-mode' = 'batch'";
             let Some(first) = recognize.order.first().filter(|key| !key.descending) else {
-                let message = "MATCH_RECOGNIZE on a stream must first ORDER BY a time attribute, ascending";
+                let message =
+                    "MATCH_RECOGNIZE on a stream must first ORDER BY a time attribute, ascending";
                 return Err(Error::sql(message).at(span).help(any_order));
             };
-            let domain = require_time(&input, first.column, "the ORDER BY of MATCH_RECOGNIZE", span);
+            let domain =
+                require_time(&input, first.column, "the ORDER BY of MATCH_RECOGNIZE", span);
             recognize.domain = Some(domain.map_err(|error| error.help(any_order))?);
             input = with_fresh_time(&input, first.column);
         }
@@ -148,17 +179,46 @@ impl Chooser<'_> {
     fn sort(&self, keys: Vec<SortKey>, input: &Plan, span: &Span) -> Result<Plan> {
         if let Some(domain) = self.time_order(input, &keys) {
             let input = with_fresh_time(input, keys[0].column);
-            return Ok(input.then(Operator::Sort { keys, strategy: SortStrategy::ByTime(domain) }, span));
+            return Ok(
+                input.then(Operator::Sort { keys, strategy: SortStrategy::ByTime(domain) }, span)
+            );
         }
         if !input.bounded {
             let error = match require_time(input, keys[0].column, "ORDER BY on a stream", span) {
                 Err(error) => error,
-                Ok(_) => Error::sql("ORDER BY on a stream needs insert-only rows, in ascending time").at(span),
+                Ok(_) => {
+                    Error::sql("ORDER BY on a stream needs insert-only rows, in ascending time")
+                        .at(span)
+                }
             };
             return Err(error.help("or add a LIMIT, which keeps the first rows up to date"));
         }
         Ok(input.then(Operator::Sort { keys, strategy: SortStrategy::AtEnd }, span))
     }
+}
+
+/// A fixed point exists only if more rows so far never mean fewer rows in the next round.
+fn check_recursion(step: &Plan, id: usize) -> Result<()> {
+    let inside = recursive_nodes(step, id);
+    for node in post_order([step]).iter().filter(|node| inside.contains(&node.id())) {
+        let is_inside = |side: usize| inside.contains(&node.inputs[side].id());
+        let is_allowed = match &node.op {
+            Operator::Previous { .. } => true,
+            Operator::Aggregate(it) => {
+                it.calls.is_empty() && matches!(it.strategy, AggregateStrategy::Running(_))
+            }
+            Operator::Join(Join { kind, strategy: JoinStrategy::Regular(_), .. }) => {
+                (0..2).all(|side| !is_inside(side) || !kind.keeps_unmatched(1 - side))
+            }
+            op => op.is_stateless(),
+        };
+        if !is_allowed {
+            return Err(Error::sql(format!("a recursive query cannot put its own rows through this {}", name(node)))
+                .at(&node.span)
+                .help("it may filter, join and DISTINCT them; aggregate, rank or negate them where the result is read"));
+        }
+    }
+    Ok(())
 }
 
 /// The domain of a time attribute. The error says where the column stopped being one.
@@ -168,8 +228,11 @@ fn require_time(input: &Node, column: usize, user: &str, span: &Span) -> Result<
         return Ok(domain);
     }
     let name = if field.name.starts_with('$') { "ts" } else { &field.name };
-    let subject = if name == field.name { format!("`{name}`") } else { "this expression".to_owned() };
-    let error = |why: String| Error::sql(format!("{user} needs a time attribute, but {subject} {why}")).at(span);
+    let subject =
+        if name == field.name { format!("`{name}`") } else { "this expression".to_owned() };
+    let error = |why: String| {
+        Error::sql(format!("{user} needs a time attribute, but {subject} {why}")).at(span)
+    };
     let watermark = format!("{name} - INTERVAL '5' SECOND");
     let apply = format!("APPLY_WATERMARK(TABLE t, DESCRIPTOR({name}), {watermark})");
     Err(match role {
@@ -202,6 +265,9 @@ fn window_among(input: &Node, columns: &[usize]) -> Option<(usize, Windows, Doma
     columns.iter().find_map(|&end| {
         let Role::WindowEnd(windows, domain) = &input.roles[end] else { return None };
         let start = Role::WindowStart(windows.clone(), *domain);
-        columns.iter().any(|&column| input.roles[column] == start).then(|| (end, windows.clone(), *domain))
+        columns
+            .iter()
+            .any(|&column| input.roles[column] == start)
+            .then(|| (end, windows.clone(), *domain))
     })
 }

@@ -17,7 +17,10 @@ pub(crate) struct Automaton {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Step {
     /// Consumes a row that fits the variable.
-    Take { variable: usize, excluded: bool },
+    Take {
+        variable: usize,
+        excluded: bool,
+    },
     /// Goes both ways, and prefers the first.
     Split(usize, usize),
     Jump(usize),
@@ -25,7 +28,9 @@ pub(crate) enum Step {
     AtEnd,
     /// These two enclose an optional round of a repeat. One that took no row is the last.
     Enter,
-    Leave { exit: usize },
+    Leave {
+        exit: usize,
+    },
     Accept,
 }
 
@@ -39,8 +44,10 @@ impl Automaton {
 
     fn push(&mut self, step: Step) -> Result<usize> {
         if self.steps.len() >= MAX_STEPS {
-            return Err(Error::sql(format!("the pattern is too large: written out, it has over {MAX_STEPS} steps"))
-                .help("for a high count, repeat without a bound and put COUNT(..) in DEFINE"));
+            return Err(Error::sql(format!(
+                "the pattern is too large: written out, it has over {MAX_STEPS} steps"
+            ))
+            .help("for a high count, repeat without a bound and put COUNT(..) in DEFINE"));
         }
         self.steps.push(step);
         Ok(self.steps.len() - 1)
@@ -48,14 +55,22 @@ impl Automaton {
 
     fn add(&mut self, pattern: &Pattern<usize>, excluded: bool) -> Result<()> {
         match pattern {
-            Pattern::Variable(variable) => _ = self.push(Step::Take { variable: *variable, excluded })?,
+            Pattern::Variable(variable) => {
+                _ = self.push(Step::Take { variable: *variable, excluded })?
+            }
             Pattern::Start => _ = self.push(Step::AtStart)?,
             Pattern::End => _ = self.push(Step::AtEnd)?,
             // A step even for nothing, so that the limit also bounds the work of repeating it.
-            Pattern::Sequence(parts) if parts.is_empty() => _ = self.push(Step::Jump(self.steps.len() + 1))?,
-            Pattern::Sequence(parts) => parts.iter().try_for_each(|part| self.add(part, excluded))?,
+            Pattern::Sequence(parts) if parts.is_empty() => {
+                _ = self.push(Step::Jump(self.steps.len() + 1))?
+            }
+            Pattern::Sequence(parts) => {
+                parts.iter().try_for_each(|part| self.add(part, excluded))?
+            }
             Pattern::Exclude(pattern) => self.add(pattern, true)?,
-            Pattern::Alternatives(options) => self.choice(options.len(), &|this, n| this.add(&options[n], excluded))?,
+            Pattern::Alternatives(options) => {
+                self.choice(options.len(), &|this, n| this.add(&options[n], excluded))?
+            }
             Pattern::Permute(parts) => self.permute(&parts.iter().collect::<Vec<_>>(), excluded)?,
             Pattern::Repeat { pattern, min, max, greedy } => {
                 self.push(Step::Jump(self.steps.len() + 1))?;
@@ -72,7 +87,11 @@ impl Automaton {
                 }
                 let exit = self.steps.len();
                 for (split, leave) in rounds {
-                    self.steps[split] = if *greedy { Step::Split(split + 1, exit) } else { Step::Split(exit, split + 1) };
+                    self.steps[split] = if *greedy {
+                        Step::Split(split + 1, exit)
+                    } else {
+                        Step::Split(exit, split + 1)
+                    };
                     self.steps[leave] = Step::Leave { exit };
                 }
             }
@@ -80,7 +99,11 @@ impl Automaton {
         Ok(())
     }
 
-    fn choice(&mut self, count: usize, option: &dyn Fn(&mut Self, usize) -> Result<()>) -> Result<()> {
+    fn choice(
+        &mut self,
+        count: usize,
+        option: &dyn Fn(&mut Self, usize) -> Result<()>,
+    ) -> Result<()> {
         let mut jumps = Vec::new();
         for n in 0..count - 1 {
             let split = self.push(Step::Accept)?;
@@ -115,7 +138,8 @@ impl Automaton {
         // `empty` counts the rounds that have been entered and have taken no row yet.
         let (mut stack, mut seen, mut waits) = (vec![(from, 0_u32)], HashSet::new(), Vec::new());
         while let Some((at, empty)) = stack.pop() {
-            let rests = matches!(self.steps[at], Step::Take { .. }) || self.steps[at] == Step::AtEnd && !at_end;
+            let rests = matches!(self.steps[at], Step::Take { .. })
+                || self.steps[at] == Step::AtEnd && !at_end;
             if !seen.insert((at, if rests { 0 } else { empty })) {
                 continue;
             }

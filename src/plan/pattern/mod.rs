@@ -60,9 +60,17 @@ pub(crate) struct Read {
 #[derive(Clone, PartialEq)]
 pub(crate) enum ReadKind {
     /// Of the row that lies `shift` after the current one, in or out of the match.
-    Current { shift: i64, value: Expr },
+    Current {
+        shift: i64,
+        value: Expr,
+    },
     /// Likewise from the row found by passing `skip` of the variables' rows, from either end.
-    Row { from_first: bool, skip: usize, shift: i64, value: Expr },
+    Row {
+        from_first: bool,
+        skip: usize,
+        shift: i64,
+        value: Expr,
+    },
     Aggregate(Aggregate),
     MatchNumber,
     /// When the match was complete, or ran out of time.
@@ -80,7 +88,8 @@ impl Recognize {
             ReadKind::Current { shift, .. } | ReadKind::Row { shift, .. } => Some(shift),
             _ => None,
         });
-        let (back, ahead) = shifts.fold((0, 0), |(back, ahead), shift| (shift.min(back), shift.max(ahead)));
+        let (back, ahead) =
+            shifts.fold((0, 0), |(back, ahead), shift| (shift.min(back), shift.max(ahead)));
         (back.unsigned_abs(), ahead.unsigned_abs())
     }
 
@@ -90,6 +99,8 @@ impl Recognize {
 
     /// Whether anything must be kept of a key that has no open run.
     pub fn remembers_keys(&self) -> bool {
-        self.reach().0 > 0 || self.numbers_matches() || self.automaton.steps.contains(&Step::AtStart)
+        self.reach().0 > 0
+            || self.numbers_matches()
+            || self.automaton.steps.contains(&Step::AtStart)
     }
 }

@@ -23,7 +23,9 @@ impl Pusher {
     /// The rows of `node` for which all `conditions` hold.
     fn push(&mut self, node: &Plan, conditions: Vec<Expr>) -> Plan {
         // Inside a shared node, one consumer's conditions would make it two. Only a Top-N is worth that.
-        let ranks = |condition: &Expr| rank_bound(condition).is_some_and(|(column, _)| is_rank(node, column));
+        let ranks = |condition: &Expr| {
+            rank_bound(condition).is_some_and(|(column, _)| is_rank(node, column))
+        };
         if !self.shared.contains(&node.id()) || conditions.iter().any(ranks) {
             return self.push_into(node, conditions);
         }
@@ -42,19 +44,25 @@ impl Pusher {
         let mut op = node.op.clone();
         let below = match &node.op {
             Operator::Filter(own) => {
-                return self.push(&node.inputs[0], [own.clone().into_conjuncts(), conditions].concat());
+                return self
+                    .push(&node.inputs[0], [own.clone().into_conjuncts(), conditions].concat());
             }
             Operator::Join(join) => return self.push_into_join(node, join.clone(), conditions),
             Operator::Project(items) => {
                 let exprs: Vec<_> = items.iter().map(|(expr, _)| expr.clone()).collect();
                 let is_small = |it: &Expr| it.substitute(&exprs).size() <= it.size() + MAX_INLINED;
-                let movable = |it: &mut Expr| it.reads_only(|i| !exprs[i].is_volatile()) && is_small(it);
+                let movable =
+                    |it: &mut Expr| it.reads_only(|i| !exprs[i].is_volatile()) && is_small(it);
                 let moved = conditions.extract_if(.., movable);
                 moved.flat_map(|it| it.substitute(&exprs).into_conjuncts()).collect()
             }
             Operator::Union => take(&|_| true),
             Operator::Unnest { .. } => take(&|column| column < passed),
-            Operator::Window { windows: Windows { shape: Shape::Session { .. }, .. }, partition, .. }
+            Operator::Window {
+                windows: Windows { shape: Shape::Session { .. }, .. },
+                partition,
+                ..
+            }
             | Operator::TopN(TopN { partition, .. }) => take(&|column| partition.contains(&column)),
             Operator::Window { .. } => take(&|column| column < passed),
             Operator::Over(over) => {
@@ -65,7 +73,8 @@ impl Pusher {
             Operator::Aggregate(Aggregation { keys, .. }) if !keys.is_empty() => {
                 // Below the aggregate, a condition on the window would keep it from using slices.
                 let roles = &node.inputs[0].roles;
-                let moved = take(&|column| keys.get(column).is_some_and(|&key| !roles[key].is_window()));
+                let moved =
+                    take(&|column| keys.get(column).is_some_and(|&key| !roles[key].is_window()));
                 moved.iter().map(|it| it.renumber(|column| keys[column])).collect()
             }
             _ => Vec::new(),
@@ -80,12 +89,13 @@ impl Pusher {
         if join.kind.pairs() {
             // A side's unmatched rows are of no use if their padding fails a condition.
             let rejects = |side| above.iter().any(|it| it.rejects_nulls(&on_side(side)));
-            join.kind = match [0, 1].map(|side| join.kind.keeps_unmatched(side) && !rejects(1 - side)) {
-                [false, false] => JoinKind::Inner,
-                [true, false] => JoinKind::Left,
-                [false, true] => JoinKind::Right,
-                [true, true] => JoinKind::Full,
-            };
+            join.kind =
+                match [0, 1].map(|side| join.kind.keeps_unmatched(side) && !rejects(1 - side)) {
+                    [false, false] => JoinKind::Inner,
+                    [true, false] => JoinKind::Left,
+                    [false, true] => JoinKind::Right,
+                    [true, true] => JoinKind::Full,
+                };
         }
         let mut on = join.condition.into_conjuncts();
         if join.kind == JoinKind::Inner {
@@ -103,7 +113,8 @@ impl Pusher {
                     below.extend(above.extract_if(.., local));
                 }
             }
-            let below = below.iter().map(|it| it.renumber(|column| column - side * split)).collect();
+            let below =
+                below.iter().map(|it| it.renumber(|column| column - side * split)).collect();
             self.push(&node.inputs[side], below)
         });
         join.condition = Expr::and(on);
@@ -131,9 +142,13 @@ fn rank_bound(condition: &Expr) -> Option<(usize, [i64; 2])> {
 
 fn is_rank(node: &Node, column: usize) -> bool {
     match &node.op {
-        Operator::Project(items) => items[column].0.as_column().is_some_and(|it| is_rank(&node.inputs[0], it)),
+        Operator::Project(items) => {
+            items[column].0.as_column().is_some_and(|it| is_rank(&node.inputs[0], it))
+        }
         Operator::Filter(_) => is_rank(&node.inputs[0], column),
-        Operator::Over(over) => matches!(over.calls[..], [OverCall::Rank(_)]) && column + 1 == node.width(),
+        Operator::Over(over) => {
+            matches!(over.calls[..], [OverCall::Rank(_)]) && column + 1 == node.width()
+        }
         _ => false,
     }
 }
@@ -142,7 +157,8 @@ fn is_rank(node: &Node, column: usize) -> bool {
 fn as_top_n(over: &Over, rank: usize, conditions: &mut Vec<Expr>) -> Option<TopN> {
     let [OverCall::Rank(ranking)] = over.calls[..] else { return None };
     let bounds = conditions.iter().map(rank_bound).enumerate();
-    let bounds = bounds.filter_map(|(at, bound)| bound.filter(|it| it.0 == rank).map(|it| (at, it.1)));
+    let bounds =
+        bounds.filter_map(|(at, bound)| bound.filter(|it| it.0 == rank).map(|it| (at, it.1)));
     let (at, [first, last]) = bounds.min_by_key(|(_, [_, last])| *last)?;
     conditions.remove(at);
     Some(TopN {

@@ -17,7 +17,8 @@ use super::{NodeId, Plan};
 pub(super) fn share(roots: &[Plan]) -> Vec<Plan> {
     let mut consumers: HashMap<Vec<NodeId>, Vec<Plan>> = HashMap::new();
     let Ok(roots) = rebuild::<Infallible>(roots, |node, inputs| {
-        let siblings = consumers.entry(inputs.iter().map(|input| input.id()).collect()).or_default();
+        let siblings =
+            consumers.entry(inputs.iter().map(|input| input.id()).collect()).or_default();
         if let Some(twin) = siblings.iter().find(|sibling| sibling.op == node.op) {
             return Ok(Arc::clone(twin));
         }

@@ -42,7 +42,10 @@ pub(in crate::plan) fn prune(roots: &[Plan]) -> Vec<Plan> {
             let (plan, gives) = (&built[&input.id()], &pruned[&input.id()].gives);
             let columns: Vec<_> = takes.iter().map(|column| place(gives, *column)).collect();
             let items = match items {
-                Some(items) => items.iter().map(|(it, name)| (it.renumber(|i| columns[i]), name.clone())).collect(),
+                Some(items) => items
+                    .iter()
+                    .map(|(it, name)| (it.renumber(|i| columns[i]), name.clone()))
+                    .collect(),
                 None => columns.iter().map(|&column| plan.item(column)).collect(),
             };
             project(plan, items, shared.contains(&input.id()))
@@ -53,13 +56,20 @@ pub(in crate::plan) fn prune(roots: &[Plan]) -> Vec<Plan> {
                 let plan = narrowed(inputs.next().expect("a projection has an input"), Some(items));
                 // If nothing is left of this node, its consumers must not merge into a shared one.
                 let is_alias = Arc::ptr_eq(&plan, &built[&node.inputs[0].id()]);
-                if is_alias && matches!(plan.op, Operator::Project(_)) && shared.contains(&node.inputs[0].id()) {
+                if is_alias
+                    && matches!(plan.op, Operator::Project(_))
+                    && shared.contains(&node.inputs[0].id())
+                {
                     plan.then(Operator::Project(plan.items()), &node.span)
                 } else {
                     plan
                 }
             }
-            _ => Node::new(op.clone(), inputs.map(|input| narrowed(input, None)).collect(), &node.span),
+            _ => Node::new(
+                op.clone(),
+                inputs.map(|input| narrowed(input, None)).collect(),
+                &node.span,
+            ),
         };
         built.insert(node.id(), plan);
     }
@@ -77,7 +87,10 @@ fn timed_nodes(nodes: &[Plan]) -> HashSet<NodeId> {
         let hands_on = node.roles.iter().any(|role| role.domain().is_some() || role.is_window());
         let reads = node.op.any_expr(|expr| expr.any(&|op| *op == Op::Watermark));
         let own = matches!(node.op, Operator::Watermark { .. });
-        if reads || node.op.domain() == Some(Domain::Event) || timed.contains(&node.id()) && hands_on && !own {
+        if reads
+            || node.op.domain() == Some(Domain::Event)
+            || timed.contains(&node.id()) && hands_on && !own
+        {
             timed.extend(node.inputs.iter().map(|input| input.id()));
         }
     }
@@ -86,15 +99,20 @@ fn timed_nodes(nodes: &[Plan]) -> HashSet<NodeId> {
 
 /// A projection, merged into the one below it if that computes nothing twice.
 fn project(input: &Plan, items: Vec<(Expr, String)>, is_shared: bool) -> Plan {
-    let (Operator::Project(below), false) = (&input.op, is_shared) else { return input.project(items) };
+    let (Operator::Project(below), false) = (&input.op, is_shared) else {
+        return input.project(items);
+    };
     let below: Vec<_> = below.iter().map(|(expr, _)| expr.clone()).collect();
     let mut uses = vec![0; below.len()];
     items.iter().for_each(|(expr, _)| expr.for_each_column(&mut |column| uses[column] += 1));
-    let inlines = |(expr, uses): (&Expr, &usize)| expr.args.is_empty() || *uses <= 1 && expr.size() <= MAX_INLINED;
+    let inlines = |(expr, uses): (&Expr, &usize)| {
+        expr.args.is_empty() || *uses <= 1 && expr.size() <= MAX_INLINED
+    };
     if !below.iter().zip(&uses).all(inlines) {
         return input.project(items);
     }
-    input.inputs[0].project(items.into_iter().map(|(expr, name)| (expr.substitute(&below), name)).collect())
+    input.inputs[0]
+        .project(items.into_iter().map(|(expr, name)| (expr.substitute(&below), name)).collect())
 }
 
 fn prune_node(node: &Node, wanted: BTreeSet<usize>, timed: bool) -> Pruned {
@@ -116,10 +134,15 @@ fn prune_node(node: &Node, wanted: BTreeSet<usize>, timed: bool) -> Pruned {
         Operator::Aggregate(Aggregation { keys, calls, .. }) => {
             let places = keys.len()..keys.len() + calls.len();
             own.retain(|column| wanted.contains(column) || !places.contains(column));
-            *calls = wanted.range(places).map(|column| calls[column - keys.len()].clone()).collect();
+            *calls =
+                wanted.range(places).map(|column| calls[column - keys.len()].clone()).collect();
         }
-        Operator::TopN(top) if !wanted.contains(&passed) => (top.numbered, own) = (false, Vec::new()),
-        Operator::Recursive { .. } | Operator::Previous { .. } => needed.extend(0..widths.iter().sum()),
+        Operator::TopN(top) if !wanted.contains(&passed) => {
+            (top.numbered, own) = (false, Vec::new())
+        }
+        Operator::Recursive { .. } | Operator::Previous { .. } => {
+            needed.extend(0..widths.iter().sum())
+        }
         _ => {}
     }
     needed.extend(op.reads());
@@ -129,10 +152,18 @@ fn prune_node(node: &Node, wanted: BTreeSet<usize>, timed: bool) -> Pruned {
     let takes = widths.iter().map(|width| {
         let range = start..start + width;
         start += width;
-        needed.iter().filter(|column| range.contains(column)).map(|column| column - range.start).collect()
+        needed
+            .iter()
+            .filter(|column| range.contains(column))
+            .map(|column| column - range.start)
+            .collect()
     });
     let takes = takes.collect();
-    Pruned { op, takes, gives: needed.into_iter().filter(|&column| column < passed).chain(own).collect() }
+    Pruned {
+        op,
+        takes,
+        gives: needed.into_iter().filter(|&column| column < passed).chain(own).collect(),
+    }
 }
 
 /// A watermark that nothing reads is not computed, and its columns are not parsed for it.
@@ -141,7 +172,9 @@ fn prune_scan(scan: &mut Scan, mut wanted: BTreeSet<usize>, timed: bool) -> Vec<
     if let Some(time) = &mut scan.event_time {
         if timed {
             wanted.insert(time.column);
-            time.watermark.iter().for_each(|it| it.for_each_column(&mut |column| _ = wanted.insert(column)));
+            time.watermark
+                .iter()
+                .for_each(|it| it.for_each_column(&mut |column| _ = wanted.insert(column)));
         } else {
             time.watermark = None;
         }

@@ -1,0 +1,9 @@
+//! The public library. All that is public stays compatible, so there is little of it.
+
+mod changes;
+mod job;
+mod session;
+
+pub use changes::Changes;
+pub use job::{Event, Job, Stopper};
+pub use session::{Outcome, Session, Statement};

@@ -1,0 +1,84 @@
+//! What the workers of one job share: whether to go on, and the processing time.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread::Thread;
+
+use crate::error::{Error, Result};
+
+const NO_TIMER: i64 = i64::MAX;
+
+pub(crate) struct Control {
+    stopped: AtomicBool,
+    error: OnceLock<Error>,
+    workers: Mutex<Vec<Thread>>,
+    /// The processing times of the last few epochs. Only two are ever open.
+    times: [AtomicI64; 4],
+    timer: AtomicI64,
+}
+
+impl Control {
+    pub fn new() -> Self {
+        Control {
+            stopped: AtomicBool::new(false),
+            error: OnceLock::new(),
+            workers: Mutex::default(),
+            times: Default::default(),
+            timer: AtomicI64::new(NO_TIMER),
+        }
+    }
+
+    /// Called by each worker before it first parks.
+    pub fn register(&self) {
+        self.workers.lock().unwrap_or_else(PoisonError::into_inner).push(std::thread::current());
+    }
+
+    pub fn wake(&self) {
+        self.workers.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
+    }
+
+    /// Makes every worker drop the dataflow as it is. No frontier empties, so no window fires.
+    pub fn stop(&self) {
+        self.stopped.store(true, SeqCst);
+        self.wake();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(SeqCst)
+    }
+
+    /// Stops the job. The first error is the one reported.
+    pub fn fail(&self, error: Error) {
+        let _ = self.error.set(error);
+        self.stop();
+    }
+
+    /// For code that timely calls, which has no way to return an error.
+    pub fn or_fail<T>(&self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.fail(error)).ok()
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        self.error.get()
+    }
+
+    /// The processing time of an open epoch.
+    pub fn now(&self, epoch: u64) -> i64 {
+        self.times[epoch as usize % self.times.len()].load(SeqCst)
+    }
+
+    /// Each operator sets its timer again as it closes the epoch.
+    pub fn start_epoch(&self, epoch: u64, now: i64) {
+        self.times[epoch as usize % self.times.len()].store(now, SeqCst);
+        self.timer.store(NO_TIMER, SeqCst);
+    }
+
+    /// Asks for an epoch at this processing time, even if no input comes.
+    pub fn set_timer(&self, time: i64) {
+        self.timer.fetch_min(time, SeqCst);
+    }
+
+    pub fn timer(&self) -> Option<i64> {
+        Some(self.timer.load(SeqCst)).filter(|&time| time != NO_TIMER)
+    }
+}

@@ -1,0 +1,111 @@
+//! State TTL for differential's operators, which forget a row only when it is retracted.
+//!
+//! This stands before them and remembers what has passed. When the TTL has run out it retracts that
+//! again, marked as an expiry, and it swallows a real retraction that comes too late.
+
+use std::collections::BTreeMap;
+
+use crate::dataflow::driver::{Operator, PIECE, Tick, relay};
+use crate::dataflow::state::{Keyed, Timers};
+use crate::dataflow::{Batches, Parcel};
+use crate::error::Result;
+use crate::plan::Ttl;
+use crate::types::{Batch, Column, DataType, Row, Value};
+
+/// Its output has two more columns: the input that a row is of, and whether it is an expiry.
+pub(in crate::dataflow) struct Expiry {
+    types: Vec<Vec<DataType>>,
+    ttl: Vec<Ttl>,
+    /// The columns of each input by which rows expire together. Without them each row expires by
+    /// itself, which is sound only where a result row depends on no rows but its own.
+    keys: Option<Vec<Vec<usize>>>,
+    units: Keyed<Unit>,
+    timers: Timers,
+}
+
+#[derive(Default)]
+struct Unit {
+    expires: i64,
+    /// The count of each row, by its input.
+    rows: BTreeMap<(usize, Row), i64>,
+}
+
+impl Expiry {
+    pub fn new(types: Vec<Vec<DataType>>, ttl: Vec<Ttl>, keys: Option<Vec<Vec<usize>>>) -> Self {
+        Expiry { types, ttl, keys, units: Keyed::new(None), timers: Timers::default() }
+    }
+
+    /// The rows of one input, as they were before they were tagged.
+    pub fn untagged(tagged: Batches<'_>, input: usize) -> Batches<'_> {
+        let untag = move |mut parcel: Parcel, _, made: &mut Vec<Parcel>| {
+            let tags = parcel.batch.columns.split_off(parcel.batch.columns.len() - 2);
+            parcel.place.is_expiry = tags[1].value(0).is_true();
+            made.extend((tags[0].value(0).is_true() == (input == 1)).then_some(parcel));
+        };
+        relay(tagged, Box::new(untag))
+    }
+
+    fn tagged(batch: Batch, input: usize, is_expiry: bool) -> Batch {
+        let tags = [input == 1, is_expiry]
+            .map(|tag| Column::repeat(&DataType::Boolean, &Value::Bool(tag), batch.len));
+        batch.beside(tags)
+    }
+}
+
+impl Operator for Expiry {
+    fn open(&mut self, tick: &Tick, out: &mut Vec<Batch>) {
+        let mut expired = Vec::new();
+        while let Some(id) = self.timers.pop(tick.now) {
+            expired.extend(self.units.remove(id).rows);
+        }
+        expired.sort_by_key(|((input, _), _)| *input);
+        for piece in expired.chunk_by(|a, b| a.0.0 == b.0.0).flat_map(|rows| rows.chunks(PIECE)) {
+            let input = piece[0].0.0;
+            let batch =
+                Batch::unpack(&self.types[input], piece.iter().map(|((_, row), _)| &row[..]));
+            out.push(Self::tagged(
+                batch.weighted(piece.iter().map(|(_, count)| -count).collect()),
+                input,
+                true,
+            ));
+        }
+    }
+
+    fn push(
+        &mut self,
+        input: usize,
+        batch: Batch,
+        tick: &Tick,
+        out: &mut Vec<Batch>,
+    ) -> Result<()> {
+        let (packed, keys) =
+            (batch.pack(), self.keys.as_ref().map(|keys| batch.pack_columns(&keys[input])));
+        let expires = self.ttl[input].map_or(i64::MAX, |ttl| tick.now.saturating_add(ttl));
+        let mut passed = |row: usize| {
+            let key = keys.as_ref().map_or_else(
+                || super::joined(&[input as u8], packed.get(row)),
+                |keys| Row::from_slice(keys.get(row)),
+            );
+            let id = self.units.touch(&key, tick.now);
+            let (unit, entry) = (&mut self.units[id], (input, Row::from_slice(packed.get(row))));
+            let before = unit.rows.remove(&entry).unwrap_or(0);
+            let after = (before + batch.weight(row)).max(0);
+            unit.rows.extend((after > 0).then_some((entry, after)));
+            unit.expires = unit.expires.max(expires);
+            self.timers.set(id, if unit.rows.is_empty() { tick.now } else { unit.expires });
+            after - before
+        };
+        let weights: Vec<_> = (0..batch.len).map(&mut passed).collect();
+        let counts = weights.iter().map(|&weight| weight != 0).collect();
+        out.push(Self::tagged(batch.weighted(weights).filter(&counts), input, false));
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
+        Ok(tick.timeless())
+    }
+
+    fn timer(&self) -> Option<i64> {
+        self.timers.next()
+    }
+}

@@ -1,0 +1,22 @@
+//! From a plan to timely and differential dataflow.
+//!
+//! Batches flow in a scope whose time is `(epoch, event time)`; see [`clock`]. Each stateful
+//! operator is a plain struct behind the [`driver`]. Operators on updating input leave that scope
+//! for [`differential`], where time is the epoch alone. [`render`] joins them up.
+
+mod clock;
+mod control;
+mod differential;
+mod driver;
+mod exchange;
+mod late;
+mod operators;
+mod render;
+mod state;
+
+pub(crate) use clock::{Clock, END, Time, open_epoch};
+pub(crate) use control::Control;
+pub(crate) use exchange::{Batches, Parcel};
+pub(crate) use late::LateRows;
+pub(crate) use operators::sink::Deliver;
+pub(crate) use render::{Renderer, Shared};

@@ -1,0 +1,81 @@
+//! Aggregation on hash tables.
+
+mod running;
+mod session;
+mod states;
+mod table;
+mod window;
+
+use std::rc::Rc;
+
+pub(in crate::dataflow) use running::RunningAggregate;
+pub(in crate::dataflow) use session::SessionAggregate;
+pub(in crate::dataflow) use window::{WindowAggregate, placing};
+
+use self::table::Table;
+use crate::dataflow::driver::Step;
+use crate::expr::Expr;
+use crate::expr::aggregate::Aggregate;
+use crate::plan::{Aggregation, Node};
+use crate::types::{Batch, DataType};
+
+/// An aggregation over batches that hold its keys, and then the input of each call.
+pub(in crate::dataflow) struct Layout {
+    pub key_types: Vec<DataType>,
+    pub calls: Vec<Aggregate>,
+    pub retracts: bool,
+}
+
+impl Layout {
+    /// With the step that makes such batches of the node's input, and keeps `extra` after them.
+    pub fn of(aggregation: &Aggregation, input: &Node, extra: Option<usize>) -> (Rc<Layout>, Step) {
+        let keys = aggregation.keys.iter().map(|&key| input.column(key));
+        let inputs = aggregation.calls.iter().map(|call| call.input.clone());
+        let exprs: Vec<_> =
+            keys.clone().chain(inputs).chain(extra.map(|column| input.column(column))).collect();
+        let step: Step = Box::new(move |batch, now, out| {
+            out.push(batch.with_columns(Expr::evaluate_all(&exprs, &batch, now)?));
+            Ok(())
+        });
+        let key_types = keys.map(|key| key.ty).collect();
+        (
+            Rc::new(Layout {
+                key_types,
+                calls: aggregation.calls.clone(),
+                retracts: input.updates.is_some(),
+            }),
+            step,
+        )
+    }
+
+    pub fn keys(&self) -> Vec<usize> {
+        (0..self.key_types.len()).collect()
+    }
+
+    fn width(&self) -> usize {
+        self.key_types.len() + self.calls.len()
+    }
+
+    /// If the calls allow it: a step that aggregates each batch by itself, so that a hot key
+    /// crosses to its worker once, and the layout that finishes the job. Columns after the calls'
+    /// are further keys.
+    pub fn combining(self: &Rc<Self>) -> Option<(Rc<Layout>, Step)> {
+        let (keys, width) = (self.key_types.len(), self.width());
+        let calls = self.calls.iter().zip(keys..).map(|(call, column)| call.combiner(column));
+        let calls = calls.collect::<Option<_>>().filter(|_| !self.retracts)?;
+        let first = Rc::clone(self);
+        let step: Step = Box::new(move |batch, _, out| {
+            let key_columns: Vec<_> = (0..keys).chain(width..batch.columns.len()).collect();
+            let mut table = Table::new(Rc::clone(&first), batch.len / 4);
+            let rows = table.add_by(&batch, &key_columns);
+            let mut columns = batch
+                .with_columns(key_columns.iter().map(|&key| batch.columns[key].clone()).collect());
+            columns.marks = None;
+            let mut columns = columns.take(&rows).columns;
+            columns.splice(keys..keys, table.values(&(0..rows.len() as u32).collect::<Vec<_>>())?);
+            out.push(Batch::new(columns, rows.len()));
+            Ok(())
+        });
+        Some((Rc::new(Layout { key_types: self.key_types.clone(), calls, retracts: false }), step))
+    }
+}

@@ -1,0 +1,252 @@
+//! Aggregation in SESSION windows.
+//!
+//! It holds each key's open sessions, emits one when the watermark reaches its last instant, and
+//! then forgets it, or keeps it for the allowed lateness. Whether a row joins a session or finds it
+//! closed depends on the order of a key's rows, so that is asked only where they come in the order
+//! of one partition. Elsewhere a row behind the watermark is late, and a session stays open for one
+//! more millisecond, in which a row exactly one gap away can still join it.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::Layout;
+use crate::dataflow::LateRows;
+use crate::dataflow::driver::{Operator, PIECE, Tick, held};
+use crate::dataflow::operators::stateless::times;
+use crate::dataflow::state::{Keyed, Timers};
+use crate::error::Result;
+use crate::expr::aggregate::State;
+use crate::plan::{Domain, Shape, Windowing, Windows};
+use crate::types::{Batch, DataType, Rows, Value, calendar};
+
+pub(in crate::dataflow) struct SessionAggregate {
+    layout: Rc<Layout>,
+    windowing: Windowing,
+    gap: i64,
+    in_source_order: bool,
+    types: Vec<DataType>,
+    late: LateRows,
+    /// In the order of time.
+    sessions: Keyed<SmallVec<[Session; 1]>>,
+    timers: Timers,
+    /// When open sessions next give their results, and the keys that have changed.
+    early: Option<(i64, Vec<u32>)>,
+    /// The output of this epoch, packed, with its weights.
+    results: (Rows, Vec<i64>),
+}
+
+struct Session {
+    start: i64,
+    end: i64,
+    rows: i64,
+    states: Vec<State>,
+    is_changed: bool,
+    /// What has been emitted of it, or of the sessions that it has swallowed, and may be retracted.
+    emitted: Vec<Vec<u8>>,
+}
+
+impl SessionAggregate {
+    pub fn new(
+        layout: Rc<Layout>,
+        windowing: Windowing,
+        types: Vec<DataType>,
+        in_source_order: bool,
+        late: LateRows,
+    ) -> Self {
+        SessionAggregate {
+            gap: if let Shape::Session { gap } = windowing.windows.shape { gap } else { 0 },
+            in_source_order: in_source_order || windowing.domain == Domain::Processing,
+            layout,
+            windowing,
+            types,
+            late,
+            sessions: Keyed::new(None),
+            timers: Timers::default(),
+            early: None,
+            results: Default::default(),
+        }
+    }
+
+    fn closes_at(&self, end: i64) -> i64 {
+        end - i64::from(self.in_source_order)
+    }
+
+    fn forgotten_at(&self, end: i64) -> i64 {
+        self.closes_at(end).saturating_add(self.windowing.allowed_lateness)
+    }
+
+    fn emit(&mut self, id: u32, at: usize) -> Result<()> {
+        let session = &mut self.sessions[id][at];
+        if !std::mem::take(&mut session.is_changed) {
+            return Ok(());
+        }
+        let (session, windows) = (&self.sessions[id][at], &self.windowing.windows);
+        let mut row = self.sessions.keys.key(id).to_vec();
+        for (state, call) in session.states.iter().zip(&self.layout.calls) {
+            Rows::pack_value(&state.value(call)?, &mut row);
+        }
+        for millis in [windows.wall(session.start), windows.wall(session.end), session.end - 1] {
+            Rows::pack_value(&Value::Timestamp(calendar::from_millis(millis)), &mut row);
+        }
+        let new = if session.rows > 0 { vec![row] } else { Vec::new() };
+        let session = &mut self.sessions[id][at];
+        if session.emitted != new {
+            for (row, weight) in
+                session.emitted.iter().map(|row| (row, -1)).chain(new.iter().map(|row| (row, 1)))
+            {
+                self.results.0.push_with(|bytes| bytes.extend_from_slice(row));
+                self.results.1.push(weight);
+            }
+            session.emitted = new;
+        }
+        Ok(())
+    }
+
+    /// Emits and forgets the sessions of a key that `time` has passed.
+    fn advance(&mut self, id: u32, time: i64) -> Result<()> {
+        while self.sessions[id].first().is_some_and(|first| self.forgotten_at(first.end) <= time) {
+            self.emit(id, 0)?;
+            self.sessions[id].remove(0);
+        }
+        Ok(())
+    }
+
+    fn set_timer(&mut self, id: u32) {
+        let sessions = &self.sessions[id];
+        let unsent = sessions
+            .iter()
+            .find(|session| session.is_changed)
+            .map(|session| self.closes_at(session.end));
+        match sessions
+            .first()
+            .map(|first| self.forgotten_at(first.end))
+            .into_iter()
+            .chain(unsent)
+            .min()
+        {
+            Some(time) => self.timers.set(id, time),
+            None => {
+                self.timers.cancel(id);
+                self.sessions.remove(id);
+            }
+        }
+    }
+
+    /// Adds a row to the session around `time`, which swallows all those that it touches.
+    fn add(&mut self, id: u32, batch: &Batch, row: usize, time: i64, watermark: i64) {
+        let (sessions, end) = (&self.sessions[id], time + self.gap);
+        let first = sessions.partition_point(|session| session.end < time);
+        let touched = first..sessions.partition_point(|session| session.start <= end);
+        let end = sessions[touched.clone()].last().map_or(end, |last| last.end.max(end));
+        let deadline = if self.in_source_order {
+            self.forgotten_at(end)
+        } else {
+            time.saturating_add(self.windowing.allowed_lateness)
+        };
+        if watermark >= deadline {
+            return self.late.record(batch, row, time, deadline, true);
+        }
+        let (sessions, calls) = (&mut self.sessions[id], &self.layout.calls);
+        if touched.is_empty() {
+            let states = calls.iter().map(|call| State::new(call, self.layout.retracts)).collect();
+            sessions.insert(
+                first,
+                Session {
+                    start: time,
+                    end,
+                    rows: 0,
+                    states,
+                    is_changed: true,
+                    emitted: Vec::new(),
+                },
+            );
+        }
+        for _ in 1..touched.len() {
+            let (later, session) = (sessions.remove(first + 1), &mut sessions[first]);
+            session
+                .states
+                .iter_mut()
+                .zip(calls)
+                .zip(&later.states)
+                .for_each(|((own, call), more)| own.merge(call, more));
+            session.rows += later.rows;
+            session.emitted.extend(later.emitted);
+        }
+        let session = &mut sessions[first];
+        (session.start, session.end, session.is_changed) = (session.start.min(time), end, true);
+        session.rows += batch.weight(row);
+        for ((state, call), input) in
+            session.states.iter_mut().zip(calls).zip(&batch.columns[self.layout.key_types.len()..])
+        {
+            state.add_at(call, input, row, batch.weight(row));
+        }
+    }
+}
+
+impl Operator for SessionAggregate {
+    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        let keys = batch.pack_columns(&self.layout.keys());
+        if let Some(delay) = self.windowing.early_fire {
+            self.early.get_or_insert((tick.now.saturating_add(delay), Vec::new()));
+        }
+        for (row, &time) in times(&batch.columns[self.layout.width()])?.iter().enumerate() {
+            let id = self.sessions.touch(keys.get(row), tick.now);
+            let watermark = if self.windowing.domain == Domain::Event {
+                batch.watermark(row)
+            } else {
+                tick.now - 1
+            };
+            if self.in_source_order {
+                self.advance(id, watermark)?;
+            }
+            if let Some((_, changed)) = &mut self.early
+                && changed.last() != Some(&id)
+            {
+                changed.push(id);
+            }
+            self.add(
+                id,
+                &batch,
+                row,
+                time.clamp(-Windows::MAX_MILLIS, Windows::MAX_MILLIS),
+                watermark,
+            );
+            self.set_timer(id);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+        let time = tick.reached(self.windowing.domain, 0);
+        // A key is only taken up to its own timer, so that sessions leave in the order of their ends.
+        while let Some((due, id)) = self.timers.first(time) {
+            self.timers.pop(time);
+            self.advance(id, due)?;
+            let closed =
+                self.sessions[id].partition_point(|session| self.closes_at(session.end) <= due);
+            (0..closed).try_for_each(|at| self.emit(id, at))?;
+            self.set_timer(id);
+        }
+        for id in self
+            .early
+            .take_if(|(due, _)| *due <= tick.now)
+            .map(|(_, changed)| changed)
+            .unwrap_or_default()
+        {
+            (0..self.sessions[id].len()).try_for_each(|at| self.emit(id, at))?;
+        }
+        let (rows, weights) = std::mem::take(&mut self.results);
+        out.extend(Batch::unpack(&self.types, rows.iter()).weighted(weights).pieces(PIECE));
+        Ok(held(tick.watermarks[0], self.forgotten_at(1)))
+    }
+
+    fn timer(&self) -> Option<i64> {
+        let closing = self
+            .timers
+            .next()
+            .filter(|_| self.windowing.domain == Domain::Processing)
+            .map(|time| time + 1);
+        closing.into_iter().chain(self.early.as_ref().map(|(due, _)| *due)).min()
+    }
+}

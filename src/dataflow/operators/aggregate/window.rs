@@ -1,0 +1,179 @@
+//! Aggregation in TUMBLE, HOP and CUMULATE windows, by slices.
+//!
+//! A slice is the rows that belong to the same run of windows, and is named by the ends of the
+//! first and the last. A row that is late for its first windows simply joins a slice with a shorter
+//! run. When a window closes, its slices are merged and emitted, and each moves on to its next
+//! window or is forgotten. Windows that are revised are each one slice, kept for as long as allowed.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::rc::Rc;
+
+use super::Layout;
+use super::table::Table;
+use crate::dataflow::LateRows;
+use crate::dataflow::driver::{Operator, Step, Tick, held};
+use crate::dataflow::operators::stateless::{bounds, times};
+use crate::dataflow::state::split_by;
+use crate::error::Result;
+use crate::plan::{Domain, Placement, Windowing};
+use crate::types::{Batch, Column, DataType};
+
+/// Replaces a batch's last column, its time or its window's end, by the two ends of each row's
+/// slice, and drops the rows that have missed all their windows.
+pub(in crate::dataflow) fn placing(windowing: Windowing, late: LateRows) -> Step {
+    let Windowing { windows, domain, placement, allowed_lateness, .. } = windowing;
+    Box::new(move |mut batch, _, out| {
+        let Some(column) = batch.columns.pop() else { return Ok(()) };
+        batch.marks.take_if(|_| domain == Domain::Processing);
+        let deadline = |end: i64| windows.closes_at(end).saturating_add(allowed_lateness);
+        let (mut firsts, mut lasts) =
+            (Vec::with_capacity(batch.len), Vec::with_capacity(batch.len));
+        let mut slice = Slice::default();
+        for (row, &time) in times(&column)?.iter().enumerate() {
+            if !slice.times.contains(&time) {
+                let (ends, times) = match placement {
+                    Placement::ByTime(_) => (windows.ends(time), windows.slice(time)),
+                    Placement::ByEnd(_) => ((time, time), time..time + 1),
+                };
+                slice = Slice { times, ends, deadline: deadline(ends.0) };
+            }
+            let (mut first, last) = slice.ends;
+            if first <= last && batch.watermark(row) >= slice.deadline {
+                while first <= last && batch.watermark(row) >= deadline(first) {
+                    first += windows.step();
+                }
+                late.record(&batch, row, time, slice.deadline, first > last);
+            }
+            firsts.push(first);
+            lasts.push(last);
+        }
+        let has_window =
+            arrow_buffer::BooleanBuffer::collect_bool(batch.len, |row| firsts[row] <= lasts[row]);
+        let ends = [firsts, lasts].map(|ends| Column::from_ints(DataType::BigInt, ends, None));
+        out.push(Batch { marks: None, ..batch }.beside(ends).filter(&has_window));
+        Ok(())
+    })
+}
+
+/// The slice of the last row, which is nearly always that of the next.
+#[derive(Default)]
+struct Slice {
+    times: std::ops::Range<i64>,
+    ends: (i64, i64),
+    deadline: i64,
+}
+
+pub(in crate::dataflow) struct WindowAggregate {
+    layout: Rc<Layout>,
+    windowing: Windowing,
+    /// The types of the window columns that it adds, if it adds them.
+    added: Vec<DataType>,
+    /// By the end of the next window that they belong to, and of the last.
+    slices: BTreeMap<(i64, i64), Table>,
+    /// The processing time at which open windows next give their results.
+    early: Option<i64>,
+}
+
+impl WindowAggregate {
+    pub fn new(layout: Rc<Layout>, windowing: Windowing, mut types: Vec<DataType>) -> Self {
+        WindowAggregate {
+            added: types.split_off(layout.width()),
+            layout,
+            windowing,
+            slices: BTreeMap::new(),
+            early: None,
+        }
+    }
+
+    fn emit(&self, results: Vec<Batch>, end: i64, out: &mut Vec<Batch>) {
+        out.extend(results.into_iter().map(|rows| match self.added.is_empty() {
+            true => rows,
+            false => {
+                let bounds = bounds(&self.windowing.windows, &vec![end; rows.len], &self.added);
+                rows.beside(bounds)
+            }
+        }));
+    }
+
+    /// Fires the first window, if it closes by `time`.
+    fn fire(&mut self, time: i64, out: &mut Vec<Batch>) -> Result<bool> {
+        let first = self.slices.keys().next().map(|(end, _)| *end);
+        let Some(end) = first.filter(|&end| self.windowing.windows.closes_at(end) <= time) else {
+            return Ok(false);
+        };
+        let slices: Vec<_> = self.slices.extract_if(..=(end, i64::MAX), |_, _| true).collect();
+        let results = if let [(_, only)] = &slices[..] {
+            only.rows()?
+        } else {
+            let mut all = Table::new(Rc::clone(&self.layout), 0);
+            slices.iter().for_each(|(_, slice)| all.merge(slice));
+            all.rows()?
+        };
+        self.emit(results, end, out);
+        for ((_, last), mut slice) in slices.into_iter().filter(|((_, last), _)| *last > end) {
+            match self.slices.entry((end + self.windowing.windows.step(), last)) {
+                Entry::Vacant(entry) => _ = entry.insert(slice),
+                Entry::Occupied(mut entry) => {
+                    slice.merge(entry.get());
+                    entry.insert(slice);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn revise(&mut self, time: i64, now: i64, out: &mut Vec<Batch>) -> Result<()> {
+        let Windowing { windows, allowed_lateness, .. } = self.windowing.clone();
+        let is_early = self.early.take_if(|due| *due <= now).is_some();
+        let due = self
+            .slices
+            .iter_mut()
+            .take_while(|((end, _), _)| is_early || windows.closes_at(*end) <= time);
+        let changes: Vec<_> =
+            due.map(|((end, _), slice)| Ok((*end, slice.changes()?))).collect::<Result<_>>()?;
+        changes.into_iter().for_each(|(end, changes)| self.emit(changes, end, out));
+        while let Some(first) = self.slices.first_entry()
+            && windows.closes_at(first.key().0).saturating_add(allowed_lateness) <= time
+        {
+            first.remove();
+        }
+        Ok(())
+    }
+}
+
+impl Operator for WindowAggregate {
+    fn push(&mut self, _: usize, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        let ends = batch.columns.split_off(self.layout.width());
+        let (firsts, lasts) = (ends[0].ints(), ends[1].ints());
+        for (slice, rows) in split_by(&batch, |row| (firsts[row], lasts[row])) {
+            self.slices
+                .entry(slice)
+                .or_insert_with(|| Table::new(Rc::clone(&self.layout), 0))
+                .add(&rows);
+        }
+        self.early =
+            self.early.or(self.windowing.early_fire.map(|delay| tick.now.saturating_add(delay)));
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+        let time = tick.reached(self.windowing.domain, 0);
+        if self.windowing.revises() {
+            self.revise(time, tick.now, out)?;
+        } else {
+            while self.fire(time, out)? {}
+        }
+        Ok(held(tick.watermarks[0], self.windowing.allowed_lateness))
+    }
+
+    fn timer(&self) -> Option<i64> {
+        let first =
+            self.slices.keys().next().filter(|_| self.windowing.domain == Domain::Processing);
+        first
+            .map(|(end, _)| self.windowing.windows.closes_at(*end) + 1)
+            .into_iter()
+            .chain(self.early)
+            .min()
+    }
+}

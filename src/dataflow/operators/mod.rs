@@ -1,0 +1,15 @@
+//! Our own operators, for insert-only input and for time. Each opens with what it holds, when it
+//! emits and when it forgets.
+
+pub(super) mod aggregate;
+pub(super) mod deduplicate;
+pub(super) mod join;
+pub(super) mod limit;
+pub(super) mod over;
+pub(super) mod pattern;
+pub(super) mod sink;
+pub(super) mod sort;
+pub(super) mod stateless;
+pub(super) mod top_n;
+pub(super) mod watermark;
+pub(super) mod window_buffer;

@@ -1,0 +1,219 @@
+//! The window functions over the rows of one partition, which arrive in order.
+//!
+//! Both ends of a frame only ever move forward. So each row is added to the aggregates once and
+//! taken out once, and is dropped when no frame or LAG can reach it any more.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::expr::Expr;
+use crate::expr::aggregate::State;
+use crate::plan::{Over, OverCall, Ranking};
+use crate::types::{Batch, Column, DataType, Row, Rows, SortKey, Value};
+
+/// What the calls need of a batch.
+pub(super) struct Inputs {
+    keys: Rows,
+    /// The first sort key, if the frame measures distances in it.
+    range: Option<Column>,
+    columns: Vec<Column>,
+}
+
+impl Inputs {
+    pub fn new(over: &Over, batch: &Batch, now: i64) -> Result<Inputs> {
+        let mut calls = over.calls.clone();
+        let exprs: Vec<_> =
+            calls.iter_mut().flat_map(OverCall::inputs_mut).map(|input| input.clone()).collect();
+        let measures = !over.frame.rows
+            && over.frame.bounds.iter().flatten().any(|bound| !matches!(bound, Value::Int(_)));
+        Ok(Inputs {
+            keys: SortKey::encode(&over.order, batch),
+            range: measures.then(|| batch.columns[over.order[0].column].clone()),
+            columns: Expr::evaluate_all(&exprs, batch, now)?,
+        })
+    }
+}
+
+pub(super) fn result_types(over: &Over) -> Vec<DataType> {
+    over.calls.iter().map(|call| call.field().ty).collect()
+}
+
+struct Entry {
+    /// Equal for peers.
+    key: Row,
+    range: Value,
+    inputs: SmallVec<[Value; 1]>,
+}
+
+/// Rows are known by their position in the partition.
+#[derive(Default)]
+pub(super) struct Frames {
+    rows: VecDeque<Entry>,
+    /// The position of `rows[0]`.
+    first: usize,
+    /// The next row to give results for.
+    next: usize,
+    /// The rows that `states` hold.
+    frame: std::ops::Range<usize>,
+    /// One for each aggregate.
+    states: Vec<State>,
+    /// The positions of the peers of the last row given, and how many such groups there have been.
+    peers: std::ops::Range<usize>,
+    groups: usize,
+}
+
+impl Frames {
+    pub fn push(&mut self, inputs: &Inputs, row: usize) {
+        // Most partitions of a stream hold a row or two, and there may be millions of them.
+        self.rows.reserve_exact(usize::from(self.rows.capacity() == 0));
+        self.rows.push_back(Entry {
+            key: Row::from_slice(inputs.keys.get(row)),
+            range: inputs.range.as_ref().map(|column| column.value(row)).into(),
+            inputs: inputs.columns.iter().map(|column| column.value(row)).collect(),
+        });
+    }
+
+    fn end(&self) -> usize {
+        self.first + self.rows.len()
+    }
+
+    fn row(&self, position: usize) -> &Entry {
+        &self.rows[position - self.first]
+    }
+
+    /// Appends the results of the next row, if they are known. Every peer of a row that has been
+    /// pushed must have been pushed; `is_whole` says that no row at all will follow.
+    pub fn next(&mut self, over: &Over, is_whole: bool, results: &mut Vec<Value>) -> Result<bool> {
+        let shifts = || {
+            over.calls
+                .iter()
+                .map(|call| if let OverCall::Shift { by, .. } = call { *by } else { 0 })
+        };
+        let (position, end) = (self.next, self.end());
+        let ahead = if is_whole { 0 } else { shifts().max().unwrap_or(0).max(0) as usize };
+        if position + ahead >= end {
+            return Ok(false);
+        }
+        if position == self.peers.end {
+            let key = &self.row(position).key;
+            self.peers =
+                position..(position..end).find(|&other| self.row(other).key != *key).unwrap_or(end);
+            self.groups += 1;
+        }
+        self.slide(over);
+        let (mut states, mut input) = (self.states.iter(), 0);
+        for call in &over.calls {
+            let count = |n: usize| Value::Int(n as i64);
+            results.push(match call {
+                OverCall::Aggregate(call) => {
+                    input += 1;
+                    states.next().map(|state| state.value(call)).transpose()?.into()
+                }
+                OverCall::Shift { by, .. } => {
+                    input += 2;
+                    match position.checked_add_signed(*by as isize).filter(|&other| other < end) {
+                        Some(other) => self.row(other).inputs[input - 2].clone(),
+                        None => self.row(position).inputs[input - 1].clone(),
+                    }
+                }
+                OverCall::Rank(Ranking::RowNumber) => count(position + 1),
+                OverCall::Rank(Ranking::Rank) => count(self.peers.start + 1),
+                OverCall::Rank(Ranking::DenseRank) => count(self.groups),
+                OverCall::PercentRank => {
+                    Value::Float(self.peers.start as f64 / (end - 1).max(1) as f64)
+                }
+                OverCall::CumeDist => Value::Float(self.peers.end as f64 / end as f64),
+                OverCall::Ntile(tiles) => {
+                    // The first tiles take one row more each, until the remainder is used up.
+                    let (size, larger) = (end / *tiles as usize, end % *tiles as usize);
+                    count(
+                        1 + (position / (size + 1))
+                            .max(position.saturating_sub(larger).checked_div(size).unwrap_or(0)),
+                    )
+                }
+            });
+        }
+        self.next += 1;
+        let framed = match over.frame.bounds[0] {
+            _ if self.states.is_empty() => end,
+            Some(_) => self.frame.start,
+            None => self.frame.end,
+        };
+        let behind = shifts().min().unwrap_or(0).min(0).unsigned_abs() as usize;
+        let needed = framed.min(self.next.saturating_sub(behind));
+        self.rows.drain(..needed - self.first);
+        self.first = needed;
+        Ok(true)
+    }
+
+    /// Moves the frame to that of the next row.
+    fn slide(&mut self, over: &Over) {
+        let mut input = 0;
+        let aggregates = over.calls.iter().filter_map(|call| {
+            let at = input;
+            input += match call {
+                OverCall::Aggregate(_) => 1,
+                OverCall::Shift { .. } => 2,
+                _ => 0,
+            };
+            if let OverCall::Aggregate(call) = call { Some((call, at)) } else { None }
+        });
+        let aggregates: SmallVec<[_; 8]> = aggregates.collect();
+        if aggregates.is_empty() {
+            return;
+        }
+        if self.states.is_empty() {
+            self.states = aggregates
+                .iter()
+                .map(|(call, _)| State::new(call, over.frame.bounds[0].is_some()))
+                .collect();
+        }
+        let end = self.border(over, true, self.frame.end);
+        let start = self.border(over, false, self.frame.start).min(end);
+        for (rows, weight) in [(self.frame.end..end, 1), (self.frame.start..start, -1)] {
+            for entry in rows.map(|position| &self.rows[position - self.first]) {
+                self.states
+                    .iter_mut()
+                    .zip(&aggregates)
+                    .for_each(|(state, (call, at))| state.add(call, &entry.inputs[*at], weight));
+            }
+        }
+        self.frame = start..end;
+    }
+
+    /// Where the next row's frame starts, or with `is_end` ends. That is not before `from`.
+    fn border(&self, over: &Over, is_end: bool, from: usize) -> usize {
+        let by_peers = if is_end { self.peers.end } else { self.peers.start };
+        let distance = match &over.frame.bounds[usize::from(is_end)] {
+            None => return if is_end { self.end() } else { 0 },
+            Some(Value::Int(rows)) if over.frame.rows => {
+                return (self.next + usize::from(is_end))
+                    .saturating_add_signed(*rows as isize)
+                    .min(self.end());
+            }
+            Some(Value::Int(_)) => return by_peers,
+            Some(distance) => distance,
+        };
+        let (own, key) = (&self.row(self.next).range, over.order[0]);
+        let sign = if key.descending { -1 } else { 1 };
+        let is_before = |other: &Value| {
+            let order =
+                match (own, other) {
+                    (_, Value::Null) => return key.nulls_first,
+                    (Value::Float(own), _) => (other.float() * sign as f64)
+                        .total_cmp(&(own * sign as f64 + distance.float())),
+                    _ => (other.wide() * sign)
+                        .cmp(&(own.wide() * sign).saturating_add(distance.wide())),
+                };
+            order.is_lt() || is_end && order.is_eq()
+        };
+        match own {
+            Value::Null => by_peers,
+            _ => (from..self.end())
+                .find(|&other| !is_before(&self.row(other).range))
+                .unwrap_or(self.end()),
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! MATCH_RECOGNIZE.
+//!
+//! It holds rows until the watermark puts them in order, tests the conditions on single rows a
+//! column at a time, and hands each row to the [`search`] of its key. A match leaves when no run
+//! that is preferred to it is left. A key with nothing open is forgotten, unless PREV,
+//! MATCH_NUMBER() or `^` needs it.
+
+mod output;
+mod program;
+mod reads;
+mod run;
+mod search;
+
+use self::program::Program;
+use self::reads::StoredRow;
+use self::search::{Search, Workspace};
+use super::stateless::times;
+use crate::catalog::Settings;
+use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::state::{Keyed, TimeOrder, Timers};
+use crate::dataflow::{END, LateRows};
+use crate::error::{Error, Result};
+use crate::plan::pattern::{ReadKind, Recognize};
+use crate::plan::{Domain, Node};
+use crate::types::{Batch, Column, DataType, Field, SortKey, Value, text};
+
+pub(in crate::dataflow) struct MatchRecognize {
+    program: Program,
+    settings: Settings,
+    key_fields: Vec<Field>,
+    types: Vec<DataType>,
+    late: LateRows,
+    waiting: TimeOrder,
+    /// In batch mode, all the rows.
+    unsorted: Vec<Batch>,
+    searches: Keyed<Search>,
+    /// At the watermark that ends each key's first run.
+    deadlines: Timers,
+    /// At the least time of a match that each key may still emit for rows that it already has.
+    holds: Timers,
+    workspace: Workspace,
+}
+
+impl MatchRecognize {
+    pub fn new(plan: &Recognize, node: &Node, settings: &Settings, late: LateRows) -> Self {
+        let (time, ties) =
+            plan.order.split_first().map_or((0, &[][..]), |(time, ties)| (time.column, ties));
+        MatchRecognize {
+            program: Program::new(plan.clone(), node.span.clone()),
+            settings: settings.clone(),
+            key_fields: plan
+                .partition
+                .iter()
+                .map(|&column| node.inputs[0].fields[column].clone())
+                .collect(),
+            types: node.types(),
+            late,
+            waiting: TimeOrder::new(time, ties),
+            unsorted: Vec::new(),
+            searches: Keyed::new(None),
+            deadlines: Timers::default(),
+            holds: Timers::default(),
+            workspace: Workspace::default(),
+        }
+    }
+
+    /// Feeds rows that are in order to their searches.
+    fn feed(&mut self, batch: &Batch, out: &mut Vec<Batch>) -> Result<()> {
+        let (plan, now) = (&self.program.plan, self.workspace.now);
+        let unnamed = Column::repeat(&DataType::Null, &Value::Null, batch.len);
+        let stored = batch.with_columns(
+            [unnamed]
+                .into_iter()
+                .chain(plan.columns.iter().map(|&it| batch.columns[it].clone()))
+                .collect(),
+        );
+        let (mut fits, mut unsure) = (vec![0; batch.len], 0);
+        for (variable, number) in plan.variables.iter().zip(0..) {
+            match variable.local.evaluate(&stored, now) {
+                Ok(holds) => holds.is(true).set_indices().for_each(|row| fits[row] |= 1 << number),
+                // It fails on some row, which is an error only if the variable is tried there.
+                Err(_) => unsure |= 1 << number,
+            }
+        }
+        let is_timed = plan.domain.is_some()
+            || plan.within.is_some()
+            || plan.reads().any(|it| it.kind == ReadKind::MatchTime);
+        let times = if is_timed {
+            times(&batch.columns[plan.order[0].column])?
+        } else {
+            vec![0; batch.len].into()
+        };
+        for (row, key) in batch.pack_columns(&plan.partition).iter().enumerate() {
+            let is_kept = |column: usize| unsure != 0 || self.program.is_read[column];
+            let values = stored
+                .columns
+                .iter()
+                .enumerate()
+                .map(|(i, it)| if is_kept(i) { it.value(row) } else { Value::Null });
+            let stored = StoredRow {
+                time: times[row] * self.program.direction,
+                fits: fits[row],
+                unsure,
+                values: values.collect(),
+            };
+            let id = self.searches.touch(key, now);
+            self.searches[id].push(stored, &self.program, &mut self.workspace)?;
+            self.review(id, out)?;
+        }
+        Ok(())
+    }
+
+    /// After a key's search has moved: checks its limits, and sets its timers or forgets it.
+    fn review(&mut self, id: u32, out: &mut Vec<Batch>) -> Result<()> {
+        let search = &self.searches[id];
+        let (runs, rows) = search.size();
+        if runs > self.settings.max_open_runs {
+            return Err(self.too_large(
+                id,
+                self.settings.max_open_runs,
+                "open runs",
+                "max-open-runs",
+            ));
+        }
+        if rows > self.settings.max_held_rows {
+            return Err(self.too_large(
+                id,
+                self.settings.max_held_rows,
+                "rows in its open runs",
+                "max-held-rows",
+            ));
+        }
+        for (timers, time) in [
+            (&mut self.deadlines, search.deadline(&self.program)),
+            (&mut self.holds, search.hold(&self.program)),
+        ] {
+            match time {
+                Some(time) => timers.set(id, time),
+                None => timers.cancel(id),
+            }
+        }
+        if search.is_idle() && !self.program.remembers_keys {
+            self.searches.remove(id);
+        }
+        if self.workspace.results.len() >= PIECE {
+            self.flush(out);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, out: &mut Vec<Batch>) {
+        out.push(Batch::from_rows(&self.types, &std::mem::take(&mut self.workspace.results)));
+    }
+
+    fn too_large(&self, id: u32, limit: usize, what: &str, setting: &str) -> Error {
+        let types: Vec<_> = self.key_fields.iter().map(|field| field.ty.clone()).collect();
+        let values = Batch::unpack(&types, [self.searches.keys.key(id)].into_iter()).row(0);
+        let show = |(field, value): (&Field, &Value)| {
+            format!("{} = {}", field.name, text::show(value, &field.ty, &self.settings.zone))
+        };
+        let key: Vec<_> = self.key_fields.iter().zip(&values).map(show).collect();
+        let key = if key.is_empty() {
+            "its one key (there is no PARTITION BY)".to_owned()
+        } else {
+            format!("the key {}", key.join(", "))
+        };
+        Error::data(format!("the pattern has more than {limit} {what} for {key}"))
+            .at(&self.program.span)
+            .help("end runs that take too long with WITHIN, as in PATTERN (..) WITHIN INTERVAL '10' MINUTE")
+            .help(format!("or raise the limit: SET 'plimsoll.pattern.{setting}'"))
+    }
+}
+
+impl Operator for MatchRecognize {
+    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        let plan = &self.program.plan;
+        let unmarked = |batch| Batch { marks: None, ..batch };
+        match plan.domain {
+            Some(Domain::Event) => {
+                self.waiting
+                    .push(unmarked(self.late.admit(batch, plan.order[0].column, |time| time)))
+            }
+            Some(Domain::Processing) => self.waiting.push(unmarked(batch)),
+            None => self.unsorted.push(batch.compacted()),
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+        self.workspace.now = tick.now;
+        let due = match self.program.plan.domain {
+            Some(domain) => self.waiting.release(tick.ordered(domain)),
+            None => tick
+                .ended()
+                .then(|| SortKey::sort(&self.program.plan.order, &Batch::concat(&self.unsorted))),
+        };
+        due.iter()
+            .flat_map(|due| due.pieces(PIECE))
+            .try_for_each(|piece| self.feed(&piece, out))?;
+        let reached =
+            self.program.plan.domain.map_or(tick.timeless(), |domain| tick.reached(domain, 0));
+        if reached == END {
+            for id in 0..self.searches.keys.slots() as u32 {
+                self.searches[id].finish(&self.program, &mut self.workspace)?;
+                if self.workspace.results.len() >= PIECE {
+                    self.flush(out);
+                }
+            }
+        }
+        while let Some(id) = self.deadlines.pop(reached).filter(|_| reached != END) {
+            self.searches[id].pass(reached + 1, &self.program, &mut self.workspace)?;
+            self.review(id, out)?;
+        }
+        self.flush(out);
+        let hold =
+            self.holds.first(reached).filter(|_| self.program.plan.domain == Some(Domain::Event));
+        Ok(hold.map_or(tick.watermarks[0], |(time, _)| time - 1))
+    }
+
+    fn timer(&self) -> Option<i64> {
+        Some(
+            self.deadlines
+                .next()
+                .filter(|_| self.program.plan.domain == Some(Domain::Processing))?
+                + 1,
+        )
+    }
+}

@@ -1,0 +1,170 @@
+//! The rows of one key, and what conditions and measures read of those in a match.
+
+use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
+
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::expr::Expr;
+use crate::expr::aggregate::State;
+use crate::plan::pattern::{Read, ReadKind, Variables};
+use crate::types::Value;
+
+pub(super) struct StoredRow {
+    pub time: i64,
+    /// The variables whose condition on the row alone holds, and those for which it is not known.
+    pub fits: Variables,
+    pub unsure: Variables,
+    /// The first stands for the row's variable, which depends on who asks.
+    pub values: Box<[Value]>,
+}
+
+/// Rows are known by their position among all those that the key has had.
+#[derive(Default)]
+pub(super) struct KeyRows {
+    rows: VecDeque<StoredRow>,
+    first: usize,
+}
+
+impl KeyRows {
+    pub fn push(&mut self, row: StoredRow) {
+        // Most keys hold a row or two, and there may be millions of them.
+        self.rows.reserve_exact(usize::from(self.rows.capacity() == 0));
+        self.rows.push_back(row);
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn end(&self) -> usize {
+        self.first + self.rows.len()
+    }
+
+    pub fn get(&self, position: usize) -> Option<&StoredRow> {
+        self.rows.get(position.checked_sub(self.first)?)
+    }
+
+    pub fn time(&self, position: usize) -> i64 {
+        self.rows[position - self.first].time
+    }
+
+    /// The position of the first row after `time`.
+    pub fn after(&self, time: i64) -> usize {
+        self.first + self.rows.partition_point(|row| row.time <= time)
+    }
+
+    pub fn forget_before(&mut self, position: usize) {
+        while self.first < position && self.rows.pop_front().is_some() {
+            self.first += 1;
+        }
+    }
+}
+
+/// The rows as one match sees them.
+pub(super) struct View<'a> {
+    pub rows: &'a KeyRows,
+    /// The name of the variable at a position, or NULL.
+    pub name_at: &'a dyn Fn(usize) -> Value,
+    pub now: i64,
+}
+
+impl View<'_> {
+    /// `expr` on the row that lies `shift` after `position`, or NULL if there is none.
+    pub fn value(&self, expr: &Expr, position: usize, shift: i64) -> Result<Value> {
+        let position = position.checked_add_signed(shift as isize);
+        let Some((position, row)) = position.and_then(|at| Some((at, self.rows.get(at)?))) else {
+            return Ok(Value::Null);
+        };
+        expr.evaluate_row(
+            &|column| {
+                if column == 0 { (self.name_at)(position) } else { row.values[column].clone() }
+            },
+            self.now,
+        )
+    }
+}
+
+/// All that one [`Read`] needs to know of a match's rows so far. Two runs at one step with equal
+/// registers have the same future.
+#[derive(Clone, PartialEq)]
+pub(super) enum Register {
+    Unused,
+    /// How many rows have passed, up to the one wanted, and its value.
+    First(usize, Value),
+    /// The values of the last few rows.
+    Last(SmallVec<[Value; 1]>),
+    Aggregate(State),
+}
+
+impl Register {
+    pub fn new(read: &Read) -> Register {
+        match &read.kind {
+            ReadKind::Row { from_first: true, .. } => Register::First(0, Value::Null),
+            ReadKind::Row { .. } => Register::Last(SmallVec::new()),
+            ReadKind::Aggregate(call) => Register::Aggregate(State::new(call, false)),
+            _ => Register::Unused,
+        }
+    }
+
+    /// Adds the row at `position` to a match, as `variable`.
+    pub fn take_all(
+        registers: &mut [Register],
+        reads: &[Read],
+        variable: usize,
+        position: usize,
+        view: &View,
+    ) -> Result<()> {
+        for (register, read) in
+            registers.iter_mut().zip(reads).filter(|(_, read)| read.variables >> variable & 1 == 1)
+        {
+            match (register, &read.kind) {
+                (Register::First(passed, kept), ReadKind::Row { skip, shift, value, .. })
+                    if *passed <= *skip =>
+                {
+                    if *passed == *skip {
+                        *kept = view.value(value, position, *shift)?;
+                    }
+                    *passed += 1;
+                }
+                (Register::Last(recent), ReadKind::Row { skip, shift, value, .. }) => {
+                    if recent.len() > *skip {
+                        recent.remove(0);
+                    }
+                    recent.push(view.value(value, position, *shift)?);
+                }
+                (Register::Aggregate(state), ReadKind::Aggregate(call)) => {
+                    state.add(call, &view.value(&call.input, position, 0)?, 1)
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of `read` when the row at `position` is the current one. The match's number and
+    /// time are the caller's to give.
+    pub fn value(&self, read: &Read, position: usize, view: &View) -> Result<Value> {
+        Ok(match (self, &read.kind) {
+            (Register::First(_, kept), _) => kept.clone(),
+            (Register::Last(recent), ReadKind::Row { skip, .. }) if recent.len() > *skip => {
+                recent[0].clone()
+            }
+            (Register::Aggregate(state), ReadKind::Aggregate(call)) => state.value(call)?,
+            (_, ReadKind::Current { shift, value }) => view.value(value, position, *shift)?,
+            _ => Value::Null,
+        })
+    }
+}
+
+impl Hash for Register {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            Register::Unused => {}
+            Register::First(passed, kept) => (passed, kept).hash(hasher),
+            Register::Last(recent) => recent.hash(hasher),
+            Register::Aggregate(state) => state.hash(hasher),
+        }
+    }
+}

@@ -1,0 +1,446 @@
+//! The search for matches among the rows of one key.
+//!
+//! Every row starts a run, and all runs move on together, kept in the standard's order of
+//! preference: by their first row, and then as the pattern prefers. A run that accepts is the best
+//! match from its first row so far, and ends the runs that it is preferred to. The match is final
+//! when no other run from that row is left.
+//!
+//! Of two runs with the same future only the preferred one is kept, which is what makes the search
+//! linear. If they began at different rows that loses a possible match, but the one kept tells when:
+//!
+//! - With SKIP PAST LAST ROW the lost match would overlap the kept one, so it is never wanted, unless
+//!   WITHIN ends the kept run first. That run then goes on, *overdue*, for the sake of the other.
+//! - With any other SKIP it may be wanted as soon as anything accepts.
+//!
+//! In both cases the rows are searched again from the first that is still in time, and with the
+//! other SKIPs no two starts are merged until the runs have died out.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+
+use super::program::Program;
+use super::reads::{KeyRows, Register, StoredRow, View};
+use super::run::{Found, Label, Run, Trail};
+use crate::error::Result;
+use crate::plan::pattern::{ReadKind, Step};
+use crate::sql::ast::{RowsPerMatch, Skip};
+use crate::types::Value;
+
+/// What all keys use in turn.
+#[derive(Default)]
+pub(super) struct Workspace {
+    pub now: i64,
+    pub results: Vec<Vec<Value>>,
+    /// The runs after the row in hand, and their hashes and places once they are many.
+    next: Vec<Run>,
+    index: HashTable<(u64, u32)>,
+}
+
+#[derive(Default)]
+pub(super) struct Search {
+    rows: KeyRows,
+    /// The next row to take.
+    position: usize,
+    runs: Vec<Run>,
+    /// By their first row.
+    found: VecDeque<Found>,
+    /// No match may start before this row.
+    resume: usize,
+    /// Every row before this one is in a match, or has been emitted as unmatched.
+    covered: usize,
+    matches: i64,
+    /// Whether runs from different rows are kept apart, and whether any have not been.
+    keeps_starts: bool,
+    has_merged: bool,
+    /// The time that has been seen to come. A run whose deadline is not after it is overdue.
+    time: Option<i64>,
+}
+
+impl Search {
+    /// How many runs and rows it holds.
+    pub fn size(&self) -> (usize, usize) {
+        (self.runs.len(), self.rows.len())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.runs.is_empty() && self.position == self.rows.end()
+    }
+
+    /// The watermark at which a run ends, if one can be ended by that. It cannot be by a watermark
+    /// past a row that is held back for NEXT, nor while it may be waiting for `$`.
+    pub fn deadline(&self, program: &Program) -> Option<i64> {
+        let of = |run: &Run| if self.is_overdue(run) { run.last_deadline } else { run.deadline };
+        let overdue = self.runs.iter().take_while(|run| self.is_overdue(run)).count();
+        let deadline = self
+            .runs
+            .iter()
+            .take(overdue + 1)
+            .map(of)
+            .min()
+            .filter(|&it| it < i64::MAX && !program.needs_end)?;
+        self.rows
+            .get(self.position)
+            .is_none_or(|held| deadline <= held.time)
+            .then_some(deadline - 1)
+    }
+
+    /// The least time of a match that the rows so far may still give.
+    pub fn hold(&self, program: &Program) -> Option<i64> {
+        let waits_for_end = program.needs_end && !self.runs.is_empty();
+        let first = self
+            .found
+            .front()
+            .map(|found| if program.restarts { self.rows.time(found.start) } else { found.time });
+        let found = if program.plan.skip == Skip::PastLastRow {
+            first
+        } else {
+            self.found.iter().map(|it| it.time).chain(first).min()
+        };
+        let held = self.rows.get(self.position - usize::from(waits_for_end)).map(|row| row.time);
+        found.into_iter().chain(held).min()
+    }
+
+    fn is_overdue(&self, run: &Run) -> bool {
+        self.time.is_some_and(|time| run.deadline <= time)
+    }
+
+    pub fn push(&mut self, row: StoredRow, program: &Program, work: &mut Workspace) -> Result<()> {
+        self.rows.push(row);
+        self.catch_up(program.ahead, program, work)
+    }
+
+    /// Notes that no row before `time` will come.
+    pub fn pass(&mut self, time: i64, program: &Program, work: &mut Workspace) -> Result<()> {
+        let time = self.rows.get(self.position).map_or(time, |held| held.time.min(time));
+        // Deadline by deadline, so that the result does not depend on the steps that time takes.
+        while let Some(due) = self.deadline(program).filter(|&due| due < time) {
+            self.expire(due + 1, program, work)?;
+            self.catch_up(program.ahead, program, work)?;
+        }
+        Ok(())
+    }
+
+    /// The end of the input settles everything.
+    pub fn finish(&mut self, program: &Program, work: &mut Workspace) -> Result<()> {
+        while !self.is_idle() {
+            self.catch_up(0, program, work)?;
+            let accepts = |run: &&Run| {
+                let waits = || program.plan.automaton.waits(run.at as usize, false, true);
+                program.step(run.at) == Step::AtEnd
+                    && waits().last().is_some_and(|&at| program.step(at) == Step::Accept)
+            };
+            let mut accepted: Vec<_> = self.runs.iter().filter(accepts).cloned().collect();
+            accepted.dedup_by_key(|run| run.start);
+            if !accepted.is_empty() && self.must_search_again(program) {
+                self.search_again(program, work)?;
+                continue;
+            }
+            accepted.truncate(if program.plan.skip == Skip::PastLastRow { 1 } else { usize::MAX });
+            accepted.into_iter().for_each(|run| {
+                self.accept(run.start, run.trail, self.rows.time(self.position - 1), program)
+            });
+            self.time_out(self.runs.len(), program);
+            self.runs.clear();
+            self.settle(program, work)?;
+        }
+        Ok(())
+    }
+
+    /// Takes every row that has `ahead` others after it.
+    fn catch_up(&mut self, ahead: usize, program: &Program, work: &mut Workspace) -> Result<()> {
+        while self.position + ahead < self.rows.end() {
+            let position = self.position;
+            self.expire(self.rows.time(position), program, work)?;
+            if self.position == position {
+                match self.take_row(program, work)? {
+                    true => self.settle(program, work)?,
+                    false => self.search_again(program, work)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the runs that no row of this time can join.
+    fn expire(&mut self, time: i64, program: &Program, work: &mut Workspace) -> Result<()> {
+        self.time = Some(time);
+        let (Some(within), due @ 1..) =
+            (program.plan.within, self.runs.partition_point(|run| run.deadline <= time))
+        else {
+            return Ok(());
+        };
+        self.time_out(due, program);
+        let in_time = self.rows.after(time - within);
+        self.runs.retain(|run| run.last_deadline > time);
+        for run in self.runs.iter_mut().take_while(|run| run.deadline <= time) {
+            (run.start, run.trail) = (in_time, Trail::default());
+        }
+        if !self.found.is_empty() && self.runs.first().is_some_and(|run| self.is_overdue(run)) {
+            return self.search_again(program, work);
+        }
+        self.settle(program, work)
+    }
+
+    /// Of the first `count` runs, the preferred one from each row that has no match is reported.
+    fn time_out(&mut self, count: usize, program: &Program) {
+        if program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts {
+            for run in &self.runs[..count] {
+                if let Err(at) = self.found.binary_search_by_key(&run.start, |found| found.start) {
+                    self.found.insert(
+                        at,
+                        Found {
+                            start: run.start,
+                            trail: run.trail.clone(),
+                            time: run.deadline,
+                            timed_out: true,
+                        },
+                    );
+                }
+            }
+        }
+    }
+
+    /// Asked when a run accepts.
+    fn must_search_again(&mut self, program: &Program) -> bool {
+        if program.plan.skip == Skip::PastLastRow {
+            return self.runs.first().is_some_and(|run| self.is_overdue(run));
+        }
+        self.keeps_starts = true;
+        self.has_merged
+    }
+
+    /// Goes back to the first row of the first run. Overdue runs have been moved up to the first row
+    /// that is in time.
+    fn search_again(&mut self, program: &Program, work: &mut Workspace) -> Result<()> {
+        let from = self.runs.iter().map(|run| run.start).min().unwrap_or(self.position);
+        self.runs.clear();
+        self.found.retain(|found| found.start < from);
+        (self.position, self.has_merged) = (from, false);
+        let keeps_starts = self.keeps_starts;
+        self.settle(program, work)?;
+        (self.position, self.keeps_starts) = (self.position.max(self.resume), keeps_starts);
+        Ok(())
+    }
+
+    fn accept(&mut self, start: usize, trail: Trail, time: i64, program: &Program) {
+        let found = Found { start, trail, time, timed_out: false };
+        let at = self.found.partition_point(|other| other.start < start);
+        if program.plan.skip == Skip::PastLastRow {
+            self.found.truncate(at);
+        }
+        match self.found.get_mut(at) {
+            Some(other) if other.start == start => *other = found,
+            _ => self.found.insert(at, found),
+        }
+    }
+
+    /// Moves every run past the next row. False if the search must go back instead.
+    fn take_row(&mut self, program: &Program, work: &mut Workspace) -> Result<bool> {
+        let (position, time) = (self.position, self.rows.time(self.position));
+        let deadline = program.plan.within.map_or(i64::MAX, |within| time.saturating_add(within));
+        let entry = if position >= self.resume { program.entry(position == 0) } else { &[] };
+        let new_runs = entry.iter().map(|&at| Run {
+            at,
+            start: position,
+            deadline,
+            last_deadline: deadline,
+            registers: Rc::clone(&program.blank),
+            trail: Trail::default(),
+        });
+        let keeps_starts =
+            self.keeps_starts || program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts;
+        let mut accepted = Vec::new();
+        work.next.clear();
+        work.index.clear();
+        let mut has_merged = false;
+        'runs: for run in self.runs.iter().cloned().chain(new_runs) {
+            if accepted.last().is_some_and(|(start, _)| *start == run.start) {
+                continue;
+            }
+            let (variable, excluded) = match program.step(run.at) {
+                Step::Take { variable, excluded } => (variable, excluded),
+                Step::Accept => {
+                    accepted.push((run.start, run.trail));
+                    continue;
+                }
+                _ => continue,
+            };
+            let Some(registers) = self.try_row(&run, variable, program, work.now)? else {
+                continue;
+            };
+            let trail = if self.is_overdue(&run) {
+                Trail::default()
+            } else {
+                run.trail.then(Label { variable: variable as u8, excluded })
+            };
+            for &at in program.after(run.at) {
+                if program.step(at) == Step::Accept {
+                    accepted.push((run.start, trail));
+                    if program.plan.skip == Skip::PastLastRow {
+                        break 'runs;
+                    }
+                    break;
+                }
+                let next =
+                    Run { at, registers: Rc::clone(&registers), trail: trail.clone(), ..run };
+                has_merged |= work.add(next, keeps_starts, program);
+            }
+        }
+        self.has_merged |= has_merged;
+        if !accepted.is_empty() && self.must_search_again(program) {
+            return Ok(false);
+        }
+        self.runs.clear();
+        self.runs.reserve_exact(work.next.len());
+        self.runs.append(&mut work.next);
+        accepted.into_iter().for_each(|(start, trail)| self.accept(start, trail, time, program));
+        self.position += 1;
+        Ok(true)
+    }
+
+    /// The run's registers with the next row as `variable`, if the row fits it.
+    fn try_row(
+        &self,
+        run: &Run,
+        variable: usize,
+        program: &Program,
+        now: i64,
+    ) -> Result<Option<Rc<[Register]>>> {
+        let (reads, conditions) =
+            (&program.plan.condition_reads, &program.plan.variables[variable]);
+        let view = View { rows: &self.rows, name_at: &|_| program.names[variable].clone(), now };
+        let fits = match self.rows.get(self.position) {
+            Some(row) if row.unsure >> variable & 1 == 1 => {
+                view.value(&conditions.local, self.position, 0)?.is_true()
+            }
+            row => row.is_some_and(|row| row.fits >> variable & 1 == 1),
+        };
+        if !fits {
+            return Ok(None);
+        }
+        let mut registers = Rc::clone(&run.registers);
+        if program.remembered >> variable & 1 == 1 {
+            Register::take_all(
+                Rc::make_mut(&mut registers),
+                reads,
+                variable,
+                self.position,
+                &view,
+            )?;
+        }
+        let failure = std::cell::Cell::new(None);
+        let read = |index: usize| match reads[index].kind {
+            ReadKind::MatchNumber => Value::Int(self.matches + 1),
+            _ => registers[index]
+                .value(&reads[index], self.position, &view)
+                .map_err(|error| failure.set(Some(error)))
+                .unwrap_or_default(),
+        };
+        let holds = conditions.rest.evaluate_row(&read, now)?.is_true();
+        failure.take().map_or(Ok(holds.then_some(registers)), Err)
+    }
+
+    /// Emits the matches that have become final, and forgets the rows that nothing can read.
+    fn settle(&mut self, program: &Program, work: &mut Workspace) -> Result<()> {
+        let mut at = 0;
+        while let Some(start) = self.found.get(at).map(|found| found.start) {
+            let is_open = match program.is_unordered {
+                true => self.runs.binary_search_by_key(&start, |run| run.start).is_ok(),
+                false => self.runs.first().is_some_and(|run| run.start <= start),
+            };
+            match is_open {
+                true if program.is_unordered => at += 1,
+                true => break,
+                false => self
+                    .found
+                    .remove(at)
+                    .map_or(Ok(()), |found| self.emit(&found, program, work))?,
+            }
+        }
+        if self.runs.is_empty() {
+            (self.keeps_starts, self.has_merged) = (false, false);
+        }
+        let starts = self
+            .runs
+            .first()
+            .map(|run| run.start)
+            .into_iter()
+            .chain(self.found.front().map(|found| found.start));
+        let oldest = starts.fold(self.position, usize::min);
+        self.cover(oldest, program, work)?;
+        self.rows.forget_before(oldest.saturating_sub(program.behind));
+        Ok(())
+    }
+
+    fn emit(&mut self, found: &Found, program: &Program, work: &mut Workspace) -> Result<()> {
+        let labels = found.trail.labels();
+        if found.timed_out {
+            return program.emit(&self.rows, found, &labels, Value::Null, work);
+        }
+        self.cover(found.start, program, work)?;
+        self.covered = self.covered.max(found.start + labels.len().max(1));
+        self.matches += 1;
+        program.emit(&self.rows, found, &labels, Value::Int(self.matches), work)?;
+        if !program.is_unordered {
+            self.resume = found.start + program.skip(&labels)?;
+            let void = if program.restarts { usize::MAX } else { self.resume };
+            self.runs.drain(..self.runs.partition_point(|run| run.start < void));
+            self.found.drain(..self.found.partition_point(|other| other.start < void));
+            if program.restarts {
+                self.position = self.resume;
+            }
+        }
+        Ok(())
+    }
+
+    /// No match will start before `position`, so the rows there that are in none are unmatched.
+    fn cover(&mut self, position: usize, program: &Program, work: &mut Workspace) -> Result<()> {
+        if program.plan.rows_per_match == RowsPerMatch::AllWithUnmatched {
+            (self.covered..position)
+                .try_for_each(|row| program.emit_unmatched(&self.rows, row, work))?;
+            self.covered = self.covered.max(position);
+        }
+        Ok(())
+    }
+}
+
+impl Workspace {
+    /// Adds a run after the others, unless one of them has the same future. True if that one began
+    /// at another row.
+    fn add(&mut self, run: Run, keeps_starts: bool, program: &Program) -> bool {
+        /// Up to this many runs are compared with one by one.
+        const FEW: usize = 8;
+        let is_twin = |other: &Run| {
+            other.at == run.at
+                && (!keeps_starts || other.start == run.start)
+                && (Rc::ptr_eq(&other.registers, &run.registers)
+                    || program
+                        .live(run.at, &other.registers)
+                        .eq(program.live(run.at, &run.registers)))
+        };
+        let mut twin = self.next.iter().take(FEW).position(is_twin);
+        if twin.is_none() && self.next.len() >= FEW {
+            let mut hasher = FixedState::default().build_hasher();
+            (run.at, if keeps_starts { run.start } else { 0 }).hash(&mut hasher);
+            program.live(run.at, &run.registers).for_each(|register| register.hash(&mut hasher));
+            let hash = hasher.finish();
+            twin = self
+                .index
+                .find(hash, |&(other, at)| other == hash && is_twin(&self.next[at as usize]))
+                .map(|it| it.1 as usize);
+            if twin.is_none() {
+                self.index.insert_unique(hash, (hash, self.next.len() as u32), |entry| entry.0);
+            }
+        }
+        let Some(twin) = twin.map(|at| &mut self.next[at]) else {
+            self.next.push(run);
+            return false;
+        };
+        twin.last_deadline = twin.last_deadline.max(run.last_deadline);
+        twin.start != run.start
+    }
+}

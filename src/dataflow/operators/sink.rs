@@ -1,0 +1,67 @@
+//! The end of a query: turns each epoch's batches into a changelog, on one worker.
+
+use crate::connectors::{ChangeKind, Changelog};
+use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::state::consolidate;
+use crate::error::Result;
+use crate::types::{Batch, SortKey};
+
+/// Receives the changes of each epoch that has any.
+pub(crate) type Deliver = Box<dyn FnMut(Vec<Changelog>) -> Result<()>>;
+
+pub(in crate::dataflow) struct Sink {
+    pub updating: bool,
+    pub key: Option<Vec<usize>>,
+    /// None if the rows are not wanted.
+    pub deliver: Option<Deliver>,
+    pub batches: Vec<Batch>,
+}
+
+impl Operator for Sink {
+    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        self.batches.extend(self.deliver.is_some().then_some(batch));
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
+        let batches = std::mem::take(&mut self.batches);
+        if let Some(deliver) = self.deliver.as_mut().filter(|_| !batches.is_empty()) {
+            let mut parts = match self.updating {
+                true => vec![changelog(&consolidate(&batches), self.key.as_deref())],
+                false => batches.into_iter().map(|rows| Changelog { rows, kinds: None }).collect(),
+            };
+            parts.retain(|part| part.rows.len > 0);
+            if !parts.is_empty() {
+                deliver(parts)?;
+            }
+        }
+        Ok(tick.timeless())
+    }
+}
+
+/// Orders net changes by key, the retraction first. One of each is an update.
+fn changelog(changes: &Batch, key: Option<&[usize]>) -> Changelog {
+    let columns: Vec<_> =
+        key.unwrap_or_default().iter().map(|&column| SortKey::new(column, false)).collect();
+    let keys = SortKey::encode(&columns, changes);
+    let mut order: Vec<_> = (0..changes.len).collect();
+    order.sort_by_key(|&row| (keys.get(row), changes.weight(row) > 0));
+    let (mut rows, mut kinds) = (Vec::new(), Vec::new());
+    for group in order.chunk_by(|&a, &b| keys.get(a) == keys.get(b)) {
+        let is_update = key.is_some() && group.iter().map(|&row| changes.weight(row)).eq([-1, 1]);
+        for &row in group {
+            let kind = match (changes.weight(row) > 0, is_update) {
+                (true, true) => ChangeKind::UpdateAfter,
+                (true, false) => ChangeKind::Insert,
+                (false, true) => ChangeKind::UpdateBefore,
+                (false, false) => ChangeKind::Delete,
+            };
+            rows.extend(std::iter::repeat_n(
+                row as u32,
+                changes.weight(row).unsigned_abs() as usize,
+            ));
+            kinds.resize(rows.len(), kind);
+        }
+    }
+    Changelog { rows: Batch { weights: None, ..changes.take(&rows) }, kinds: Some(kinds) }
+}

@@ -1,0 +1,112 @@
+//! ORDER BY, on one worker.
+
+use crate::dataflow::LateRows;
+use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::state::{Emitted, TimeOrder, consolidate, table_of};
+use crate::error::Result;
+use crate::plan::Domain;
+use crate::types::{Batch, Column, DataType, SortKey};
+
+/// Holds a row until the watermark reaches its time.
+pub(in crate::dataflow) struct TimeSort {
+    time: usize,
+    domain: Domain,
+    /// Set where the rows come in the order of one partition. Elsewhere any row behind the
+    /// watermark is late.
+    emitted: Option<Emitted>,
+    late: LateRows,
+    /// The rows, with a last column that says when each is due.
+    waiting: TimeOrder,
+}
+
+impl TimeSort {
+    pub fn new(
+        keys: &[SortKey],
+        width: usize,
+        domain: Domain,
+        in_source_order: bool,
+        late: LateRows,
+    ) -> Self {
+        let emitted = (in_source_order && domain == Domain::Event).then(Emitted::default);
+        TimeSort {
+            time: keys[0].column,
+            domain,
+            emitted,
+            late,
+            waiting: TimeOrder::new(width, keys),
+        }
+    }
+}
+
+impl Operator for TimeSort {
+    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        let (mut rows, mut dues) = (Vec::new(), Vec::new());
+        for (row, &time) in batch.columns[self.time].ints().iter().enumerate() {
+            let due = match &mut self.emitted {
+                Some(emitted) => emitted.admit(time, batch.watermark(row)),
+                None => Some(time).filter(|&time| {
+                    self.domain == Domain::Processing || time > batch.watermark(row)
+                }),
+            };
+            match due {
+                Some(due) => {
+                    rows.push(row as u32);
+                    dues.push(due);
+                }
+                None => self.late.record(&batch, row, time, time, true),
+            }
+        }
+        self.waiting.push(batch.take(&rows).beside([Column::from_ints(
+            DataType::BigInt,
+            dues,
+            None,
+        )]));
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+        if let Some(mut due) = self.waiting.release(tick.ordered(self.domain)) {
+            due.columns.pop();
+            out.push(due);
+        }
+        Ok(tick.watermarks[0])
+    }
+}
+
+/// Holds every row, and emits the final table when the input ends.
+#[derive(Default)]
+pub(in crate::dataflow) struct FinalSort {
+    keys: Vec<SortKey>,
+    changes: Vec<Batch>,
+    /// How many rows it holds, and how many it held when it last let changes cancel.
+    rows: (usize, usize),
+}
+
+impl FinalSort {
+    pub fn new(keys: Vec<SortKey>) -> Self {
+        FinalSort { keys, ..FinalSort::default() }
+    }
+}
+
+impl Operator for FinalSort {
+    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        self.rows.0 += batch.len;
+        let retracts = batch.weights.is_some();
+        self.changes.push(batch.compacted());
+        if retracts && self.rows.0 > 2 * self.rows.1 + 16 * PIECE {
+            self.changes = vec![consolidate(&self.changes).compacted()];
+            self.rows = (self.changes[0].len, self.changes[0].len);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+        if tick.ended() && !self.changes.is_empty() {
+            let table = table_of(&std::mem::take(&mut self.changes));
+            out.extend(
+                SortKey::sort(&self.keys, &Batch { marks: None, ..table }).pieces(4 * PIECE),
+            );
+        }
+        Ok(tick.timeless())
+    }
+}

@@ -1,0 +1,136 @@
+//! The operators that deal with each batch by itself.
+
+use std::borrow::Cow;
+
+use crate::dataflow::driver::{PIECE, Step};
+use crate::error::{Error, Result};
+use crate::expr::Expr;
+use crate::plan::{Node, Operator, Windows};
+use crate::types::{Batch, Column, Data, DataType, Value, calendar};
+
+/// The logic of a node with one input for which [`Operator::is_stateless`] holds.
+pub(in crate::dataflow) fn step(node: &Node) -> Step {
+    let added = node.types().split_off(node.inputs[0].width().min(node.width()));
+    match node.op.clone() {
+        Operator::Project(items) => {
+            let exprs: Vec<_> = items.into_iter().map(|(expr, _)| expr).collect();
+            Box::new(move |batch, now, out| {
+                out.push(batch.with_columns(Expr::evaluate_all(&exprs, &batch, now)?));
+                Ok(())
+            })
+        }
+        Operator::Filter(condition) => Box::new(move |batch, now, out| {
+            out.push(batch.filter(&condition.evaluate(&batch, now)?.is(true)));
+            Ok(())
+        }),
+        Operator::Replicate(column) => Box::new(move |batch, _, out| {
+            let counts = batch.columns[column].ints();
+            let weights =
+                (0..batch.len).map(|row| batch.weight(row) * counts[row].max(0)).collect();
+            let is_present = counts.iter().map(|&count| count > 0).collect();
+            out.push(batch.weighted(weights).filter(&is_present));
+            Ok(())
+        }),
+        Operator::Unnest { column, ordinality, outer } => Box::new(move |batch, _, out| {
+            unnest(&batch, column, &added, ordinality, outer, out);
+            Ok(())
+        }),
+        Operator::Window { time, windows, .. } => Box::new(move |batch, _, out| {
+            let (mut rows, mut ends) = (Vec::new(), Vec::new());
+            for (&time, row) in times(&batch.columns[time])?.iter().zip(0..) {
+                let (first, last) = windows.ends(time);
+                ends.extend((first..=last).step_by(windows.step() as usize));
+                rows.resize(ends.len(), row);
+                if rows.len() >= 4 * PIECE || row as usize + 1 == batch.len {
+                    out.push(batch.take(&std::mem::take(&mut rows)).beside(bounds(
+                        &windows,
+                        &std::mem::take(&mut ends),
+                        &added,
+                    )));
+                }
+            }
+            Ok(())
+        }),
+        _ => Box::new(|batch, _, out| {
+            out.push(batch);
+            Ok(())
+        }),
+    }
+}
+
+/// The milliseconds of a time column. Only in batch mode can it be finer, or NULL.
+pub(super) fn times(column: &Column) -> Result<Cow<'_, [i64]>> {
+    if column.nulls().is_some() {
+        return Err(Error::data("a row's time is NULL, so it has no place in time")
+            .help("filter such rows out"));
+    }
+    Ok(match &column.data {
+        Data::Wide(array) => {
+            array.values().iter().map(|&nanos| calendar::to_millis(nanos)).collect()
+        }
+        _ => column.ints().into(),
+    })
+}
+
+/// `window_start`, `window_end` and `window_time`, which have these `types`.
+pub(super) fn bounds(windows: &Windows, ends: &[i64], types: &[DataType]) -> Vec<Column> {
+    let column = |ty: &DataType, of: fn(&Windows, i64) -> i64| {
+        let runs = ends
+            .chunk_by(|a, b| a == b)
+            .flat_map(|run| std::iter::repeat_n(of(windows, run[0]), run.len()));
+        Column::from_ints(ty.clone(), runs.collect(), None)
+    };
+    vec![
+        column(&types[0], Windows::start),
+        column(&types[1], |_, end| end),
+        column(&types[2], Windows::time),
+    ]
+}
+
+fn unnest(
+    batch: &Batch,
+    column: usize,
+    types: &[DataType],
+    ordinality: bool,
+    outer: bool,
+    out: &mut Vec<Batch>,
+) {
+    let collections = &batch.columns[column];
+    let parts = types.len() - usize::from(ordinality);
+    let spread = |element: &Value| match &collections.ty {
+        DataType::Array(ty) | DataType::Multiset(ty) if matches!(**ty, DataType::Row(_)) => {
+            element.list().to_vec()
+        }
+        _ => vec![element.clone()],
+    };
+    let (mut rows, mut elements) = (Vec::new(), Vec::new());
+    for (collection, row) in collections.values().zip(0..) {
+        let mut own: Vec<Vec<Value>> = match collections.ty {
+            DataType::Map(..) => collection
+                .entries()
+                .iter()
+                .map(|(key, value)| vec![key.clone(), value.clone()])
+                .collect(),
+            DataType::Multiset(_) => {
+                let copies = |(element, count): &(Value, Value)| {
+                    std::iter::repeat_n(spread(element), count.int().max(0) as usize)
+                };
+                collection.entries().iter().flat_map(copies).collect()
+            }
+            _ => collection.list().iter().map(spread).collect(),
+        };
+        for (element, position) in own.iter_mut().zip(1..) {
+            element.resize(parts, Value::Null);
+            element.extend(ordinality.then_some(Value::Int(position)));
+        }
+        if own.is_empty() && outer {
+            own.push(vec![Value::Null; types.len()]);
+        }
+        elements.append(&mut own);
+        rows.resize(elements.len(), row);
+        if rows.len() >= PIECE || row as usize + 1 == batch.len {
+            let added = Batch::from_rows(types, &std::mem::take(&mut elements));
+            out.push(batch.take(&std::mem::take(&mut rows)).beside(added.columns));
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The rows of each open window, for the operators that work on a window once it has closed.
+
+use std::collections::BTreeMap;
+
+use crate::dataflow::LateRows;
+use crate::dataflow::state::split_by;
+use crate::plan::{Domain, Windows};
+use crate::types::Batch;
+
+pub(super) struct WindowBuffer {
+    windows: Windows,
+    pub domain: Domain,
+    late: LateRows,
+    /// By the window's end: the changes on each input.
+    pub open: BTreeMap<i64, [Vec<Batch>; 2]>,
+}
+
+impl WindowBuffer {
+    pub fn new(windows: Windows, domain: Domain, late: LateRows) -> Self {
+        WindowBuffer { windows, domain, late, open: BTreeMap::new() }
+    }
+
+    /// Files each row under the `window_end` in its column `end`, and gives the windows touched.
+    pub fn push(&mut self, input: usize, mut batch: Batch, end: usize) -> Vec<i64> {
+        if self.domain == Domain::Event {
+            batch = self.late.admit(batch, end, |end| self.windows.closes_at(end));
+        }
+        batch.marks = None;
+        let ends = batch.columns[end].ints();
+        let file = |(end, rows): (i64, Batch)| {
+            self.open.entry(end).or_default()[input].push(rows.compacted());
+            end
+        };
+        split_by(&batch, |row| ends[row]).into_iter().map(file).collect()
+    }
+
+    /// Takes the first window, if it closes by `time`.
+    pub fn pop(&mut self, time: i64) -> Option<[Vec<Batch>; 2]> {
+        self.open
+            .first_entry()
+            .filter(|first| self.windows.closes_at(*first.key()) <= time)
+            .map(|first| first.remove())
+    }
+
+    pub fn timer(&self) -> Option<i64> {
+        let first = self.open.keys().next().filter(|_| self.domain == Domain::Processing)?;
+        Some(self.windows.closes_at(*first) + 1)
+    }
+}

@@ -1,0 +1,375 @@
+//! Builds one worker's dataflow from a plan: an operator, or a few, for each node.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use timely::dataflow::operators::{Concatenate, Probe};
+use timely::dataflow::{ProbeHandle, Scope};
+
+use super::differential::{self, Expiry, JoinInput, Pairs};
+use super::driver::{self, Operator as Logic, Step};
+use super::exchange::Route;
+use super::operators::aggregate::{
+    Layout, RunningAggregate, SessionAggregate, WindowAggregate, placing,
+};
+use super::operators::deduplicate::{KeepFirst, KeepLast};
+use super::operators::join::{
+    HashJoin, IntervalJoin, Joiner, LookupJoin, TemporalJoin, WindowJoin,
+};
+use super::operators::limit::Limit;
+use super::operators::over::{StreamingOver, TableOver};
+use super::operators::pattern::MatchRecognize;
+use super::operators::sink::{Deliver, Sink};
+use super::operators::sort::{FinalSort, TimeSort};
+use super::operators::stateless;
+use super::operators::top_n::{RunningTopN, WindowTopN};
+use super::operators::watermark::ApplyWatermark;
+use super::{Batches, Control, LateRows, Parcel, Time};
+use crate::plan::*;
+
+/// What all workers are built from.
+pub(crate) struct Shared {
+    pub plan: JobPlan,
+    pub control: Arc<Control>,
+    /// For each operator that fires by event time.
+    pub late: HashMap<NodeId, LateRows>,
+    /// The numbers of the partitions of each scan, and of each APPLY_WATERMARK.
+    pub partitions: HashMap<NodeId, std::ops::Range<usize>>,
+}
+
+pub(crate) struct Renderer<'a, 'o, 's> {
+    shared: &'a Shared,
+    outer: Scope<'o, u64>,
+    inner: Scope<'s, Time>,
+    /// On every stateful operator: when it has passed an epoch, all have closed it.
+    probe: ProbeHandle<Time>,
+    built: HashMap<NodeId, Batches<'s>>,
+    /// By the node, its key columns, those that must not be NULL, and any side that keeps such rows.
+    arranged: HashMap<(NodeId, [Vec<usize>; 2], Option<usize>), JoinInput<'o, u64>>,
+}
+
+impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
+    pub fn new(
+        shared: &'a Shared,
+        outer: Scope<'o, u64>,
+        inner: Scope<'s, Time>,
+        probe: ProbeHandle<Time>,
+        scans: HashMap<NodeId, Batches<'s>>,
+    ) -> Self {
+        Renderer { shared, outer, inner, probe, built: scans, arranged: HashMap::new() }
+    }
+
+    /// Builds an output. Its rows are gathered on the first worker, unless they are not `wanted`.
+    /// The stream returned carries nothing, and ends when the output has.
+    pub fn output(
+        &mut self,
+        output: &Output,
+        wanted: bool,
+        deliver: Option<Deliver>,
+    ) -> Batches<'s> {
+        let (updating, key) = (output.plan.updates.is_some(), output.key().map(<[usize]>::to_vec));
+        let route = if wanted { Route::By(Vec::new()) } else { Route::Local };
+        let rows = self.node(&output.plan);
+        self.stateful(
+            "Sink",
+            vec![(rows, route)],
+            Box::new(Sink { updating, key, deliver, batches: Vec::new() }),
+        )
+    }
+
+    fn node(&mut self, node: &Plan) -> Batches<'s> {
+        if !self.built.contains_key(&node.id()) {
+            let batches = self.build(node);
+            self.built.insert(node.id(), batches);
+        }
+        self.built[&node.id()].clone()
+    }
+
+    fn stateless(&self, input: Batches<'s>, step: Step) -> Batches<'s> {
+        driver::stateless(input, &self.shared.control, step)
+    }
+
+    fn stateful(
+        &self,
+        name: &str,
+        inputs: Vec<(Batches<'s>, Route)>,
+        logic: Box<dyn Logic>,
+    ) -> Batches<'s> {
+        let is_single =
+            inputs.iter().all(|(_, route)| matches!(route, Route::By(keys) if keys.is_empty()));
+        let logic = Some(logic).filter(|_| !is_single || self.inner.index() == 0);
+        driver::stateful(name, inputs, &self.shared.control, logic).probe_with(&self.probe)
+    }
+
+    /// An operator on the node's one input, with rows that agree in `keys` on one worker.
+    fn keyed(&mut self, node: &Node, keys: &[usize], logic: Box<dyn Logic>) -> Batches<'s> {
+        let input = self.node(&node.inputs[0]);
+        self.stateful(name(node), vec![(input, Route::By(keys.to_vec()))], logic)
+    }
+
+    fn late(&self, node: &Node) -> LateRows {
+        self.shared.late.get(&node.id()).cloned().unwrap_or_default()
+    }
+
+    /// Whether the node's rows are those of one partition, still in their order.
+    fn in_source_order(&self, node: &Node) -> bool {
+        match (self.shared.partitions.get(&node.id()), &node.inputs[..]) {
+            (Some(partitions), _) => partitions.len() == 1,
+            (None, [input]) => node.op.is_stateless() && self.in_source_order(input),
+            (None, _) => false,
+        }
+    }
+
+    fn build(&mut self, node: &Plan) -> Batches<'s> {
+        let input = &node.inputs[0];
+        let (late, is_ordered) = (self.late(node), self.in_source_order(input));
+        let (keys, logic): (&[usize], Box<dyn Logic>) = match &node.op {
+            Operator::Union => return self.union(node),
+            Operator::Aggregate(aggregation) => return self.aggregate(node, aggregation),
+            Operator::Join(join) => return self.join(node, join),
+            Operator::Recursive { id, distinct } => return self.recursion(node, *id, *distinct),
+            Operator::TopN(top) => match top.strategy.clone() {
+                TopNStrategy::Running(Engine::Differential) => {
+                    return self.differential_top_n(node, top);
+                }
+                TopNStrategy::Running(Engine::Own) => {
+                    (&top.partition, Box::new(RunningTopN::new(top.clone(), input.types())))
+                }
+                TopNStrategy::Window { end, windows, domain } => (
+                    &top.partition,
+                    Box::new(WindowTopN::new(top.clone(), input, end, windows, domain, late)),
+                ),
+                TopNStrategy::KeepFirst(domain) => {
+                    (&top.partition, Box::new(KeepFirst::new(top.clone(), domain, late)))
+                }
+                TopNStrategy::KeepLast(domain) => {
+                    let time = (domain == Domain::Event).then_some(top.order[0].column);
+                    (
+                        &top.partition,
+                        Box::new(KeepLast::new(
+                            top.partition.clone(),
+                            time,
+                            top.numbered,
+                            input.types(),
+                            top.ttl,
+                        )),
+                    )
+                }
+            },
+            Operator::Over(over) => match over.streaming {
+                Some(domain) => (
+                    &over.partition,
+                    Box::new(StreamingOver::new(
+                        over.clone(),
+                        domain,
+                        input.types(),
+                        is_ordered,
+                        late,
+                    )),
+                ),
+                None => (&over.partition, Box::new(TableOver::new(over.clone(), node))),
+            },
+            Operator::Recognize(it) => (
+                &it.partition,
+                Box::new(MatchRecognize::new(it, node, &self.shared.plan.settings, late)),
+            ),
+            Operator::Sort { keys, strategy: SortStrategy::ByTime(domain) } => {
+                (&[], Box::new(TimeSort::new(keys, input.width(), *domain, is_ordered, late)))
+            }
+            Operator::Sort { keys, strategy: SortStrategy::AtEnd } => {
+                (&[], Box::new(FinalSort::new(keys.clone())))
+            }
+            Operator::Limit { offset, count } => {
+                (&[], Box::new(Limit { skip: *offset, take: count.unwrap_or(u64::MAX) }))
+            }
+            Operator::Normalize { key, ttl } => {
+                (key, Box::new(KeepLast::new(key.clone(), None, false, input.types(), *ttl)))
+            }
+            Operator::Watermark { time, watermark } => (
+                &[],
+                Box::new(ApplyWatermark::new(
+                    *time,
+                    watermark.clone(),
+                    self.shared.partitions[&node.id()].start,
+                )),
+            ),
+            _ => {
+                let input = self.node(input);
+                return self.stateless(input, stateless::step(node));
+            }
+        };
+        self.keyed(node, keys, logic)
+    }
+
+    fn union(&mut self, node: &Node) -> Batches<'s> {
+        let count = node.inputs.len() as u64;
+        let branch = |(input, number): (&Plan, u64)| {
+            let tag = move |mut parcel: Parcel, _, made: &mut Vec<Parcel>| {
+                parcel.place.branch = parcel.place.branch.wrapping_mul(count).wrapping_add(number);
+                made.push(parcel);
+            };
+            driver::relay(self.node(input), Box::new(tag))
+        };
+        let branches: Vec<_> = node.inputs.iter().zip(0..).map(branch).collect();
+        self.inner.concatenate(branches)
+    }
+
+    fn aggregate(&mut self, node: &Node, aggregation: &Aggregation) -> Batches<'s> {
+        let input = &node.inputs[0];
+        let windowing = if let AggregateStrategy::Windowed(it) = &aggregation.strategy {
+            Some(it.clone())
+        } else {
+            None
+        };
+        let time = windowing.as_ref().map(|it| match it.placement {
+            Placement::ByTime(column) | Placement::ByEnd(column) => column,
+        });
+        let (mut layout, shaping) = Layout::of(aggregation, input, time);
+        let rows = self.node(input);
+        let (mut rows, route) = (self.stateless(rows, shaping), Route::By(layout.keys()));
+        if aggregation.strategy == AggregateStrategy::Running(Engine::Differential) {
+            return self.unpack(
+                differential::aggregate(rows, self.outer, &layout, &self.shared.control),
+                node,
+            );
+        }
+        match windowing.clone() {
+            Some(
+                it @ Windowing {
+                    windows: Windows { shape: Shape::Session { .. }, .. },
+                    placement: Placement::ByTime(_),
+                    ..
+                },
+            ) => {
+                let logic = SessionAggregate::new(
+                    layout,
+                    it,
+                    node.types(),
+                    self.in_source_order(input),
+                    self.late(node),
+                );
+                return self.stateful(name(node), vec![(rows, route)], Box::new(logic));
+            }
+            Some(windowing) => rows = self.stateless(rows, placing(windowing, self.late(node))),
+            None => {}
+        }
+        if let Some((last, combining)) = layout.combining().filter(|_| self.inner.peers() > 1) {
+            (layout, rows) = (last, self.stateless(rows, combining));
+        }
+        let logic: Box<dyn Logic> = match windowing {
+            Some(windowing) => Box::new(WindowAggregate::new(layout, windowing, node.types())),
+            None => Box::new(RunningAggregate::new(
+                layout,
+                aggregation.strategy == AggregateStrategy::Final,
+                aggregation.ttl,
+            )),
+        };
+        self.stateful(name(node), vec![(rows, route)], logic)
+    }
+
+    fn join(&mut self, node: &Node, join: &Join) -> Batches<'s> {
+        let (joiner, late) = (Joiner::new(join, node), self.late(node));
+        let routes = joiner.keys.clone().map(Route::By);
+        let logic: Box<dyn Logic> = match join.strategy.clone() {
+            JoinStrategy::Regular(Engine::Differential) => {
+                return self.differential_join(node, join, &joiner);
+            }
+            JoinStrategy::Regular(Engine::Own) => Box::new(HashJoin::new(joiner)),
+            JoinStrategy::Interval { times, bounds, domain } => {
+                Box::new(IntervalJoin::new(joiner, times, bounds, domain, late))
+            }
+            JoinStrategy::Window { ends, windows, domain } => {
+                Box::new(WindowJoin::new(joiner, ends, windows, domain, late))
+            }
+            JoinStrategy::Temporal { times } => Box::new(TemporalJoin::new(joiner, times, late)),
+            JoinStrategy::Lookup | JoinStrategy::AsOf(_) => {
+                Box::new(LookupJoin::new(joiner, node.inputs[1].bounded))
+            }
+        };
+        let inputs = node.inputs.iter().map(|input| self.node(input)).zip(routes).collect();
+        self.stateful(name(node), inputs, logic)
+    }
+
+    fn unpack(&self, rows: Pairs<'o, u64>, node: &Node) -> Batches<'s> {
+        differential::unpack(rows, self.inner, node).probe_with(&self.probe)
+    }
+
+    /// The node's inputs, with what has been idle for its `ttl` retracted again. Rows are routed by
+    /// `keys`, and if `together`, those of a key expire as one.
+    fn expiring(
+        &mut self,
+        node: &Node,
+        ttl: &[Ttl],
+        keys: Vec<Vec<usize>>,
+        together: bool,
+    ) -> Vec<Batches<'s>> {
+        let inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
+        if ttl.iter().all(Option::is_none) {
+            return inputs;
+        }
+        let types = node.inputs.iter().map(|input| input.types()).collect();
+        let logic = Expiry::new(types, ttl.to_vec(), together.then(|| keys.clone()));
+        let tagged = self.stateful(
+            "Expiry",
+            inputs.into_iter().zip(keys.into_iter().map(Route::By)).collect(),
+            Box::new(logic),
+        );
+        (0..ttl.len()).map(|input| Expiry::untagged(tagged.clone(), input)).collect()
+    }
+
+    fn differential_join(&mut self, node: &Node, join: &Join, joiner: &Joiner) -> Batches<'s> {
+        let inputs =
+            self.expiring(node, &join.ttl, joiner.keys.to_vec(), join.kind != JoinKind::Inner);
+        let control = &self.shared.control;
+        let sides = [0, 1].map(|side| {
+            let arrange = || {
+                JoinInput::new(differential::pack(
+                    inputs[side].clone(),
+                    self.outer,
+                    control,
+                    differential::join_keyed(joiner, side),
+                ))
+            };
+            let columns = [joiner.keys[side].clone(), joiner.strict[side].clone()];
+            let key =
+                (node.inputs[side].id(), columns, join.kind.keeps_unmatched(side).then_some(side));
+            if join.ttl == [None; 2] {
+                self.arranged.entry(key).or_insert_with(arrange).clone()
+            } else {
+                arrange()
+            }
+        });
+        self.unpack(differential::join(joiner, sides, control).consolidate(), node)
+    }
+
+    fn differential_top_n(&mut self, node: &Node, top: &TopN) -> Batches<'s> {
+        let rows = self.expiring(node, &[top.ttl], vec![top.partition.clone()], true).remove(0);
+        let entries = differential::pack(
+            rows,
+            self.outer,
+            &self.shared.control,
+            differential::ranked_rows(top),
+        );
+        self.unpack(differential::top_n(entries, top), node)
+    }
+
+    fn recursion(&mut self, node: &Node, id: usize, distinct: bool) -> Batches<'s> {
+        let (shared, outer) = (self.shared, self.outer);
+        let mut outside = |input: &Plan| {
+            differential::pack(
+                self.node(input),
+                outer,
+                &shared.control,
+                differential::keyed_by(Vec::new()),
+            )
+        };
+        let rows = differential::recursion(
+            node,
+            (id, distinct),
+            shared.plan.settings.max_rounds,
+            &shared.control,
+            &mut outside,
+        );
+        self.unpack(rows.consolidate(), node)
+    }
+}

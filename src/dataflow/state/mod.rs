@@ -1,0 +1,62 @@
+//! The containers in which operators keep their state.
+
+mod keys;
+mod time_order;
+mod timers;
+
+pub(super) use keys::{Keyed, Keys};
+pub(super) use time_order::{Emitted, TimeOrder};
+pub(super) use timers::Timers;
+
+use crate::types::Batch;
+
+/// Adds up the weights of equal rows, and drops those that cancel. Rows stay in the order in which
+/// each first appeared.
+pub(super) fn consolidate(batches: &[Batch]) -> Batch {
+    let all = Batch { marks: None, ..Batch::concat(batches) };
+    let (mut keys, mut sums) = (Keys::default(), Vec::<(u32, i64)>::new());
+    for (packed, row) in all.pack().iter().zip(0..) {
+        let id = keys.intern(packed) as usize;
+        if id == sums.len() {
+            sums.push((row, 0));
+        }
+        sums[id].1 += all.weight(row as usize);
+    }
+    let (rows, weights): (Vec<_>, Vec<_>) = sums.into_iter().filter(|(_, sum)| *sum != 0).unzip();
+    all.take(&rows).weighted(weights)
+}
+
+/// The table that changes add up to, with a row for each copy. If nothing is retracted, that is
+/// the rows as they came.
+pub(super) fn table_of(batches: &[Batch]) -> Batch {
+    if batches.iter().all(|batch| batch.weights.is_none()) {
+        Batch::concat(batches)
+    } else {
+        repeated(&consolidate(batches))
+    }
+}
+
+/// Each inserted row as often as its weight says.
+pub(super) fn repeated(batch: &Batch) -> Batch {
+    let Some(weights) = &batch.weights else { return batch.clone() };
+    let rows = weights
+        .iter()
+        .zip(0..)
+        .flat_map(|(&weight, row)| std::iter::repeat_n(row, weight.max(0) as usize));
+    Batch { weights: None, ..batch.take(&rows.collect::<Vec<_>>()) }
+}
+
+/// Groups the rows of a batch by a value that is mostly the same from one row to the next.
+pub(super) fn split_by<K: Ord + Copy>(batch: &Batch, key: impl Fn(usize) -> K) -> Vec<(K, Batch)> {
+    let mut parts = std::collections::BTreeMap::<K, Vec<u32>>::new();
+    let mut start = 0;
+    while start < batch.len {
+        let value = key(start);
+        let end = (start..batch.len).find(|&row| key(row) != value).unwrap_or(batch.len);
+        parts.entry(value).or_default().extend(start as u32..end as u32);
+        start = end;
+    }
+    let part =
+        |rows: Vec<u32>| if rows.len() == batch.len { batch.clone() } else { batch.take(&rows) };
+    parts.into_iter().map(|(value, rows)| (value, part(rows))).collect()
+}

@@ -1,0 +1,170 @@
+//! Which partition is read next.
+//!
+//! Partitions that feed the same event-time operator form a group, in which the one furthest behind
+//! is read first: that is watermark alignment, and keeps the state of a backfill small. The files of
+//! any other table are a group too, and are read in order. Groups take turns. Every choice depends
+//! only on the epochs before, so a run on files is the same each time.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use crate::connectors::{Chunk, Partition, Readiness};
+use crate::error::Result;
+use crate::plan::{Domain, Join, JoinStrategy, NodeId, Operator, Plan, post_order};
+
+pub(super) struct Readers {
+    readers: Vec<Reader>,
+    groups: Vec<Group>,
+    turn: usize,
+    /// The partitions that have ended, and have not yet been reported.
+    ended: Vec<usize>,
+}
+
+struct Reader {
+    partition: Box<dyn Partition>,
+    group: usize,
+    /// Its place in the group: its watermark, as it will be when its chunks in hand are through.
+    position: i64,
+    /// How far its last chunk moved its watermark.
+    stride: i64,
+}
+
+#[derive(Default)]
+struct Group {
+    /// Those that have not ended.
+    members: BTreeSet<(i64, usize)>,
+    /// Whether rows wait for its end, as they do for that of a lookup table.
+    is_awaited: bool,
+}
+
+/// For each of `scans`, its group and whether that is awaited.
+pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, bool)> {
+    let numbers: HashMap<NodeId, usize> = scans.iter().map(|scan| scan.id()).zip(0..).collect();
+    let below = |node: &Plan| {
+        post_order([node])
+            .iter()
+            .filter_map(|it| numbers.get(&it.id()).copied())
+            .collect::<Vec<_>>()
+    };
+    let is_timed = |scan: &usize| super::source::watermark_of(&scans[*scan]).is_some();
+    let mut groups: Vec<_> = (0..scans.len()).map(|scan| (scan, false)).collect();
+    for node in nodes {
+        if let Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) = node.op {
+            let tables = below(&node.inputs[1]).into_iter().filter(|&scan| scans[scan].bounded);
+            tables.for_each(|scan| groups[scan].1 = true);
+        } else if node.op.domain() == Some(Domain::Event) {
+            let joined: Vec<_> =
+                below(node).into_iter().filter(is_timed).map(|scan| groups[scan].0).collect();
+            groups
+                .iter_mut()
+                .filter(|group| joined.contains(&group.0))
+                .for_each(|group| group.0 = joined[0]);
+        }
+    }
+    // An awaited table is read first whatever its time, so it is a group of its own.
+    groups
+        .into_iter()
+        .enumerate()
+        .map(|(scan, (group, awaited))| (if awaited { scans.len() + scan } else { group }, awaited))
+        .collect()
+}
+
+impl Readers {
+    pub fn new() -> Self {
+        Readers { readers: Vec::new(), groups: Vec::new(), turn: 0, ended: Vec::new() }
+    }
+
+    pub fn add(
+        &mut self,
+        partition: Box<dyn Partition>,
+        (group, is_awaited): (usize, bool),
+        position: i64,
+    ) {
+        self.groups.resize_with(self.groups.len().max(group + 1), Group::default);
+        self.groups[group].is_awaited = is_awaited;
+        self.groups[group].members.insert((position, self.readers.len()));
+        self.readers.push(Reader { partition, group, position, stride: i64::MAX });
+    }
+
+    /// Corrects a partition's place once its chunks are through.
+    pub fn place(&mut self, index: usize, position: i64, stride: Option<i64>) {
+        let reader = &mut self.readers[index];
+        let members = &mut self.groups[reader.group].members;
+        if members.remove(&(reader.position, index)) {
+            members.insert((position, index));
+        }
+        (reader.position, reader.stride) = (position, stride.unwrap_or(reader.stride));
+    }
+
+    /// The partition to read next. Otherwise, how long to wait at most before asking again.
+    pub fn choose(&mut self) -> Result<usize, Option<Duration>> {
+        let mut wait: Option<Duration> = None;
+        let count = self.groups.len();
+        let turns = (0..count).map(|step| (self.turn + step) % count);
+        let (awaited, others): (Vec<_>, Vec<_>) =
+            turns.partition(|&group| self.groups[group].is_awaited);
+        for group in [awaited, others].concat() {
+            let (members, already) = (&mut self.groups[group].members, self.ended.len());
+            let ready = members.iter().map(|&(_, index)| index).find(|&index| {
+                match self.readers[index].partition.readiness() {
+                    Readiness::Ready => return true,
+                    Readiness::After(time) => wait = Some(wait.map_or(time, |wait| wait.min(time))),
+                    Readiness::Ended => self.ended.push(index),
+                    Readiness::Waiting => {}
+                }
+                false
+            });
+            self.ended[already..]
+                .iter()
+                .for_each(|&index| _ = members.remove(&(self.readers[index].position, index)));
+            if let Some(index) = ready {
+                return Ok(index);
+            }
+        }
+        Err(wait)
+    }
+
+    /// Takes the next chunk of a partition, whose group has then had its turn.
+    pub fn read(
+        &mut self,
+        index: usize,
+        most_records: Option<usize>,
+        is_timed: bool,
+    ) -> Result<Option<Box<dyn Chunk>>> {
+        let reader = &mut self.readers[index];
+        let (chunk, group, position) =
+            (reader.partition.next_chunk(most_records), reader.group, reader.position);
+        self.turn = group + 1;
+        if reader.partition.readiness() == Readiness::Ended {
+            self.groups[group].members.remove(&(position, index));
+            self.ended.push(index);
+        } else if is_timed {
+            let expected = if reader.stride == i64::MAX {
+                i64::MAX
+            } else {
+                position.saturating_add(reader.stride)
+            };
+            self.place(index, expected, None);
+        }
+        chunk
+    }
+
+    pub fn has_endings(&self) -> bool {
+        !self.ended.is_empty()
+    }
+
+    pub fn take_endings(&mut self) -> Vec<usize> {
+        std::mem::take(&mut self.ended)
+    }
+
+    pub fn progress(&self) -> Option<(u64, u64)> {
+        let add = |(read, all): (u64, u64), reader: &Reader| {
+            let (more_read, more) = reader.partition.progress()?;
+            Some((read.saturating_add(more_read), all.saturating_add(more)))
+        };
+        self.readers
+            .iter()
+            .try_fold((0, 0), |sum, reader| Some(add(sum, reader).unwrap_or(sum)))
+            .filter(|(_, all)| *all > 0)
+    }
+}
