@@ -19,6 +19,7 @@ use arrow_buffer::Buffer;
 
 pub(crate) use change::write_change;
 use charset::Charset;
+pub(crate) use json::write_json;
 pub(crate) use options::Options;
 pub(crate) use rows::Rows;
 pub(crate) use scalar::{parse as parse_scalar, unreadable};

@@ -92,12 +92,15 @@ pub(super) struct Style {
     pub plain_decimals: bool,
     /// What stands between a date and its time.
     pub time_separator: char,
+    /// Overrides both: all but a boolean is written as `CAST(value AS STRING)` gives it.
+    pub as_cast: bool,
 }
 
 /// Writes a value that is neither NULL nor a collection. An instant is written in UTC.
 pub(super) fn write(value: &Value, ty: &DataType, style: Style, zone: &Zone, out: &mut String) {
     match (value, ty) {
         (Value::Bool(truth), _) => out.push_str(if *truth { "true" } else { "false" }),
+        _ if style.as_cast => text::write(value, ty, zone, out),
         (Value::Bytes(bytes), _) => STANDARD.encode_string(bytes, out),
         (Value::Decimal(digits), DataType::Decimal(_, scale)) if !style.plain_decimals => {
             write_shortest(*digits, *scale, out);

@@ -46,7 +46,7 @@ pub(super) fn configure(options: &mut Options, fields: &[Field]) -> Result<Arc<d
         ignore_first_line: options.flag("csv.ignore-first-line", false)?,
         ignore_parse_errors: options.flag("csv.ignore-parse-errors", false)?,
         escape_formulas: options.flag("csv.escape-formulas", false)?,
-        style: Style { plain_decimals: !scientific, time_separator: ' ' },
+        style: Style { plain_decimals: !scientific, time_separator: ' ', as_cast: false },
     }))
 }
 

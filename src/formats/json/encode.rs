@@ -1,10 +1,11 @@
 //! Writes rows as JSON, an object on each line.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
-use super::Json;
 use crate::error::{Error, Result};
-use crate::formats::{Encoder, scalar};
+use crate::formats::Encoder;
+use crate::formats::scalar::{self, Style};
 use crate::types::{Batch, DataType, Field, Value, Zone};
 
 /// What becomes of a map's entry whose key is NULL.
@@ -15,8 +16,40 @@ pub(super) enum NullKeys {
     Literal,
 }
 
+/// The choices in writing JSON.
+#[derive(Clone)]
+pub(super) struct Rules {
+    pub ignore_null_fields: bool,
+    pub null_keys: NullKeys,
+    pub null_key_literal: Cow<'static, str>,
+    pub style: Style,
+}
+
+/// Appends a row of a query's result as an object, with the text forms of `CAST`.
+pub(crate) fn write_json(
+    names: &[String],
+    rows: &Batch,
+    row: usize,
+    zone: &Zone,
+    out: &mut String,
+) {
+    static RULES: Rules = Rules {
+        ignore_null_fields: false,
+        null_keys: NullKeys::Literal,
+        null_key_literal: Cow::Borrowed("NULL"),
+        style: Style { plain_decimals: true, time_separator: ' ', as_cast: true },
+    };
+    out.push('{');
+    for (name, column) in names.iter().zip(&rows.columns) {
+        write_key(name, out);
+        let written = RULES.value(&column.value(row), &column.ty, zone, out);
+        debug_assert!(written.is_ok(), "only `NullKeys::Fail` refuses a value");
+    }
+    out.push('}');
+}
+
 pub(super) struct Writer {
-    pub json: Json,
+    pub rules: Rules,
     pub fields: Vec<Field>,
     pub zone: Zone,
 }
@@ -27,68 +60,75 @@ impl Encoder for Writer {
     }
 
     fn encode(&self, rows: &Batch, row: usize, out: &mut String) -> Result<()> {
-        self.object(&self.fields, &rows.row(row), out)?;
+        self.rules.object(&self.fields, &rows.row(row), &self.zone, out)?;
         out.push('\n');
         Ok(())
     }
 }
 
-impl Writer {
-    fn object(&self, fields: &[Field], values: &[Value], out: &mut String) -> Result<()> {
+impl Rules {
+    fn object(
+        &self,
+        fields: &[Field],
+        values: &[Value],
+        zone: &Zone,
+        out: &mut String,
+    ) -> Result<()> {
         out.push('{');
         for (field, value) in fields.iter().zip(values) {
-            if !(value.is_null() && self.json.ignore_null_fields) {
+            if !(value.is_null() && self.ignore_null_fields) {
                 write_key(&field.name, out);
-                self.value(value, &field.ty, out)?;
+                self.value(value, &field.ty, zone, out)?;
             }
         }
         out.push('}');
         Ok(())
     }
 
-    fn value(&self, value: &Value, ty: &DataType, out: &mut String) -> Result<()> {
+    fn value(&self, value: &Value, ty: &DataType, zone: &Zone, out: &mut String) -> Result<()> {
         match (value, ty, ty.as_map()) {
             (Value::Null, ..) => out.push_str("null"),
             (Value::Text(text), ..) => write_string(text, out),
-            (_, DataType::Row(fields), _) => self.object(fields, value.list(), out)?,
+            (_, DataType::Row(fields), _) => self.object(fields, value.list(), zone, out)?,
             (_, DataType::Array(ty), _) => {
                 out.push('[');
                 for (index, element) in value.list().iter().enumerate() {
                     out.push_str(if index > 0 { "," } else { "" });
-                    self.value(element, ty, out)?;
+                    self.value(element, ty, zone, out)?;
                 }
                 out.push(']');
             }
             (.., Some((key_type, ty))) => {
                 out.push('{');
                 for (key, value) in value.entries() {
-                    if let Some(key) = self.key(key, key_type)? {
+                    if let Some(key) = self.key(key, key_type, zone)? {
                         write_key(&key, out);
-                        self.value(value, ty, out)?;
+                        self.value(value, ty, zone, out)?;
                     }
                 }
                 out.push('}');
             }
             _ => {
-                let is_number = (ty.is_numeric() || ty.is_interval()) && value.float().is_finite();
+                let is_count = ty.is_interval() && !self.style.as_cast;
+                let is_number = is_count || ty.is_numeric() && value.float().is_finite();
                 let quote = if is_number || *ty == DataType::Boolean { "" } else { "\"" };
                 out.push_str(quote);
-                scalar::write(value, ty, self.json.style, &self.zone, out);
+                scalar::write(value, ty, self.style, zone, out);
                 out.push_str(quote);
             }
         }
         Ok(())
     }
 
-    fn key(&self, key: &Value, ty: &DataType) -> Result<Option<String>> {
+    fn key(&self, key: &Value, ty: &DataType, zone: &Zone) -> Result<Option<String>> {
         if !key.is_null() {
             let mut text = String::new();
-            scalar::write(key, ty, self.json.style, &self.zone, &mut text);
+            scalar::write(key, ty, self.style, zone, &mut text);
             return Ok(Some(text));
         }
-        match self.json.null_keys {
+        match self.null_keys {
             NullKeys::Drop => Ok(None),
-            NullKeys::Literal => Ok(Some(self.json.null_key_literal.clone())),
+            NullKeys::Literal => Ok(Some(self.null_key_literal.to_string())),
             NullKeys::Fail => Err(Error::data("a map has a NULL key, which JSON cannot hold")
                 .help("set 'json.map-null-key.mode' to 'DROP' or 'LITERAL'")),
         }

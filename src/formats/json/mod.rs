@@ -12,7 +12,8 @@ mod values;
 use std::sync::Arc;
 
 use self::changes::Envelope;
-use self::encode::NullKeys;
+pub(crate) use self::encode::write_json;
+use self::encode::{NullKeys, Rules};
 use super::scalar::Style;
 use super::{Charset, Encoder, Format, Opening, Options, Projection};
 use crate::error::{Error, Result};
@@ -26,10 +27,7 @@ struct Json {
     envelope: Option<Envelope>,
     ignore_parse_errors: bool,
     fail_on_missing_field: bool,
-    ignore_null_fields: bool,
-    null_keys: NullKeys,
-    null_key_literal: String,
-    style: Style,
+    writing: Rules,
 }
 
 pub(super) fn plain(options: &mut Options, _: &[Field]) -> Result<Arc<dyn Format>> {
@@ -74,6 +72,7 @@ impl Json {
             time_separator: options
                 .choice(&key("timestamp-format.standard"), &standards)?
                 .unwrap_or(' '),
+            as_cast: false,
         };
         Ok(Json {
             name,
@@ -81,10 +80,18 @@ impl Json {
             envelope,
             ignore_parse_errors: options.flag(&key("ignore-parse-errors"), false)?,
             fail_on_missing_field: false,
-            ignore_null_fields: options.flag(&key("encode.ignore-null-fields"), false)?,
-            null_keys: options.choice(&key("map-null-key.mode"), &modes)?.unwrap_or(NullKeys::Fail),
-            null_key_literal: options.text(&key("map-null-key.literal")).unwrap_or("null").into(),
-            style,
+            writing: Rules {
+                ignore_null_fields: options.flag(&key("encode.ignore-null-fields"), false)?,
+                null_keys: options
+                    .choice(&key("map-null-key.mode"), &modes)?
+                    .unwrap_or(NullKeys::Fail),
+                null_key_literal: options
+                    .text(&key("map-null-key.literal"))
+                    .unwrap_or("null")
+                    .to_owned()
+                    .into(),
+                style,
+            },
         })
     }
 }
@@ -115,7 +122,7 @@ impl Format for Json {
                 .help("'csv' and 'json' write inserts; the connector 'print' shows updates"));
         }
         Ok(Arc::new(encode::Writer {
-            json: self.clone(),
+            rules: self.writing.clone(),
             fields: fields.into(),
             zone: zone.clone(),
         }))
