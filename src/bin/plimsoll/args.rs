@@ -1,0 +1,144 @@
+//! The flags. Their doc comments are the text of `--help`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use jiff::{Span, SpanRelativeTo};
+
+/// Every pair of workers has channels, so their cost grows with the square of this.
+const MOST_WORKERS: usize = 256;
+
+const EXAMPLES: &str = "\
+Examples:
+  plimsoll run report.sql
+  plimsoll run -e \"SELECT UPPER('hello'), 6 * 7\"
+  plimsoll run tables.sql -e 'SELECT name, SUM(score) FROM scores GROUP BY name' --format table
+  plimsoll run daily.sql --var DAY=2025-01-31 --set table.local-time-zone=UTC --format csv
+  tail -f access.log | plimsoll run errors.sql --for 10min
+  plimsoll explain report.sql
+
+Exit status: 0; 1 for a fault in SQL, data or the outside world; 2 for a wrong call.";
+
+/// Runs Apache Flink's SQL on files and streams
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run statements in order, and print the results of queries
+    #[command(after_help = EXAMPLES)]
+    Run(RunArgs),
+    /// Print the plan of each query and INSERT, without running it
+    Explain(ScriptArgs),
+}
+
+impl Command {
+    pub fn script(&self) -> &ScriptArgs {
+        match self {
+            Command::Run(args) => &args.script,
+            Command::Explain(args) => args,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("sql").args(["files", "texts"]).required(true).multiple(true)))]
+pub struct ScriptArgs {
+    /// Files of statements, taken in order
+    #[arg(value_name = "FILE.sql")]
+    pub files: Vec<PathBuf>,
+
+    /// Statements, taken after the files; may be repeated
+    #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
+    pub texts: Vec<String>,
+
+    /// Start with a setting, as SET would; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = pair)]
+    pub settings: Vec<(String, String)>,
+
+    /// Put VALUE in place of each ${NAME} in the SQL; may be repeated
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
+    pub variables: Vec<(String, String)>,
+
+    /// Show no progress and no notes; warnings and errors stay
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub script: ScriptArgs,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t = Format::Changelog)]
+    pub format: Format,
+
+    /// Worker threads for each query [default: the number of cores]
+    #[arg(long, value_name = "N", value_parser = workers)]
+    pub workers: Option<NonZeroUsize>,
+
+    /// The most rows to read at a time; 1 shows the effect of each row
+    #[arg(long, value_name = "ROWS", value_parser = count)]
+    pub batch_size: Option<NonZeroUsize>,
+
+    /// Stop after this long, as Ctrl-C does: 500ms, 30s, 10min, 2h
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    pub time_limit: Option<Duration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    /// Each change, as +I[alice, 10]
+    Changelog,
+    /// The final table; a terminal shows it while the query runs
+    Table,
+    /// A header, then each change, as +I,alice,10
+    Csv,
+    /// Each change, as {"op":"+I","row":{"name":"alice","age":10}}
+    Json,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
+        _ => Err("expected a name, `=` and a value"),
+    }
+}
+
+fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "expected a whole number, 1 or more")
+}
+
+fn workers(text: &str) -> Result<NonZeroUsize, String> {
+    let workers = count(text).ok().filter(|workers| workers.get() <= MOST_WORKERS);
+    workers.ok_or_else(|| format!("expected a whole number from 1 to {MOST_WORKERS}"))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let span = text.trim().parse::<Span>();
+    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    signed.and_then(Duration::try_from).map_err(|_| "expected a number and a unit, such as 30s")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit() {
+        let cases = [("500ms", 500), ("30 s", 30_000), ("1m 1s", 61_000), ("1d", 86_400_000)];
+        for (text, millis) in cases {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
+        }
+        for text in ["30", "-1s", "soon", "1 month", "99999999999999999999h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! What ends a run early, and the exit status of each.
+
+use std::io;
+use std::process::ExitCode;
+
+use crate::screen::Screen;
+
+pub enum Failure {
+    /// A fault in SQL, data or the outside world.
+    Fault(plimsoll::Error),
+    /// The same, met by the command line itself. `action` reads like "cannot read q.sql".
+    Io { action: String, cause: io::Error },
+    /// The library refused the value of a flag.
+    WrongCall(plimsoll::Error),
+    /// The reader of the results has seen enough, as `head` does.
+    ClosedPipe,
+}
+
+impl Failure {
+    pub fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Failure {
+        move |cause| Failure::Io { action: action.into(), cause }
+    }
+
+    pub fn report(self, screen: &Screen) -> ExitCode {
+        let (report, status) = match self {
+            Failure::Fault(error) => (error.to_string(), 1),
+            Failure::Io { action, cause } => (format!("error: {action}: {cause}"), 1),
+            Failure::WrongCall(error) => (error.to_string(), 2),
+            Failure::ClosedPipe => return ExitCode::SUCCESS,
+        };
+        screen.print_aside(&format!("{report}\n"));
+        ExitCode::from(status)
+    }
+}
+
+impl From<plimsoll::Error> for Failure {
+    fn from(error: plimsoll::Error) -> Self {
+        Failure::Fault(error)
+    }
+}

@@ -1,0 +1,248 @@
+//! Standard output and standard error, shared by all jobs.
+//!
+//! On a terminal, the last lines are transient: the tables of running queries, and under them the
+//! progress bar. They are erased before anything else is printed, and drawn again after it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use console::Term;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::failure::Failure;
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub lines: usize,
+    pub columns: u16,
+}
+
+#[derive(Clone)]
+pub struct Screen {
+    quiet: bool,
+    stdout_is_terminal: bool,
+    stdout_is_pipe: bool,
+    stderr_is_terminal: bool,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The text of each [`Panel`].
+    panels: BTreeMap<usize, String>,
+    /// The lines that the panels take up now.
+    drawn: usize,
+    bar: Option<ProgressBar>,
+    /// Whether results have gone into a pipe. Its reader may print them on this terminal at any
+    /// time, so the bar has to give way for good.
+    piped: bool,
+    pipe_closed: bool,
+}
+
+impl Screen {
+    pub fn new(quiet: bool) -> Screen {
+        Screen {
+            quiet,
+            stdout_is_terminal: io::stdout().is_terminal(),
+            stdout_is_pipe: stdout_is_pipe(),
+            stderr_is_terminal: io::stderr().is_terminal(),
+            state: Arc::default(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The size of standard output, if that is a terminal.
+    pub fn size(&self) -> Option<Size> {
+        let (lines, columns) = self.stdout_is_terminal.then(|| Term::stdout().size())?;
+        Some(Size { lines: lines.into(), columns })
+    }
+
+    /// Prints whole lines on standard output, and flushes them.
+    pub fn print(&self, text: &str) -> Result<(), Failure> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        let written = if self.stdout_is_terminal {
+            self.lock().above_transients(|| write(io::stdout().lock(), &harmless(text)))
+        } else {
+            if self.stdout_is_pipe {
+                let mut state = self.lock();
+                state.piped = true;
+                state.remove_bar();
+            }
+            write(io::stdout().lock(), text)
+        };
+        written.map_err(|cause| {
+            if cause.kind() != io::ErrorKind::BrokenPipe {
+                return Failure::io("cannot write the results")(cause);
+            }
+            self.lock().pipe_closed = true;
+            Failure::ClosedPipe
+        })
+    }
+
+    /// Prints whole lines on standard error. If that fails, there is nowhere left to say so.
+    pub fn print_aside(&self, text: &str) {
+        let _ = self.lock().above_transients(|| write(io::stderr().lock(), &harmless(text)));
+    }
+
+    pub fn note(&self, text: &str) {
+        if !self.quiet {
+            self.remark("note", text);
+        }
+    }
+
+    pub fn warning(&self, text: &str) {
+        self.remark("warning", text);
+    }
+
+    fn remark(&self, level: &str, text: &str) {
+        if !self.lock().pipe_closed {
+            self.print_aside(&format!("{level}: {}\n", text.trim_end()));
+        }
+    }
+
+    pub fn shows_progress(&self) -> bool {
+        self.stderr_is_terminal && !self.quiet && !console::is_dumb()
+    }
+
+    pub fn show_progress(&self, read: u64, total: u64) {
+        let mut state = self.lock();
+        if state.piped || total == 0 {
+            return;
+        }
+        let bar = state.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% read, {eta} left");
+            ProgressBar::new(total).with_style(style.expect("the template is valid"))
+        });
+        bar.update(|progress| {
+            progress.set_len(total);
+            progress.set_pos(read);
+        });
+        park_cursor();
+    }
+
+    pub fn end_progress(&self) {
+        self.lock().remove_bar();
+    }
+
+    pub fn panel(&self) -> Panel {
+        let panels = &mut self.lock().panels;
+        let id = panels.last_key_value().map_or(0, |(last, _)| last + 1);
+        panels.insert(id, String::new());
+        Panel { screen: self.clone(), id }
+    }
+}
+
+impl State {
+    fn remove_bar(&mut self) {
+        self.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
+
+    fn above_bar<T>(&mut self, print: impl FnOnce(&mut State) -> T) -> T {
+        let Some(bar) = self.bar.clone() else { return print(self) };
+        let printed = bar.suspend(|| print(self));
+        park_cursor();
+        printed
+    }
+
+    fn above_transients<T>(&mut self, print: impl FnOnce() -> T) -> T {
+        self.above_bar(|state| {
+            let _ = state.replace_panels(false);
+            let printed = print();
+            let _ = state.replace_panels(true);
+            printed
+        })
+    }
+
+    /// Erases the panels and, if `draw`, draws them anew, in one write so that nothing flickers.
+    fn replace_panels(&mut self, draw: bool) -> io::Result<()> {
+        let lines = self.panels.values().flat_map(|text| text.lines()).filter(|_| draw);
+        if self.drawn == 0 && lines.clone().next().is_none() {
+            return Ok(());
+        }
+        let terminal = Term::buffered_stdout();
+        terminal.move_cursor_up(std::mem::take(&mut self.drawn))?;
+        terminal.clear_to_end_of_screen()?;
+        // A line that wrapped or scrolled away could not be erased again.
+        let (height, width) = terminal.size();
+        for line in lines.take(usize::from(height).saturating_sub(SPARE_LINES)) {
+            terminal.write_line(&console::truncate_str(line, width.into(), ""))?;
+            self.drawn += 1;
+        }
+        terminal.flush()
+    }
+}
+
+/// Left under the panels, for the bar and the cursor.
+const SPARE_LINES: usize = 2;
+
+/// Lines that are redrawn in place, and erased when this is dropped.
+pub struct Panel {
+    screen: Screen,
+    id: usize,
+}
+
+impl Panel {
+    /// Calls `render` with this panel's share of the terminal, if there is one that can redraw.
+    pub fn draw(&self, render: impl FnOnce(Size) -> String) {
+        let Some(size) = self.screen.size().filter(|_| !console::is_dumb()) else { return };
+        let mut state = self.screen.lock();
+        let lines = size.lines.saturating_sub(SPARE_LINES) / state.panels.len();
+        state.panels.insert(self.id, render(Size { lines, ..size }));
+        let _ = state.above_bar(|state| state.replace_panels(true));
+    }
+}
+
+impl Drop for Panel {
+    fn drop(&mut self) {
+        let mut state = self.screen.lock();
+        state.panels.remove(&self.id);
+        state.above_transients(|| ());
+    }
+}
+
+/// Takes the cursor off the end of the bar, where the echo of Ctrl-C would start a new line.
+fn park_cursor() {
+    let _ = write(io::stderr(), "\r");
+}
+
+fn write(mut stream: impl Write, text: &str) -> io::Result<()> {
+    stream.write_all(text.as_bytes())?;
+    stream.flush()
+}
+
+#[cfg(unix)]
+fn stdout_is_pipe() -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    std::fs::metadata("/dev/stdout").is_ok_and(|stdout| stdout.file_type().is_fifo())
+}
+
+#[cfg(not(unix))]
+fn stdout_is_pipe() -> bool {
+    false
+}
+
+/// Text that cannot send commands to a terminal.
+fn harmless(text: &str) -> Cow<'_, str> {
+    spell_out(text, |c| c.is_control() && c != '\n' && c != '\t')
+}
+
+/// Writes the characters that are `unwanted` as in `\u001b`.
+pub fn spell_out(text: &str, unwanted: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(&unwanted) {
+        return text.into();
+    }
+    let mut out = String::new();
+    for c in text.chars() {
+        let _ =
+            if unwanted(c) { write!(out, "\\u{:04x}", u32::from(c)) } else { out.write_char(c) };
+    }
+    out.into()
+}

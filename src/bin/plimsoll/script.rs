@@ -1,0 +1,71 @@
+//! Reads the SQL of a call, fills in its variables, and parses it.
+
+use std::collections::BTreeSet;
+
+use plimsoll::Statement;
+use regex::{Captures, Regex};
+
+use crate::args::ScriptArgs;
+use crate::failure::Failure;
+use crate::screen::Screen;
+
+/// The statements of the files, and then those of `-e`.
+pub fn load(args: &ScriptArgs, screen: &Screen) -> Result<Vec<Statement>, Failure> {
+    let mut scripts = Vec::new();
+    for path in &args.files {
+        let name = path.display().to_string();
+        let text =
+            std::fs::read_to_string(path).map_err(Failure::io(format!("cannot read {name}")))?;
+        scripts.push((name, text));
+    }
+    for (index, text) in args.texts.iter().enumerate() {
+        let name = if args.texts.len() == 1 { "-e".into() } else { format!("-e #{}", index + 1) };
+        scripts.push((name, text.clone()));
+    }
+
+    let mut statements = Vec::new();
+    for (name, text) in scripts {
+        let (text, unfilled) = fill(text.trim_start_matches('\u{feff}'), &args.variables);
+        for variable in unfilled {
+            screen.note(&format!(
+                "`${{{variable}}}` in {name} is left as it is; --var {variable}=VALUE fills it"
+            ));
+        }
+        statements.extend(Statement::parse_all(&name, &text)?);
+    }
+    Ok(statements)
+}
+
+/// Also gives the names that have no value. They are no error, since `${name}` is valid in a
+/// string, such as the replacement of a regular expression.
+fn fill(text: &str, variables: &[(String, String)]) -> (String, BTreeSet<String>) {
+    let mut unfilled = BTreeSet::new();
+    if !text.contains("${") {
+        return (text.to_owned(), unfilled);
+    }
+    let placeholder = Regex::new(r"\$\{([^\s${}=]+)\}").expect("the pattern is valid");
+    let filled = placeholder.replace_all(text, |found: &Captures| {
+        match variables.iter().rfind(|(name, _)| *name == found[1]) {
+            Some((_, value)) => value.clone(),
+            None => {
+                unfilled.insert(found[1].to_owned());
+                found[0].to_owned()
+            }
+        }
+    });
+    (filled.into_owned(), unfilled)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_value_counts_and_is_not_filled_again() {
+        let variables =
+            [("A", "1"), ("B", "${A}$1"), ("A", "2")].map(|(k, v)| (k.into(), v.into()));
+        let (text, unfilled) = fill("${A} ${B} ${C} $A ${", &variables);
+        assert_eq!(text, "2 ${A}$1 ${C} $A ${");
+        assert_eq!(Vec::from_iter(unfilled), ["C"]);
+    }
+}
