@@ -1,0 +1,227 @@
+//! Starts the binary in a folder, and watches what it prints.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+/// How long a test waits for output. It is there to turn a hang into a failure, not to judge speed.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub const SCORES: &str = "name STRING, score INT";
+
+/// The columns of a table whose watermark is five seconds behind.
+pub const EVENTS: &str =
+    "name STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '5' SECOND";
+
+/// Declares the table `t`, of CSV at `path`.
+pub fn file_table(columns: &str, path: &str) -> String {
+    format!(
+        "CREATE TABLE t ({columns})
+         WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = 'csv');\n"
+    )
+}
+
+/// Declares the table `t`, of CSV on standard input.
+pub fn stdin_table(columns: &str) -> String {
+    format!("CREATE TABLE t ({columns}) WITH ('connector' = 'stdin', 'format' = 'csv');\n")
+}
+
+/// Declares the table `out`, of CSV in the folder `out`.
+pub fn file_sink(columns: &str) -> String {
+    file_table(columns, "out").replacen("TABLE t", "TABLE `out`", 1)
+}
+
+/// Counts the rows of `t` that meet `condition`, in windows of ten seconds.
+pub fn count_in_windows(condition: &str) -> String {
+    format!(
+        "SELECT window_start, COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND)
+         WHERE {condition} GROUP BY window_start, window_end;\n"
+    )
+}
+
+/// The binary, to be started in `folder` with every stream piped.
+pub fn command(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+    command.current_dir(folder).env("TZ", "UTC");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// A working directory, which is removed afterwards.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Folder {
+        Folder(TempDir::new().unwrap())
+    }
+
+    /// Holds `scores.csv`, with the columns [`SCORES`].
+    pub fn with_scores() -> Folder {
+        Folder::new().with("scores.csv", "alice,10\nbob,20\nalice,30\n")
+    }
+
+    pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Folder {
+        let path = self.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Runs the binary with these arguments, and no input.
+    pub fn call(&self, args: &[&str]) -> Ended {
+        Process::start(command(self.path()).args(args)).finish()
+    }
+
+    /// Starts `plimsoll run FLAGS -e SQL`, with its input open.
+    pub fn start(&self, flags: &str, sql: &str) -> Process {
+        let mut command = command(self.path());
+        Process::start(command.arg("run").args(flags.split_whitespace()).args(["-e", sql]))
+    }
+
+    pub fn run(&self, flags: &str, sql: &str) -> Ended {
+        self.start(flags, sql).finish()
+    }
+
+    /// The sorted lines of the files in `out`, none of which may still be hidden.
+    pub fn published(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for file in fs::read_dir(self.path().join("out")).into_iter().flatten() {
+            let file = file.unwrap();
+            assert!(file.file_name().to_string_lossy().starts_with("part-"), "{file:?}");
+            lines.extend(fs::read_to_string(file.path()).unwrap().lines().map(str::to_owned));
+        }
+        lines.sort();
+        lines
+    }
+}
+
+/// A running binary. It is killed when dropped.
+pub struct Process {
+    child: Child,
+    stdout: Receiver<String>,
+    stderr: Receiver<String>,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Process {
+        let mut child = command.spawn().unwrap();
+        Process { stdout: lines(child.stdout.take()), stderr: lines(child.stderr.take()), child }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn send(&mut self, line: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    /// Waits for the next line of standard output.
+    #[track_caller]
+    pub fn line(&self) -> String {
+        match self.stdout.recv_timeout(PATIENCE) {
+            Ok(line) => line.trim_end_matches('\n').to_owned(),
+            Err(why) => panic!("no line ({why}): {}", String::from_iter(self.stderr.try_iter())),
+        }
+    }
+
+    #[track_caller]
+    pub fn expect(&self, lines: &[&str]) {
+        for line in lines {
+            assert_eq!(self.line(), *line);
+        }
+    }
+
+    /// Listens for a moment. A slow machine can make this miss a line, but never invent one.
+    #[track_caller]
+    pub fn expect_silence(&self) {
+        let heard = self.stdout.recv_timeout(Duration::from_millis(300));
+        assert_eq!(heard, Err(RecvTimeoutError::Timeout));
+    }
+
+    #[cfg(unix)]
+    pub fn signal(&self, name: &str) {
+        let kill = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status();
+        assert!(kill.unwrap().success());
+    }
+
+    /// Closes the input, and waits for the end.
+    pub fn finish(mut self) -> Ended {
+        self.child.stdin = None;
+        self.wait()
+    }
+
+    /// Waits for the end, with the input still open. A process that hangs ends with no status.
+    pub fn wait(mut self) -> Ended {
+        let _input = self.child.stdin.take();
+        let [stdout, stderr] = [&self.stdout, &self.stderr].map(|lines| {
+            let mut text = String::new();
+            loop {
+                match lines.recv_timeout(PATIENCE) {
+                    Ok(line) => text.push_str(&line),
+                    Err(RecvTimeoutError::Timeout) => self.child.kill().unwrap(),
+                    Err(RecvTimeoutError::Disconnected) => break text,
+                }
+            }
+        });
+        Ended { status: self.child.wait().unwrap().code(), stdout, stderr }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The lines of a stream as they come, each with its line break.
+fn lines(stream: Option<impl Read + Send + 'static>) -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    if let Some(mut stream) = stream.map(BufReader::new) {
+        thread::spawn(move || {
+            let mut line = String::new();
+            while stream.read_line(&mut line).unwrap() > 0 {
+                let _ = sender.send(std::mem::take(&mut line));
+            }
+        });
+    }
+    receiver
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: Option<i32>,
+    /// What [`Process::line`] has not taken.
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ended {
+    /// The output of a run that succeeded, with nothing to remark.
+    #[track_caller]
+    pub fn output(self) -> String {
+        assert_eq!((self.status, self.stderr.as_str()), (Some(0), ""));
+        self.stdout
+    }
+
+    /// Checks the exit status, and that standard error has each of `parts`.
+    #[track_caller]
+    pub fn says(self, status: i32, parts: &[&str]) -> Ended {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        for part in parts {
+            assert!(self.stderr.contains(part), "no `{part}` in:\n{}", self.stderr);
+        }
+        self
+    }
+}
