@@ -4,6 +4,6 @@ mod changes;
 mod job;
 mod session;
 
-pub use changes::Changes;
+pub use changes::{Change, Changes};
 pub use job::{Event, Job, Stopper};
 pub use session::{Outcome, Session, Statement};

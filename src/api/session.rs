@@ -21,6 +21,19 @@ impl Statement {
         let statements = guarded(|| sql::parse(name, text))?;
         Ok(statements.into_iter().map(|statement| Statement(Arc::new(statement))).collect())
     }
+
+    /// Whether running it gives a [`Job`] with rows for the caller, as a query or a `SHOW` does.
+    pub fn returns_rows(&self) -> bool {
+        use ast::CatalogStatement::{Describe, Show, ShowCreate, ShowCurrent, ShowSettings};
+        use ast::StatementKind::{Catalog, Query};
+        matches!(
+            self.0.kind,
+            Query(_)
+                | Catalog(
+                    ShowSettings | Show(..) | ShowCurrent(_) | ShowCreate(..) | Describe { .. }
+                )
+        )
+    }
 }
 
 /// What running a statement gave.

@@ -74,7 +74,11 @@ impl ExprBinder<'_, '_> {
 
     pub fn groups(&mut self, clause: Option<&ast::GroupBy>, select: &Span) -> Result<Groups> {
         let Some(clause) = clause else {
-            return Ok(Groups { sets: vec![Vec::new()], span: select.clone(), ..Groups::default() });
+            return Ok(Groups {
+                sets: vec![Vec::new()],
+                span: select.clone(),
+                ..Groups::default()
+            });
         };
         let mut groups = Groups { span: clause.span.clone(), ..Groups::default() };
         let mentions = self.mentions.len();
