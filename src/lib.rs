@@ -1,8 +1,5 @@
 //! Apache Flink's SQL on timely and differential dataflow.
 
-// Until the layers are joined, each has items that nothing calls.
-#![allow(dead_code, unused_imports)]
-
 mod api;
 mod catalog;
 mod connectors;
@@ -10,6 +7,9 @@ mod dataflow;
 mod error;
 mod expr;
 mod formats;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod plan;
 mod runtime;
 mod sql;

@@ -106,7 +106,7 @@ impl Job {
 
     /// The next event that the input so far and the clock as it stands will cause, and then
     /// [`Event::TimedOut`]. With it, a test needs no sleeps.
-    #[cfg(any(test, feature = "internals"))]
+    #[cfg(feature = "internals")]
     pub(crate) fn next_caused_event(&mut self) -> Result<Event> {
         loop {
             if self.queued.is_empty()

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use settings::Settings;
 
+use crate::connectors::Source;
 use crate::error::{Error, Result};
 use crate::sql::ast::{
     CatalogStatement, Name, ObjectKind, ObjectName, Property, Query, TableDefinition,
@@ -26,6 +27,8 @@ use crate::types::{Field, Value};
 #[derive(Clone)]
 pub(crate) struct Catalog {
     pub settings: Settings,
+    /// The tables whose rows come from the program, and not from a connector.
+    supplied: Vec<(Arc<Table>, Arc<dyn Source>)>,
     /// What `USE` chose.
     namespace: Namespace,
     catalogs: BTreeMap<String, Container>,
@@ -107,6 +110,7 @@ impl Default for Catalog {
         let namespace = Namespace::new("default_catalog", "default_database");
         Catalog {
             settings: Settings::default(),
+            supplied: Vec::new(),
             catalogs: [(namespace.catalog.clone(), containers::in_memory(&namespace))].into(),
             databases: [(namespace.clone(), Container::default())].into(),
             namespace,
@@ -126,6 +130,35 @@ impl Catalog {
     pub fn lookup(&self, name: &ObjectName, namespace: &Namespace) -> Result<Object> {
         let path = namespace.qualify(name);
         self.visible(&path).cloned().ok_or_else(|| self.no_object("table", name, &path))
+    }
+
+    /// Has a table read from the source that `make` gives for its physical columns.
+    #[cfg(feature = "internals")]
+    pub fn supply(
+        &mut self,
+        name: &str,
+        make: impl FnOnce(&[Field]) -> Arc<dyn Source>,
+    ) -> Result<()> {
+        let name = ObjectName { parts: vec![name.to_owned()], span: Default::default() };
+        if let Object::Table(table) = self.lookup(&name, &self.namespace)? {
+            let physical =
+                table.definition.columns.iter().filter_map(|column| match &column.kind {
+                    crate::sql::ast::ColumnKind::Physical { ty, .. } => {
+                        Some(Field::new(&column.name.text, ty.clone()))
+                    }
+                    _ => None,
+                });
+            let source = make(&physical.collect::<Vec<_>>());
+            self.supplied.push((table, source));
+        }
+        Ok(())
+    }
+
+    pub fn supplied(&self, table: &Table) -> Option<Arc<dyn Source>> {
+        self.supplied
+            .iter()
+            .find(|(other, _)| std::ptr::eq(&**other, table))
+            .map(|(_, source)| Arc::clone(source))
     }
 
     /// Runs a statement. If it fails, nothing has changed.

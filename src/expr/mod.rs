@@ -8,6 +8,6 @@ pub(crate) mod functions;
 mod registry;
 mod tree;
 
-pub(crate) use compare::{Comparison, comparable_type};
+pub(crate) use compare::Comparison;
 pub(crate) use registry::{Context, Function, Site, call, scalar_functions};
 pub(crate) use tree::{Call, Expr, Kernel, Op};

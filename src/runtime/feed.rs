@@ -201,6 +201,7 @@ impl Feed {
         self.ledger().fault.clone()
     }
 
+    #[cfg(feature = "internals")]
     pub fn is_idle_after(&self, epoch: Option<u64>) -> bool {
         let (mut cutting, ledger) = (lock(&self.cutting), self.ledger());
         let is_idle = ledger.started == epoch.map_or(0, |epoch| epoch + 1)

@@ -66,6 +66,7 @@ impl Handle {
     }
 
     /// Whether `epoch` is the last, until more input comes or the clock moves.
+    #[cfg(feature = "internals")]
     pub fn is_idle_after(&self, epoch: Option<u64>) -> bool {
         self.0.feed.is_idle_after(epoch)
     }

@@ -239,7 +239,10 @@ impl Binder<'_> {
 
     fn scan(&mut self, table: &Table, hints: &[ast::Property], span: &Span) -> Result<Plan> {
         let schema = self.schema(table)?;
-        let source = self.connect(table, &schema, hints, connectors::source)?;
+        let source = match self.catalog.supplied(table) {
+            Some(source) => source,
+            None => self.connect(table, &schema, hints, connectors::source)?,
+        };
         let key = schema.primary_key(table);
         let Schema { stored, mut columns, watermark, .. } = schema;
         let settings = &self.catalog.settings;

@@ -2,7 +2,6 @@
 //! into keyed ones, outer joins into inner ones, and a ranking into a Top-N.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use super::MAX_INLINED;
 use crate::expr::{Comparison, Expr, Op};

@@ -17,7 +17,7 @@ use self::search::{Search, Workspace};
 use super::stateless::times;
 use crate::catalog::Settings;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
-use crate::dataflow::state::{Keyed, TimeOrder, Timers};
+use crate::dataflow::state::{Keyed, Keys, TimeOrder, Timers};
 use crate::dataflow::{END, LateRows};
 use crate::error::{Error, Result};
 use crate::plan::pattern::{ReadKind, Recognize};
@@ -31,6 +31,8 @@ pub(in crate::dataflow) struct MatchRecognize {
     types: Vec<DataType>,
     late: LateRows,
     waiting: TimeOrder,
+    /// The watermarks that have come between the rows, and are still ahead of the input's.
+    steps: Vec<i64>,
     /// In batch mode, all the rows.
     unsorted: Vec<Batch>,
     searches: Keyed<Search>,
@@ -56,12 +58,37 @@ impl MatchRecognize {
             types: node.types(),
             late,
             waiting: TimeOrder::new(time, ties),
+            steps: Vec::new(),
             unsorted: Vec::new(),
             searches: Keyed::new(None),
             deadlines: Timers::default(),
             holds: Timers::default(),
             workspace: Workspace::default(),
         }
+    }
+
+    /// As in Flink, the rows that one step of the watermark releases are taken a key at a time, the
+    /// key of the earliest first. That decides in which order the matches of different keys leave.
+    fn key_by_key(&self, due: &Batch, steps: &[i64]) -> Batch {
+        let plan = &self.program.plan;
+        let (keys, times) =
+            (due.pack_columns(&plan.partition), due.columns[plan.order[0].column].ints());
+        let (mut numbers, mut firsts) = (Keys::default(), Vec::new());
+        let (mut order, mut steps, mut step_start) =
+            (Vec::with_capacity(due.len), steps.iter().peekable(), 0);
+        for (key, row) in keys.iter().zip(0_u32..) {
+            while steps.next_if(|&&step| step < times[row as usize]).is_some() {
+                step_start = row;
+            }
+            let number = numbers.intern(key) as usize;
+            firsts.resize(numbers.slots(), row);
+            if firsts[number] < step_start {
+                firsts[number] = row;
+            }
+            order.push((firsts[number], row));
+        }
+        order.sort();
+        due.take(&order.into_iter().map(|(_, row)| row).collect::<Vec<_>>())
     }
 
     /// Feeds rows that are in order to their searches.
@@ -174,6 +201,9 @@ impl MatchRecognize {
 impl Operator for MatchRecognize {
     fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let plan = &self.program.plan;
+        if let Some(marks) = batch.marks.as_ref().filter(|_| !plan.partition.is_empty()) {
+            self.steps.extend(marks.watermarks.chunk_by(|a, b| a == b).map(|same| same[0]));
+        }
         let unmarked = |batch| Batch { marks: None, ..batch };
         match plan.domain {
             Some(Domain::Event) => {
@@ -189,7 +219,13 @@ impl Operator for MatchRecognize {
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
         self.workspace.now = tick.now;
         let due = match self.program.plan.domain {
-            Some(domain) => self.waiting.release(tick.ordered(domain)),
+            Some(domain) => {
+                let watermark = tick.ordered(domain);
+                let mut steps: Vec<_> =
+                    self.steps.extract_if(.., |step| *step <= watermark).collect();
+                steps.sort_unstable();
+                self.waiting.release(watermark).map(|due| self.key_by_key(&due, &steps))
+            }
             None => tick
                 .ended()
                 .then(|| SortKey::sort(&self.program.plan.order, &Batch::concat(&self.unsorted))),

@@ -7,7 +7,7 @@ use crate::expr::functions::collections::list;
 use crate::expr::functions::prepared::Prepared;
 use crate::expr::functions::signature::Param::*;
 use crate::expr::{Expr, Function, Site};
-use crate::types::{DataType, Value, Zone, cast};
+use crate::types::{DataType, Value, cast};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {

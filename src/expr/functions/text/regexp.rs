@@ -9,7 +9,7 @@ use crate::expr::functions::kernels::Args;
 use crate::expr::functions::prepared::Prepared;
 use crate::expr::functions::signature::Param::{self, *};
 use crate::expr::{Expr, Function, Site};
-use crate::types::{DataType, Value};
+use crate::types::DataType;
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {

@@ -1,7 +1,7 @@
 //! The fields of a time, and rounding to them.
 
 use super::{DAY, HOUR, MINUTE, SECOND, UNITS, Unit, WEEK, Wall, WallReader};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::expr::functions::signature::Param::*;
 use crate::expr::{Expr, Function, Site};
 use crate::types::DataType;

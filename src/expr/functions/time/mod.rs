@@ -8,7 +8,6 @@ pub(super) mod shift;
 pub(super) mod texts;
 
 use super::kernels::Args;
-use crate::error::Result;
 use crate::expr::Site;
 use crate::types::calendar::{self, Date, MILLIS_PER_DAY, NANOS_PER_MILLI};
 use crate::types::{DataType, Zone};

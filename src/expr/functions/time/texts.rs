@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::clock::now;
-use super::pattern::{Dialect, Item, Pattern};
+use super::pattern::{Dialect, Pattern};
 use super::pattern_reading::Reading;
 use super::{Wall, WallReader, find_zone};
 use crate::error::{Error, Result};
@@ -11,7 +11,7 @@ use crate::expr::functions::prepared::Prepared;
 use crate::expr::functions::signature::Param::*;
 use crate::expr::{Expr, Function, Site};
 use crate::types::parse::{self, Written};
-use crate::types::{DataType, Value, Zone, calendar, decimal, text};
+use crate::types::{DataType, Zone, calendar, decimal, text};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {

@@ -1,0 +1,244 @@
+//! For this crate's own tests and benchmarks. It promises nothing.
+//!
+//! A [`Rig`] runs one query whose tables are fed by hand and whose clock is set by hand, so that a
+//! test sees exactly what each step causes, and never sleeps.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::connectors::{Chunk, Partition, Readiness, Source, Waker};
+use crate::expr::aggregate::AGGREGATES;
+use crate::expr::functions::FAMILIES;
+use crate::types::{Batch, Column, DataType, Value, calendar};
+use crate::{Changes, Error, Event, Job, Outcome, Result, Session, Statement};
+
+/// A value of a row that is fed by hand. A number also stands for a timestamp, in milliseconds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cell {
+    Null,
+    Int(i64),
+    Text(String),
+}
+
+/// Runs statements, and at most one job.
+pub struct Rig {
+    pub session: Session,
+    clock: Arc<AtomicI64>,
+    job: Option<Job>,
+    /// All that the job has given so far.
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    pub is_finished: bool,
+}
+
+impl Default for Rig {
+    /// In UTC, with the clock at zero.
+    fn default() -> Self {
+        let (mut session, clock) = (Session::new(), Arc::new(AtomicI64::new(0)));
+        let time = Arc::clone(&clock);
+        session.options.clock = Arc::new(move || time.load(SeqCst));
+        session.catalog.settings.zone = crate::types::Zone::utc();
+        Rig {
+            session,
+            clock,
+            job: None,
+            notes: Vec::new(),
+            warnings: Vec::new(),
+            is_finished: false,
+        }
+    }
+}
+
+impl Rig {
+    /// Creates a table that is fed by hand, and gives its partitions. `columns` is all that stands
+    /// between the parentheses of CREATE TABLE. Only an `updating` one may have rows retracted.
+    pub fn table(
+        &mut self,
+        name: &str,
+        columns: &str,
+        updating: bool,
+        partitions: usize,
+    ) -> Result<Vec<Input>> {
+        self.run(&format!("CREATE TABLE {name} ({columns})"))?;
+        let inputs: Vec<_> = (0..partitions).map(|_| Input::default()).collect();
+        let table = self.session.catalog.supply(name, |fields| {
+            let types = fields.iter().map(|field| field.ty.clone()).collect();
+            Arc::new(ByHand { name: name.to_owned(), types, inputs: inputs.clone(), updating })
+        });
+        table.map(|()| inputs)
+    }
+
+    /// Runs statements. A query among them becomes the job.
+    pub fn run(&mut self, sql: &str) -> Result<()> {
+        for statement in Statement::parse_all("rig", sql)? {
+            if let Outcome::Job(job) = self.session.execute(&statement)? {
+                (self.job, self.is_finished) = (Some(job), false);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets the processing time, in milliseconds.
+    pub fn set_clock(&self, now: i64) {
+        self.clock.store(now, SeqCst);
+    }
+
+    /// Waits for all that the input so far and the clock cause, and gives the changes of each epoch.
+    pub fn settle(&mut self) -> Result<Vec<Changes>> {
+        let job = self.job.as_mut().ok_or_else(|| Error::sql("no query is running"))?;
+        let mut epochs = Vec::new();
+        loop {
+            match job.next_caused_event()? {
+                Event::Changes(changes) => epochs.push(changes),
+                Event::Note(note) => self.notes.push(note),
+                Event::Warning(warning) => self.warnings.push(warning),
+                Event::Printed { .. } => {}
+                event @ (Event::TimedOut | Event::Finished) => {
+                    self.is_finished = matches!(event, Event::Finished);
+                    return Ok(epochs);
+                }
+            }
+        }
+    }
+}
+
+/// One partition of a table that is fed by hand.
+#[derive(Clone, Default)]
+pub struct Input(Arc<Mutex<Queue>>);
+
+#[derive(Default)]
+struct Queue {
+    changes: VecDeque<(Vec<Cell>, i64)>,
+    has_ended: bool,
+    waker: Option<Waker>,
+}
+
+impl Input {
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue();
+        change(&mut queue);
+        queue.waker.iter().for_each(|wake| wake());
+    }
+
+    /// Adds rows of the physical columns, each with 1 to insert it or -1 to retract it.
+    pub fn send(&self, changes: impl IntoIterator<Item = (Vec<Cell>, i64)>) {
+        self.change(|queue| queue.changes.extend(changes));
+    }
+
+    pub fn end(&self) {
+        self.change(|queue| queue.has_ended = true);
+    }
+}
+
+struct ByHand {
+    name: String,
+    types: Vec<DataType>,
+    inputs: Vec<Input>,
+    updating: bool,
+}
+
+impl Source for ByHand {
+    fn is_bounded(&self) -> bool {
+        self.inputs.iter().all(|input| input.queue().has_ended)
+    }
+
+    fn is_updating(&self) -> bool {
+        self.updating
+    }
+
+    fn open(&self, columns: &[usize], waker: &Waker) -> Result<Vec<Box<dyn Partition>>> {
+        let open = |(input, number): (&Input, usize)| -> Box<dyn Partition> {
+            input.queue().waker = Some(Arc::clone(waker));
+            let columns =
+                columns.iter().map(|&column| (column, self.types[column].clone())).collect();
+            Box::new(Reading {
+                name: format!("{}[{number}]", self.name),
+                input: input.clone(),
+                columns,
+            })
+        };
+        Ok(self.inputs.iter().zip(0..).map(open).collect())
+    }
+}
+
+struct Reading {
+    name: String,
+    input: Input,
+    columns: Vec<(usize, DataType)>,
+}
+
+impl Partition for Reading {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn readiness(&mut self) -> Readiness {
+        match &*self.input.queue() {
+            Queue { changes, .. } if !changes.is_empty() => Readiness::Ready,
+            Queue { has_ended: true, .. } => Readiness::Ended,
+            _ => Readiness::Waiting,
+        }
+    }
+
+    fn next_chunk(&mut self, most_records: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
+        let mut queue = self.input.queue();
+        let count = queue.changes.len().min(most_records.unwrap_or(4096));
+        let (rows, weights): (Vec<_>, Vec<_>) = queue.changes.drain(..count).unzip();
+        let column = |(column, ty): &(usize, DataType)| {
+            Column::from_values(
+                ty,
+                rows.iter().map(|row| match &row[*column] {
+                    Cell::Null => Value::Null,
+                    Cell::Int(millis) if ty.is_timestamp() => {
+                        Value::Timestamp(calendar::from_millis(*millis))
+                    }
+                    Cell::Int(n) if ty.is_float() => Value::Float(*n as f64),
+                    Cell::Int(n) => Value::Int(*n),
+                    Cell::Text(text) => Value::text(text),
+                }),
+            )
+        };
+        Ok(Some(Box::new(
+            Batch::new(self.columns.iter().map(column).collect(), count).weighted(weights),
+        )))
+    }
+}
+
+/// What the manual says of one function.
+pub struct FunctionDoc {
+    pub family: &'static str,
+    pub names: &'static [&'static str],
+    pub syntax: &'static str,
+    pub about: &'static str,
+    /// Each an expression and the text of its value.
+    pub examples: &'static [(&'static str, &'static str)],
+}
+
+/// The scalar functions by family, and then the family "Aggregates".
+pub fn functions() -> Vec<FunctionDoc> {
+    let scalars = FAMILIES.iter().flat_map(|(family, functions)| {
+        functions.iter().map(|it| FunctionDoc {
+            family,
+            names: it.names,
+            syntax: it.syntax,
+            about: it.about,
+            examples: it.examples,
+        })
+    });
+    let aggregates = AGGREGATES.iter().map(|it| {
+        let examples = std::slice::from_ref(&it.example);
+        FunctionDoc {
+            family: "Aggregates",
+            names: it.names,
+            syntax: it.syntax,
+            about: it.about,
+            examples,
+        }
+    });
+    scalars.chain(aggregates).collect()
+}
