@@ -33,8 +33,10 @@ pub struct Cli {
 pub enum Command {
     /// Run statements in order, and print the results of queries
     #[command(after_help = EXAMPLES)]
+    #[command(override_usage = "plimsoll run [FILE.sql]... [-e SQL]... [OPTIONS]")]
     Run(RunArgs),
     /// Print the plan of each query and INSERT, without running it
+    #[command(override_usage = "plimsoll explain [FILE.sql]... [-e SQL]... [OPTIONS]")]
     Explain(ScriptArgs),
 }
 

@@ -1,6 +1,6 @@
 //! Prints the changes of one query in one of the four formats.
 
-use plimsoll::{Change, Changes};
+use plimsoll::{Change, ChangeKind, Changes};
 
 use crate::args::Format;
 use crate::failure::Failure;
@@ -92,7 +92,7 @@ impl Lines {
             (self.write)(change, &mut text);
             text.push('\n');
             // Another query may print between two pieces, but not between -U and +U.
-            if text.len() >= PIECE && change.kind() != plimsoll::ChangeKind::UpdateBefore {
+            if text.len() >= PIECE && change.kind() != ChangeKind::UpdateBefore {
                 screen.print(&text)?;
                 text.clear();
             }
