@@ -83,17 +83,23 @@ fn a_warning_tells_of_late_rows_and_the_delay_that_would_keep_them() {
     let folder = Folder::new().with("events.csv", rows.concat());
     let sql = file_table(EVENTS, "events.csv") + &count_in_windows("TRUE");
     for flags in ["--workers 1", "--workers 3 --batch-size 1", "--quiet"] {
-        let parts = ["warning: ", "2 late rows", "events.csv", "00:00:03.250", "00:00:22"];
+        let parts = [
+            "warning: ",
+            "2 late rows",
+            "events.csv, line 3",
+            "00:00:03.250",
+            "00:00:22",
+            "17002 ms",
+        ];
         let ended = folder.run(flags, &sql).says(0, &parts);
         assert_eq!(ended.stderr.matches("warning: ").count(), 1, "{}", ended.stderr);
         assert_eq!(
             ended.stdout,
             "+I[2025-01-01 00:00:00.000, 1]\n+I[2025-01-01 00:00:20.000, 2]\n"
         );
-
-        let (_, advice) = ended.stderr.split_once("INTERVAL ").expect("a delay is suggested");
-        let delay = advice.split_inclusive("SECOND").next().unwrap();
-        let patient = folder.run(flags, &sql.replace("'5' SECOND", delay)).output();
-        assert_eq!(patient.lines().count(), 3, "{patient}");
     }
+    // That delay is the least that does it.
+    let with_delay = |seconds| folder.run("", &sql.replace("'5' SECOND", seconds));
+    assert_eq!(with_delay("'17.002' SECOND").output().lines().count(), 3);
+    with_delay("'17.001' SECOND").says(0, &["1 late row"]);
 }

@@ -16,7 +16,7 @@ fn group_by_answers_each_line() {
         process.expect(&["+I[bob, 20]"]);
         process.send("alice,30");
         process.expect(&["-U[alice, 10]", "+U[alice, 40]"]);
-        assert_eq!(process.finish().output(), "");
+        assert_eq!(process.finish().says(0, &["note: ", "has no bound"]).stdout, "");
     }
 }
 
@@ -31,7 +31,7 @@ fn an_aggregate_of_an_aggregate_answers_each_line() {
         process.expect(&["+I[10]"]);
         process.send("alice,-3");
         process.expect(&["-U[10]", "+U[7]"]);
-        assert_eq!(process.finish().output(), "");
+        assert_eq!(process.finish().says(0, &["note: ", "has no bound"]).stdout, "");
     }
 }
 
