@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::connectors::{ChangeKind, Changelog};
 use crate::formats;
-use crate::types::{Column, Data, Zone, text};
+use crate::types::{Column, Data, SortKey, Zone, text};
 
 /// What one round of input did to the result of a query.
 ///
@@ -16,6 +16,7 @@ pub struct Changes {
     pub(super) parts: Vec<Changelog>,
     pub(super) names: Arc<[String]>,
     pub(super) zone: Zone,
+    pub(super) order: Arc<[SortKey]>,
 }
 
 impl Changes {
@@ -55,6 +56,12 @@ impl<'a> Change<'a> {
             Data::Text(texts) => Some(texts.value(row).into()),
             _ => Some(text::show(&column.value(row), &column.ty, &all.zone).into()),
         })
+    }
+
+    /// Bytes that compare as the row does in the `ORDER BY` of a query with a `LIMIT`, whose changes
+    /// cannot come in that order. They mean nothing else, and are empty for any other query.
+    pub fn sort_key(self) -> Vec<u8> {
+        SortKey::encode_row(&self.all.order, &self.part.rows, self.row)
     }
 
     /// Appends `+I[alice, 10]`. Control characters other than tab and line feed are spelt out.

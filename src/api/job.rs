@@ -9,7 +9,7 @@ use super::Changes;
 use crate::error::Result;
 use crate::plan::JobPlan;
 use crate::runtime::{self, Handle, Message, RunOptions, Running};
-use crate::types::Zone;
+use crate::types::{SortKey, Zone};
 
 /// A query or an `INSERT` that runs on threads of its own. It gets only a little ahead of
 /// [`next_event`](Self::next_event), and dropping it stops it at once.
@@ -17,6 +17,7 @@ pub struct Job {
     running: Running,
     columns: Option<Arc<[String]>>,
     zone: Zone,
+    order: Arc<[SortKey]>,
     is_bounded: bool,
     /// What comes before anything else that the workers say.
     queued: VecDeque<Result<Event>>,
@@ -66,6 +67,7 @@ impl Job {
             columns: result
                 .map(|output| output.plan.fields.iter().map(|field| field.name.clone()).collect()),
             zone: plan.settings.zone.clone(),
+            order: result.map_or(&[][..], |output| &output.order).into(),
             is_bounded: plan.is_bounded(),
             queued: plan.notes.drain(..).map(|note| Ok(Event::Note(note))).collect(),
             has_ended: false,
@@ -140,6 +142,7 @@ impl Job {
                 parts,
                 names: self.columns.clone()?,
                 zone: self.zone.clone(),
+                order: Arc::clone(&self.order),
             }),
             Ok(Message::Printed { text, to_stderr }) => Event::Printed { text, to_stderr },
             Ok(Message::Warning(warning)) => Event::Warning(warning),

@@ -146,8 +146,9 @@ fn connector(spec: &TableSpec, notes: &mut Vec<String>) -> Result<Box<dyn Connec
 fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
     let configure = options.implementation("connector", &CONNECTORS, &LACKING)?;
     options.tuning(&TUNING);
-    // Idleness is the engine's business, and the same for every connector.
-    options.duration("scan.watermark.idle-timeout")?;
+    if options.duration("scan.watermark.idle-timeout")?.is_some_and(|timeout| !timeout.is_zero()) {
+        options.note("'scan.watermark.idle-timeout' has no effect: an input holds the watermark until it ends");
+    }
     configure(spec, options)
 }
 

@@ -90,11 +90,11 @@ fn epoch_in(stamp: &Stamp<Time>) -> u64 {
     stamp.iter().map(|time| epoch_of(time.outer)).min().unwrap_or_default()
 }
 
-/// Replaces each parcel by those that `logic` makes of it and its epoch.
-pub(super) fn relay<'s>(
-    input: Batches<'s>,
-    mut logic: Box<dyn FnMut(Parcel, u64, &mut Vec<Parcel>)>,
-) -> Batches<'s> {
+/// From a parcel and its epoch, any number of parcels.
+type Relay = Box<dyn FnMut(Parcel, u64, &mut Vec<Parcel>)>;
+
+/// Replaces each parcel by those that `logic` makes of it.
+pub(super) fn relay<'s>(input: Batches<'s>, mut logic: Relay) -> Batches<'s> {
     input.unary(Pipeline, "Relay", |_, _| {
         move |input, output| {
             input.for_each(|capability, parcels: &mut Vec<Parcel>| {

@@ -44,9 +44,11 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     /// On every stateful operator: when it has passed an epoch, all have closed it.
     probe: ProbeHandle<Time>,
     built: HashMap<NodeId, Batches<'s>>,
-    /// By the node, its key columns, those that must not be NULL, and any side that keeps such rows.
-    arranged: HashMap<(NodeId, [Vec<usize>; 2], Option<usize>), JoinInput<'o, u64>>,
+    arranged: HashMap<Arrangement, JoinInput<'o, u64>>,
 }
+
+/// A node, its key columns, those that must not be NULL, and any side that keeps rows where they are.
+type Arrangement = (NodeId, [Vec<usize>; 2], Option<usize>);
 
 impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
     pub fn new(
@@ -73,7 +75,13 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         self.stateful(
             "Sink",
             vec![(rows, route)],
-            Box::new(Sink { updating, key, deliver, batches: Vec::new() }),
+            Box::new(Sink {
+                updating,
+                key,
+                order: output.order.clone(),
+                deliver,
+                batches: Vec::new(),
+            }),
         )
     }
 

@@ -68,6 +68,7 @@ impl Comparison {
 
     fn of_values(self, left: &Value, right: &Value) -> bool {
         self.holds(match (left, right) {
+            (Value::Int(a), Value::Int(b)) => a.partial_cmp(b),
             (Value::Float(a), Value::Float(b)) => a.partial_cmp(b),
             _ => Some(left.cmp(right)),
         })

@@ -129,11 +129,21 @@ impl Expr {
         Ok(Column::concat(&parts.iter().collect::<Vec<_>>()).take(&places))
     }
 
+    #[inline(always)]
     pub fn evaluate_row(&self, column: &dyn Fn(usize) -> Value, now: i64) -> Result<Value> {
+        // Half of all nodes are leaves, which are not worth a call.
+        match &self.op {
+            Op::Column(index) => Ok(column(*index)),
+            Op::Literal(value) => Ok(value.clone()),
+            _ => self.evaluate_inner_node(column, now),
+        }
+    }
+
+    fn evaluate_inner_node(&self, column: &dyn Fn(usize) -> Value, now: i64) -> Result<Value> {
         let evaluate = |arg: &Expr| arg.evaluate_row(column, now);
         Ok(match (&self.op, &self.args[..]) {
-            (Op::Column(index), _) => column(*index),
-            (Op::Literal(value), _) => value.clone(),
+            (Op::Column(_) | Op::Literal(_), _) => evaluate(self)?,
+            (Op::Call(call), [a]) => call.apply(&[evaluate(a)?])?,
             (Op::Call(call), [a, b]) => call.apply(&[evaluate(a)?, evaluate(b)?])?,
             (Op::Call(call), args) => {
                 call.apply(&args.iter().map(evaluate).collect::<Result<SmallVec<[_; 3]>>>()?)?

@@ -10,8 +10,10 @@ pub(crate) struct Function {
     pub names: &'static [&'static str],
     /// As a user writes it, with optional parts in brackets.
     pub syntax: &'static str,
+    #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "only the manual reads it"))]
     pub about: &'static str,
     /// An expression and the text of its value, in UTC. The tests run each.
+    #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "only the manual reads it"))]
     pub examples: &'static [(&'static str, &'static str)],
     pub bind: fn(Site) -> Result<Expr>,
 }

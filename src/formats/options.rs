@@ -140,7 +140,7 @@ impl<'a> Options<'a> {
     pub fn tuning(&mut self, keys: &[&str]) {
         for key in keys {
             if self.text(key).is_some() {
-                self.notes.push(format!("the option '{key}' only tunes Flink, and has no effect"));
+                self.note(format!("the option '{key}' only tunes Flink, and has no effect"));
             }
         }
     }
@@ -153,6 +153,10 @@ impl<'a> Options<'a> {
             }
             None => Ok(()),
         }
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
     }
 
     /// Refuses what nobody has asked for, and gives the notes for the user.

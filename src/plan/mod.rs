@@ -24,6 +24,7 @@ pub(crate) use windows::{Shape, Windows};
 use crate::catalog::Settings;
 use crate::connectors::Sink;
 use crate::error::{Error, Result, Span};
+use crate::types::SortKey;
 
 /// All that one statement runs: one query, or the inserts of a statement set.
 pub(crate) struct JobPlan {
@@ -37,6 +38,9 @@ pub(crate) struct Output {
     pub plan: Plan,
     /// None if the rows go to the caller.
     pub table: Option<SinkTable>,
+    /// The order of a result that updates, as far as its own columns tell it. No operator can put
+    /// changes in that order, but whoever shows the table can.
+    pub order: Vec<SortKey>,
 }
 
 pub(crate) struct SinkTable {
@@ -47,11 +51,29 @@ pub(crate) struct SinkTable {
 }
 
 impl Output {
+    fn new(plan: Plan, table: Option<SinkTable>) -> Output {
+        Output { order: order_of(&plan), plan, table }
+    }
+
     /// The columns by which a retraction and an insertion pair up as an update.
     pub fn key(&self) -> Option<&[usize]> {
         let declared =
             self.table.as_ref().map(|table| &table.primary_key).filter(|key| !key.is_empty());
         declared.or(self.plan.keys.first()).map(Vec::as_slice)
+    }
+}
+
+/// The order of a bound query that ends in ORDER BY and LIMIT.
+fn order_of(node: &Node) -> Vec<SortKey> {
+    match &node.op {
+        Operator::TopN(top) if top.partition.is_empty() => top.order.clone(),
+        Operator::Project(items) => {
+            let place =
+                |column| items.iter().position(|(expr, _)| expr.as_column() == Some(column));
+            let keys = order_of(&node.inputs[0]).into_iter();
+            keys.map_while(|key| Some(SortKey { column: place(key.column)?, ..key })).collect()
+        }
+        _ => Vec::new(),
     }
 }
 

@@ -65,7 +65,7 @@ impl Feed {
         let waker = Arc::clone(control);
         let waker: Waker = Arc::new(move || waker.wake());
         let (mut readers, mut accounts, mut scan_of, mut ranges) =
-            (Readers::new(), Vec::new(), Vec::new(), Vec::new());
+            (Readers::default(), Vec::new(), Vec::new(), Vec::new());
         for ((number, node), group) in scans.iter().enumerate().zip(groups_of(&scans, &nodes)) {
             let Operator::Scan(scan) = &node.op else { continue };
             let columns: Vec<_> = scan.columns.iter().map(|(column, _)| *column).collect();
@@ -190,6 +190,12 @@ impl Feed {
         self.ledger().is_halted = true;
         self.is_halted.store(true, SeqCst);
         self.control.wake();
+    }
+
+    /// Lets go of the input, which a later job may want, however long a handle on this one lives.
+    pub fn close(&self) {
+        self.halt();
+        lock(&self.cutting).readers = Readers::default();
     }
 
     /// Whether `epoch` and all after it will never start.

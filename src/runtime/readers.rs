@@ -12,6 +12,7 @@ use crate::connectors::{Chunk, Partition, Readiness};
 use crate::error::Result;
 use crate::plan::{Domain, Join, JoinStrategy, NodeId, Operator, Plan, post_order};
 
+#[derive(Default)]
 pub(super) struct Readers {
     readers: Vec<Reader>,
     groups: Vec<Group>,
@@ -70,10 +71,6 @@ pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, bool)> {
 }
 
 impl Readers {
-    pub fn new() -> Self {
-        Readers { readers: Vec::new(), groups: Vec::new(), turn: 0, ended: Vec::new() }
-    }
-
     pub fn add(
         &mut self,
         partition: Box<dyn Partition>,

@@ -53,6 +53,7 @@ pub(super) fn run(
     // The others would wait for this worker for ever, if it went without a word.
     control.or_fail(super::guarded(|| work(job, allocator, wanted, outlets, caller)));
     control.stop();
+    job.feed.close();
 }
 
 fn work(

@@ -36,6 +36,12 @@ impl SortKey {
         rows
     }
 
+    pub fn encode_row(keys: &[SortKey], batch: &Batch, row: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        keys.iter().for_each(|key| key.encode_one(batch, row, &mut bytes));
+        bytes
+    }
+
     #[inline]
     fn encode_one(&self, batch: &Batch, row: usize, out: &mut Vec<u8>) {
         let column = &batch.columns[self.column];

@@ -37,6 +37,12 @@ impl Rows {
     }
 
     pub fn extend(&mut self, columns: &[&Column], len: usize) {
+        if columns
+            .iter()
+            .all(|column| matches!(column.data, Data::Int(_)) && column.nulls().is_none())
+        {
+            return self.extend_with_numbers(columns, len);
+        }
         self.ends.reserve(len);
         let size = |column: &&Column| match &column.data {
             Data::Text(array) => 5 * len + array.total_bytes_len(),
@@ -54,6 +60,18 @@ impl Rows {
                 );
             }
             self.ends.push(self.data.len());
+        }
+    }
+
+    /// Most keys are numbers, whose rows have one width and can be filled in a column at a time.
+    fn extend_with_numbers(&mut self, columns: &[&Column], len: usize) {
+        let (start, width) = (self.data.len(), 9 * columns.len());
+        self.data.resize(start + len * width, INT);
+        self.ends.extend((1..len + 1).map(|rows| start + rows * width));
+        for (at, column) in (1..).step_by(9).zip(columns) {
+            for (row, n) in self.data[start..].chunks_exact_mut(width).zip(column.ints()) {
+                row[at..at + 8].copy_from_slice(&n.to_le_bytes());
+            }
         }
     }
 

@@ -111,8 +111,13 @@ impl PartialOrd for Value {
 }
 
 impl PartialEq for Value {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
+        if let (Value::Int(a), Value::Int(b)) = (self, other) {
+            a == b
+        } else {
+            self.cmp(other).is_eq()
+        }
     }
 }
 

@@ -58,7 +58,9 @@ impl Results {
         match self {
             Results::Lines(lines) => lines.print(changes, screen),
             Results::Table { table, stale, .. } => {
-                changes.iter().for_each(|change| table.apply(change.kind(), change.texts()));
+                changes.iter().for_each(|change| {
+                    table.apply(change.kind(), change.sort_key(), change.texts())
+                });
                 *stale = true;
                 Ok(())
             }

@@ -24,11 +24,16 @@ pub struct Table {
 enum Rows {
     /// In the order of arrival, so that ORDER BY holds.
     Appended(Vec<Row>),
-    /// Since the first retraction. Each row has its count, and sorting keeps it in one place.
+    /// Since the first retraction or sort key. Each row has its count, and sorting keeps it in one place.
     Sorted(BTreeMap<Row, usize>),
 }
 
-type Row = Box<[Cell]>;
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Row {
+    /// Empty, unless the query has an ORDER BY that its changes cannot keep.
+    sort_key: Vec<u8>,
+    cells: Box<[Cell]>,
+}
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Cell {
@@ -73,14 +78,16 @@ impl Table {
     pub fn apply<'a>(
         &mut self,
         kind: ChangeKind,
+        sort_key: Vec<u8>,
         texts: impl Iterator<Item = Option<Cow<'a, str>>>,
     ) {
-        if let (Rows::Appended(rows), false) = (&mut self.rows, kind.adds()) {
+        if let (Rows::Appended(rows), false) = (&mut self.rows, kind.adds() && sort_key.is_empty())
+        {
             let mut counts = BTreeMap::new();
             rows.drain(..).for_each(|row| *counts.entry(row).or_default() += 1);
             self.rows = Rows::Sorted(counts);
         }
-        let row = texts.map(Cell::new).collect();
+        let row = Row { sort_key, cells: texts.map(Cell::new).collect() };
         match &mut self.rows {
             Rows::Appended(rows) => rows.push(row),
             Rows::Sorted(counts) if kind.adds() => *counts.entry(row).or_default() += 1,
@@ -128,12 +135,12 @@ impl Table {
         };
         let mut grid = comfy_table::Table::new();
         grid.load_style(UTF8_FULL_CONDENSED).set_header(line(self.columns.clone()));
-        grid.add_rows(rows.iter().map(|row| line(row.iter().map(Cell::show).collect())));
+        grid.add_rows(rows.iter().map(|row| line(row.cells.iter().map(Cell::show).collect())));
         if let Some(width) = width {
             grid.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
         }
         for (index, column) in grid.column_iter_mut().enumerate() {
-            if !rows.iter().any(|row| row[index].is_word()) {
+            if !rows.iter().any(|row| row.cells[index].is_word()) {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
@@ -150,7 +157,7 @@ mod tests {
     fn table(changes: &[(ChangeKind, &str)]) -> Table {
         let mut table = Table::new(String::new(), &["v".to_owned()]);
         for &(kind, text) in changes {
-            table.apply(kind, [Some(text.into())].into_iter());
+            table.apply(kind, Vec::new(), [Some(text.into())].into_iter());
         }
         table
     }

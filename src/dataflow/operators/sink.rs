@@ -12,6 +12,7 @@ pub(crate) type Deliver = Box<dyn FnMut(Vec<Changelog>) -> Result<()>>;
 pub(in crate::dataflow) struct Sink {
     pub updating: bool,
     pub key: Option<Vec<usize>>,
+    pub order: Vec<SortKey>,
     /// None if the rows are not wanted.
     pub deliver: Option<Deliver>,
     pub batches: Vec<Batch>,
@@ -27,7 +28,7 @@ impl Operator for Sink {
         let batches = std::mem::take(&mut self.batches);
         if let Some(deliver) = self.deliver.as_mut().filter(|_| !batches.is_empty()) {
             let mut parts = match self.updating {
-                true => vec![changelog(&consolidate(&batches), self.key.as_deref())],
+                true => vec![changelog(&consolidate(&batches), self.key.as_deref(), &self.order)],
                 false => batches.into_iter().map(|rows| Changelog { rows, kinds: None }).collect(),
             };
             parts.retain(|part| part.rows.len > 0);
@@ -39,15 +40,19 @@ impl Operator for Sink {
     }
 }
 
-/// Orders net changes by key, the retraction first. One of each is an update.
-fn changelog(changes: &Batch, key: Option<&[usize]>) -> Changelog {
+/// Gathers net changes by key, the retraction first. One of each is an update. The keys come in the
+/// result's `order`, or else in their own.
+fn changelog(changes: &Batch, key: Option<&[usize]>, order: &[SortKey]) -> Changelog {
     let columns: Vec<_> =
         key.unwrap_or_default().iter().map(|&column| SortKey::new(column, false)).collect();
     let keys = SortKey::encode(&columns, changes);
-    let mut order: Vec<_> = (0..changes.len).collect();
-    order.sort_by_key(|&row| (keys.get(row), changes.weight(row) > 0));
+    let (mut sorted, places): (Vec<_>, _) =
+        ((0..changes.len).collect(), SortKey::encode(order, changes));
+    sorted.sort_by_key(|&row| (keys.get(row), changes.weight(row) > 0, places.get(row)));
+    let mut groups: Vec<_> = sorted.chunk_by(|&a, &b| keys.get(a) == keys.get(b)).collect();
+    groups.sort_by_key(|group| places.get(group[group.len() - 1]));
     let (mut rows, mut kinds) = (Vec::new(), Vec::new());
-    for group in order.chunk_by(|&a, &b| keys.get(a) == keys.get(b)) {
+    for group in groups {
         let is_update = key.is_some() && group.iter().map(|&row| changes.weight(row)).eq([-1, 1]);
         for &row in group {
             let kind = match (changes.weight(row) > 0, is_update) {

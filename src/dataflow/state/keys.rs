@@ -103,11 +103,16 @@ impl Keys {
     }
 }
 
-/// Equality without a call of `memcmp` for the commonest keys, which are one number.
-#[inline]
+/// Equality without a call of `memcmp`, for keys of up to three numbers: two loads cover each.
+#[inline(always)]
 fn same(a: &[u8], b: &[u8]) -> bool {
-    match (<&[u8; 9]>::try_from(a), <&[u8; 9]>::try_from(b)) {
-        (Ok(a), Ok(b)) => a == b,
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    match a.len() {
+        len if len != b.len() => false,
+        8..=16 => ends::<8>(a, b),
+        17..=32 => ends::<16>(a, b),
         _ => a == b,
     }
 }

@@ -9,8 +9,10 @@ use crate::types::{DataType, SortKey, Value, Zone};
 pub(crate) struct Declaration {
     pub names: &'static [&'static str],
     pub syntax: &'static str,
+    #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "only the manual reads it"))]
     pub about: &'static str,
     /// A call and the text of its value, over the rows `(x, s)`: (1, 'a'), (2, 'b'), (6, NULL).
+    #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "only the manual reads it"))]
     pub example: (&'static str, &'static str),
     /// None if the arguments do not fit.
     bind: fn(&Arguments) -> Option<Aggregate>,

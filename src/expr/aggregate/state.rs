@@ -14,7 +14,9 @@ use crate::types::{Column, Data, DataType, SortKey, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum State {
-    Total(Total),
+    /// The sum of integers, and their count, which is all that COUNT needs.
+    Integers(i128, i64),
+    Total(Box<Total>),
     /// A float sum that rounds at each step as Flink's does, and its count. It cannot retract.
     Rounded(f64, i64),
     /// The input that has won so far. It cannot retract.
@@ -35,7 +37,10 @@ impl State {
             (Kind::Extreme { .. } | Kind::Arrival { .. }, _) if !retracts => {
                 State::Kept(Value::Null)
             }
-            (_, Algebra::Linear) => State::Total(Total::default()),
+            (Kind::Count | Kind::Sum | Kind::Avg, _) if call.ty.is_integer() => {
+                State::Integers(0, 0)
+            }
+            (_, Algebra::Linear) => State::Total(Box::default()),
             (_, Algebra::Ordered) => State::Log(VecDeque::new()),
             _ => State::Bag(BTreeMap::new()),
         };
@@ -47,7 +52,7 @@ impl State {
     pub fn add_at(&mut self, call: &Aggregate, input: &Column, row: usize, weight: i64) {
         match (&mut *self, &call.kind, &input.data) {
             _ if input.is_null(row) => {}
-            (State::Total(total), Kind::Count, _) => total.add_count(0, weight),
+            (State::Integers(_, count), Kind::Count, _) => *count += weight,
             (State::Kept(Value::Text(kept)), Kind::Extreme { greatest, .. }, Data::Text(texts))
                 if texts.value(row) == &**kept || (texts.value(row) > &**kept) != *greatest => {}
             _ => self.add(call, &input.value(row), weight),
@@ -59,6 +64,12 @@ impl State {
             return;
         }
         match self {
+            State::Integers(sum, count) => {
+                // Two counts must be equal states, whatever was counted.
+                let n = if matches!(call.kind, Kind::Count) { 0 } else { value.int() };
+                *sum = sum.wrapping_add(i128::from(n) * i128::from(weight));
+                *count += weight;
+            }
             State::Total(total) => total.add(0, call, value, weight),
             State::Rounded(sum, count) => {
                 *sum += value.float() * weight as f64;
@@ -102,6 +113,9 @@ impl State {
     /// Adds the rows of a state made in the same way, as if they came after this one's.
     pub fn merge(&mut self, call: &Aggregate, other: &State) {
         match (&mut *self, other) {
+            (State::Integers(sum, count), State::Integers(more, n)) => {
+                (*sum, *count) = (sum.wrapping_add(*more), *count + n)
+            }
             (State::Total(total), State::Total(more)) => total.add_total(more),
             (State::Rounded(sum, count), State::Rounded(x, n)) => {
                 (*sum, *count) = (*sum + x, *count + n)
@@ -117,7 +131,9 @@ impl State {
                 }
                 _ => parts.0.iter().for_each(|(value, n)| self.add(call, value, *n)),
             },
-            (_, State::Total(_) | State::Rounded(..)) => unreachable!("the states are of one call"),
+            (_, State::Integers(..) | State::Total(_) | State::Rounded(..)) => {
+                unreachable!("the states are of one call")
+            }
         }
     }
 
@@ -126,7 +142,9 @@ impl State {
         Ok(match (self, &call.kind) {
             (State::Distinct(parts), _) => parts.1.value(call)?,
             (State::Total(total), _) => total.value(0, call),
-            (State::Rounded(_, 0), _) => Value::Null,
+            (State::Integers(_, count), Kind::Count) => Value::Int(*count),
+            (State::Integers(_, ..=0) | State::Rounded(_, 0), _) => Value::Null,
+            (State::Integers(sum, count), _) => Value::Int(call.of_integer_sum(*sum, *count)),
             (State::Rounded(sum, count), _) => call.of_float_sum(*sum, *count),
             (State::Kept(value), _) => call.unwrap(value),
             (State::Bag(counts), Kind::Collect) => Value::Map(
@@ -152,6 +170,7 @@ impl Hash for State {
     /// Of the larger states only a part is read, which is enough to tell most apart.
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match self {
+            State::Integers(sum, count) => (sum, count).hash(hasher),
             State::Total(total) => total.hash(hasher),
             State::Rounded(sum, count) => ((sum + 0.0).to_bits(), count).hash(hasher),
             State::Kept(value) => value.hash(hasher),

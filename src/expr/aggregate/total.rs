@@ -177,8 +177,12 @@ impl Aggregate {
 
     /// SUM or AVG of `count` integers, one or more.
     pub fn of_integer_sum(&self, sum: i128, count: i64) -> i64 {
-        let n = if self.kind == Kind::Avg { sum / i128::from(count) } else { sum };
-        cast::wrap(n as i64, self.ty.integer_bits().unwrap_or(64))
+        let n = match (&self.kind, i64::try_from(sum)) {
+            (Kind::Avg, Ok(small)) => small / count,
+            (Kind::Avg, Err(_)) => (sum / i128::from(count)) as i64,
+            _ => sum as i64,
+        };
+        cast::wrap(n, self.ty.integer_bits().unwrap_or(64))
     }
 
     fn of_exact_sum(&self, sum: i256, count: i64) -> Value {

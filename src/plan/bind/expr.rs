@@ -5,6 +5,7 @@
 
 use super::over::WindowCall;
 use super::pattern::{Navigation, PatternNames};
+use super::scope::Mentions;
 use super::subquery::Subquery;
 use super::*;
 use crate::expr::Op;
@@ -63,7 +64,7 @@ pub(super) struct ExprBinder<'b, 'a> {
     pub clause: Clause,
     pub pending: Vec<Pending>,
     /// Where each column was mentioned outside an aggregate, in case it turns out not to be grouped.
-    pub mentions: Vec<(usize, Span)>,
+    pub mentions: Mentions,
     /// The SELECT's own names, for the clauses that may use them.
     pub aliases: Vec<(String, Expr)>,
     /// Whether an alias hides a column of the same name.

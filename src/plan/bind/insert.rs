@@ -119,7 +119,7 @@ impl Binder<'_> {
             primary_key: schema.primary_key(table),
             span: span.clone(),
         };
-        Ok(Output { plan: plan.filter(required).project(items), table: Some(table) })
+        Ok(Output::new(plan.filter(required).project(items), Some(table)))
     }
 
     fn assignable(&self, value: Expr, to: &DataType, what: &str, span: &Span) -> Result<Expr> {

@@ -32,7 +32,7 @@ const MAX_DEPTH: usize = 1000;
 pub(crate) fn query(catalog: &Catalog, query: &ast::Query) -> Result<JobPlan> {
     let mut binder = Binder::new(catalog);
     let plan = binder.query(query, true)?;
-    binder.finish(vec![Output { plan, table: None }])
+    binder.finish(vec![Output::new(plan, None)])
 }
 
 /// One INSERT, or a statement set, whose queries share their sources.
@@ -72,7 +72,7 @@ pub(crate) fn create_table_as(
 /// A job that gives these rows.
 pub(crate) fn rows(catalog: &Catalog, fields: Vec<Field>, rows: &[Vec<Value>]) -> Result<JobPlan> {
     let plan = table::constant(fields, rows, &Span::default());
-    Binder::new(catalog).finish(vec![Output { plan, table: None }])
+    Binder::new(catalog).finish(vec![Output::new(plan, None)])
 }
 
 /// Checks definitions for the catalog.

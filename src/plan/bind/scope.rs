@@ -24,8 +24,11 @@ pub(super) struct Enclosing {
     pub id: usize,
     pub scope: Scope,
     /// The columns that the subquery has mentioned, by which [`Op::Outer`](crate::expr::Op) counts.
-    pub captured: Vec<(usize, Span)>,
+    pub captured: Mentions,
 }
+
+/// Columns, each with a place where it stands in the SQL.
+pub(super) type Mentions = Vec<(usize, Span)>;
 
 impl Scope {
     pub fn new(plan: Plan, table: Option<&str>) -> Scope {

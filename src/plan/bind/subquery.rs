@@ -1,6 +1,7 @@
 //! Subqueries in expressions, each of which becomes a join.
 
 use super::expr::{ExprBinder, Pending};
+use super::scope::Mentions;
 use super::*;
 use crate::expr::aggregate::{Aggregate, Kind};
 use crate::expr::{Comparison, Op};
@@ -29,7 +30,7 @@ impl Binder<'_> {
         &mut self,
         scope: &Scope,
         bind: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<(T, usize, Vec<(usize, Span)>)> {
+    ) -> Result<(T, usize, Mentions)> {
         let id = self.fresh_id();
         self.enclosing.push(Enclosing { id, scope: scope.clone(), captured: Vec::new() });
         let bound = bind(self);

@@ -30,6 +30,8 @@ pub(super) struct Program {
     /// What a run remembers before its first row, and the variables whose rows change that.
     pub blank: Rc<[Register]>,
     pub remembered: Variables,
+    /// The variables whose conditions read what the row being tried does to the registers.
+    pub read_by_own_condition: Variables,
     /// For each register, the variables whose conditions read it.
     readers: Vec<Variables>,
     futures: Vec<Variables>,
@@ -53,11 +55,8 @@ impl Program {
             variable.rest.for_each_column(&mut |read| readers[read] |= 1 << number);
         }
         let blank: Rc<[_]> = plan.condition_reads.iter().map(Register::new).collect();
-        let stateful = plan
-            .condition_reads
-            .iter()
-            .zip(blank.iter())
-            .filter(|(_, register)| **register != Register::Unused);
+        let stateful = (0..blank.len()).filter(|&read| blank[read] != Register::Unused);
+        let changers = |read: usize| plan.condition_reads[read].variables;
         let (behind, ahead) = plan.reach();
         Program {
             names: plan.variables.iter().map(|variable| Value::text(&variable.name)).collect(),
@@ -71,7 +70,9 @@ impl Program {
                 && plan.rows_per_match != RowsPerMatch::AllWithUnmatched,
             restarts: plan.condition_reads.iter().any(|read| read.kind == ReadKind::MatchNumber),
             needs_end: plan.automaton.steps.contains(&Step::AtEnd),
-            remembered: stateful.fold(0, |all, (read, _)| all | read.variables),
+            remembered: stateful.clone().fold(0, |all, read| all | changers(read)),
+            read_by_own_condition: stateful
+                .fold(0, |all, read| all | changers(read) & readers[read]),
             blank,
             readers,
             futures: plan.automaton.futures(),

@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 
-use smallvec::SmallVec;
-
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::expr::aggregate::State;
@@ -72,11 +70,15 @@ pub(super) struct View<'a> {
 
 impl View<'_> {
     /// `expr` on the row that lies `shift` after `position`, or NULL if there is none.
+    #[inline]
     pub fn value(&self, expr: &Expr, position: usize, shift: i64) -> Result<Value> {
         let position = position.checked_add_signed(shift as isize);
         let Some((position, row)) = position.and_then(|at| Some((at, self.rows.get(at)?))) else {
             return Ok(Value::Null);
         };
+        if let Some(column @ 1..) = expr.as_column() {
+            return Ok(row.values[column].clone());
+        }
         expr.evaluate_row(
             &|column| {
                 if column == 0 { (self.name_at)(position) } else { row.values[column].clone() }
@@ -93,8 +95,10 @@ pub(super) enum Register {
     Unused,
     /// How many rows have passed, up to the one wanted, and its value.
     First(usize, Value),
+    /// The value of the last row.
+    Last(Value),
     /// The values of the last few rows.
-    Last(SmallVec<[Value; 1]>),
+    Recent(Vec<Value>),
     Aggregate(State),
 }
 
@@ -102,7 +106,8 @@ impl Register {
     pub fn new(read: &Read) -> Register {
         match &read.kind {
             ReadKind::Row { from_first: true, .. } => Register::First(0, Value::Null),
-            ReadKind::Row { .. } => Register::Last(SmallVec::new()),
+            ReadKind::Row { skip: 0, .. } => Register::Last(Value::Null),
+            ReadKind::Row { .. } => Register::Recent(Vec::new()),
             ReadKind::Aggregate(call) => Register::Aggregate(State::new(call, false)),
             _ => Register::Unused,
         }
@@ -128,10 +133,14 @@ impl Register {
                     }
                     *passed += 1;
                 }
-                (Register::Last(recent), ReadKind::Row { skip, shift, value, .. }) => {
+                (Register::Last(kept), ReadKind::Row { shift, value, .. }) => {
+                    *kept = view.value(value, position, *shift)?
+                }
+                (Register::Recent(recent), ReadKind::Row { skip, shift, value, .. }) => {
                     if recent.len() > *skip {
                         recent.remove(0);
                     }
+                    recent.reserve_exact(1);
                     recent.push(view.value(value, position, *shift)?);
                 }
                 (Register::Aggregate(state), ReadKind::Aggregate(call)) => {
@@ -145,10 +154,11 @@ impl Register {
 
     /// The value of `read` when the row at `position` is the current one. The match's number and
     /// time are the caller's to give.
+    #[inline]
     pub fn value(&self, read: &Read, position: usize, view: &View) -> Result<Value> {
         Ok(match (self, &read.kind) {
-            (Register::First(_, kept), _) => kept.clone(),
-            (Register::Last(recent), ReadKind::Row { skip, .. }) if recent.len() > *skip => {
+            (Register::First(_, kept) | Register::Last(kept), _) => kept.clone(),
+            (Register::Recent(recent), ReadKind::Row { skip, .. }) if recent.len() > *skip => {
                 recent[0].clone()
             }
             (Register::Aggregate(state), ReadKind::Aggregate(call)) => state.value(call)?,
@@ -163,7 +173,8 @@ impl Hash for Register {
         match self {
             Register::Unused => {}
             Register::First(passed, kept) => (passed, kept).hash(hasher),
-            Register::Last(recent) => recent.hash(hasher),
+            Register::Last(kept) => kept.hash(hasher),
+            Register::Recent(recent) => recent.hash(hasher),
             Register::Aggregate(state) => state.hash(hasher),
         }
     }

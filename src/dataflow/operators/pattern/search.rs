@@ -21,6 +21,7 @@ use std::rc::Rc;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
+use smallvec::SmallVec;
 
 use super::program::Program;
 use super::reads::{KeyRows, Register, StoredRow, View};
@@ -243,41 +244,44 @@ impl Search {
         let (position, time) = (self.position, self.rows.time(self.position));
         let deadline = program.plan.within.map_or(i64::MAX, |within| time.saturating_add(within));
         let entry = if position >= self.resume { program.entry(position == 0) } else { &[] };
-        let new_runs = entry.iter().map(|&at| Run {
-            at,
+        let registers = Rc::clone(&program.blank);
+        let new = Run {
+            at: 0,
             start: position,
             deadline,
             last_deadline: deadline,
-            registers: Rc::clone(&program.blank),
+            registers,
             trail: Trail::default(),
-        });
+        };
         let keeps_starts =
             self.keeps_starts || program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts;
-        let mut accepted = Vec::new();
+        let mut accepted = SmallVec::<[_; 1]>::new();
         work.next.clear();
         work.index.clear();
         let mut has_merged = false;
-        'runs: for run in self.runs.iter().cloned().chain(new_runs) {
+        let runs =
+            self.runs.iter().map(|run| (run, run.at)).chain(entry.iter().map(|&at| (&new, at)));
+        'runs: for (run, step) in runs {
             if accepted.last().is_some_and(|(start, _)| *start == run.start) {
                 continue;
             }
-            let (variable, excluded) = match program.step(run.at) {
+            let (variable, excluded) = match program.step(step) {
                 Step::Take { variable, excluded } => (variable, excluded),
                 Step::Accept => {
-                    accepted.push((run.start, run.trail));
+                    accepted.push((run.start, run.trail.clone()));
                     continue;
                 }
                 _ => continue,
             };
-            let Some(registers) = self.try_row(&run, variable, program, work.now)? else {
+            let Some(registers) = self.try_row(run, variable, program, work.now)? else {
                 continue;
             };
-            let trail = if self.is_overdue(&run) {
+            let trail = if self.is_overdue(run) {
                 Trail::default()
             } else {
                 run.trail.then(Label { variable: variable as u8, excluded })
             };
-            for &at in program.after(run.at) {
+            for &at in program.after(step) {
                 if program.step(at) == Step::Accept {
                     accepted.push((run.start, trail));
                     if program.plan.skip == Skip::PastLastRow {
@@ -286,7 +290,7 @@ impl Search {
                     break;
                 }
                 let next =
-                    Run { at, registers: Rc::clone(&registers), trail: trail.clone(), ..run };
+                    Run { at, registers: Rc::clone(&registers), trail: trail.clone(), ..*run };
                 has_merged |= work.add(next, keeps_starts, program);
             }
         }
@@ -295,7 +299,8 @@ impl Search {
             return Ok(false);
         }
         self.runs.clear();
-        self.runs.reserve_exact(work.next.len());
+        // Most keys have a run or two, and there may be millions of them.
+        self.runs.reserve_exact(work.next.len().min(2));
         self.runs.append(&mut work.next);
         accepted.into_iter().for_each(|(start, trail)| self.accept(start, trail, time, program));
         self.position += 1;
@@ -323,14 +328,18 @@ impl Search {
             return Ok(None);
         }
         let mut registers = Rc::clone(&run.registers);
-        if program.remembered >> variable & 1 == 1 {
-            Register::take_all(
-                Rc::make_mut(&mut registers),
-                reads,
-                variable,
-                self.position,
-                &view,
-            )?;
+        let remember = |registers: &mut Rc<[Register]>| match program.remembered >> variable & 1
+            == 1
+        {
+            true => {
+                Register::take_all(Rc::make_mut(registers), reads, variable, self.position, &view)
+            }
+            false => Ok(()),
+        };
+        // Copying the registers is the dearest part, so it waits for the verdict where it can.
+        let reads_own_row = program.read_by_own_condition >> variable & 1 == 1;
+        if reads_own_row {
+            remember(&mut registers)?;
         }
         let failure = std::cell::Cell::new(None);
         let read = |index: usize| match reads[index].kind {
@@ -341,7 +350,11 @@ impl Search {
                 .unwrap_or_default(),
         };
         let holds = conditions.rest.evaluate_row(&read, now)?.is_true();
-        failure.take().map_or(Ok(holds.then_some(registers)), Err)
+        failure.take().map_or(Ok(()), Err)?;
+        if holds && !reads_own_row {
+            remember(&mut registers)?;
+        }
+        Ok(holds.then_some(registers))
     }
 
     /// Emits the matches that have become final, and forgets the rows that nothing can read.
