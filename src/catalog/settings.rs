@@ -123,8 +123,6 @@ const FIXED: &[(&str, &str)] = &[
     ("table.builtin-database-name", "default_database"),
     ("table.column-expansion-strategy", ""),
     ("table.dynamic-table-options.enabled", "true"),
-    ("table.exec.emit.late-fire.delay", "0"),
-    ("table.exec.emit.late-fire.enabled", "false"),
     ("table.exec.legacy-cast-behaviour", "DISABLED"),
     ("table.exec.sink.nested-constraint-enforcer", "IGNORE"),
     ("table.exec.sink.type-length-enforcer", "IGNORE"),
@@ -143,7 +141,8 @@ const TUNING: &str = "akka.* classloader.* cluster.* env.* execution.async-state
     pekko.* pipeline.* python.* rest.* restart-strategy* slot.* sql-client.* sql-gateway.* state.* \
     taskmanager.* web.* yarn.* table.display.* table.dml-sync table.generated-code.* \
     table.optimizer.* table.plan.* table.resources.* table.exec.async-* table.exec.deduplicate.* \
-    table.exec.delta-join.* table.exec.disabled-operators table.exec.interval-join.* \
+    table.exec.delta-join.* table.exec.disabled-operators table.exec.emit.late-fire.* \
+    table.exec.interval-join.* \
     table.exec.local-hash-agg.* table.exec.mini-batch.* table.exec.non-temporal-sort.enabled \
     table.exec.operator-fusion-codegen.enabled table.exec.rank.* table.exec.resource.* \
     table.exec.shuffle-mode table.exec.simplify-operator-name-enabled \

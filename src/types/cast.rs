@@ -114,8 +114,23 @@ fn from_text(text: &str, to: &DataType, zone: &Zone) -> Option<Value> {
         DataType::Decimal(precision, scale) => {
             decimal::parse(text, *precision, *scale)?.map_or(Value::Null, Value::Decimal)
         }
-        DataType::Time(_) => from_time(Written::Wall(parse::time(text)?.into()), to, zone),
-        DataType::Date | DataType::Timestamp(_) | DataType::TimestampLtz(_) => {
+        // As in Flink, a cast fills in what a time or a date leaves out, and ignores what follows a date.
+        DataType::Time(_) => {
+            let nanos = parse::time(text).or_else(|| parse::time(&format!("{text}:0")))?;
+            from_time(Written::Wall(nanos.into()), to, zone)
+        }
+        DataType::Date => match parse::timestamp(text) {
+            Some(time) => from_time(time, to, zone),
+            None => {
+                let date = text.split(' ').next()?;
+                Value::Int(
+                    ["", "-1", "-1-1"]
+                        .iter()
+                        .find_map(|rest| parse::date(&format!("{date}{rest}")))?,
+                )
+            }
+        },
+        DataType::Timestamp(_) | DataType::TimestampLtz(_) => {
             from_time(parse::timestamp(text)?, to, zone)
         }
         _ => {

@@ -47,14 +47,16 @@ fn number(text: &str) -> Result<Expr> {
     let out_of_range = || Error::sql(format!("the number {text} is out of range"));
     if text.contains(['e', 'E']) {
         let x = text.parse().ok().filter(|x: &f64| x.is_finite()).ok_or_else(out_of_range)?;
-        return Ok(Expr::literal(Value::Float(x), DataType::Double));
+        // A literal is an exact number before it is a double, and so has no negative zero.
+        return Ok(Expr::literal(Value::Float(x + 0.0), DataType::Double));
     }
     if let Ok(n) = text.parse::<i64>() {
         let ty = if i32::try_from(n).is_ok() { DataType::Int } else { DataType::BigInt };
         return Ok(Expr::literal(Value::Int(n), ty));
     }
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let precision = whole.trim_start_matches(['-', '0']).len().max(1) + fraction.len();
+    let whole = whole.trim_start_matches('-');
+    let precision = whole.trim_start_matches('0').len().max(whole.len().min(1)) + fraction.len();
     let limit = usize::from(decimal::MAX_PRECISION);
     let (precision, scale) = (precision.min(limit) as u8, fraction.len());
     let digits =

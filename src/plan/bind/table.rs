@@ -37,6 +37,22 @@ impl Schema {
     }
 }
 
+/// As in Flink, a time attribute is read to the millisecond even if it is declared with fewer digits.
+fn with_exact_time(table: &Table) -> Table {
+    let mut table = table.clone();
+    let time = table.definition.watermark.as_ref().map(|(time, _)| time);
+    for column in table.definition.columns.iter_mut().filter(|column| Some(&column.name) == time) {
+        if let ColumnKind::Physical {
+            ty: DataType::Timestamp(digits @ 0..3) | DataType::TimestampLtz(digits @ 0..3),
+            ..
+        } = &mut column.kind
+        {
+            *digits = 3;
+        }
+    }
+    table
+}
+
 /// A scan of rows that are already known.
 pub(super) fn constant(fields: Vec<Field>, rows: &[Vec<Value>], span: &Span) -> Plan {
     let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
@@ -238,7 +254,7 @@ impl Binder<'_> {
     }
 
     fn scan(&mut self, table: &Table, hints: &[ast::Property], span: &Span) -> Result<Plan> {
-        let schema = self.schema(table)?;
+        let schema = self.schema(&with_exact_time(table))?;
         let source = match self.catalog.supplied(table) {
             Some(source) => source,
             None => self.connect(table, &schema, hints, connectors::source)?,
