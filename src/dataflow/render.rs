@@ -266,11 +266,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         }
         let logic: Box<dyn Logic> = match windowing {
             Some(windowing) => Box::new(WindowAggregate::new(layout, windowing, node.types())),
-            None => Box::new(RunningAggregate::new(
-                layout,
-                aggregation.strategy == AggregateStrategy::Final,
-                aggregation.ttl,
-            )),
+            None => Box::new(RunningAggregate::new(layout, aggregation)),
         };
         self.stateful(name(node), vec![(rows, route)], logic)
     }

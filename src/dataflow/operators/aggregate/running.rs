@@ -8,24 +8,31 @@ use super::table::Table;
 use crate::dataflow::driver::{Operator, Tick};
 use crate::dataflow::state::Timers;
 use crate::error::Result;
-use crate::plan::Ttl;
+use crate::expr::aggregate::Aggregate;
+use crate::plan::{AggregateStrategy, Aggregation, Ttl};
 use crate::types::Batch;
 
 pub(in crate::dataflow) struct RunningAggregate {
     keys: Vec<usize>,
     table: Table,
     is_final: bool,
+    /// The final row of an aggregate without keys, if no input comes.
+    of_nothing: Option<Batch>,
     ttl: Ttl,
     expiry: Timers,
 }
 
 impl RunningAggregate {
-    pub fn new(layout: Rc<Layout>, is_final: bool, ttl: Ttl) -> Self {
-        let (keys, mut table) = (layout.keys(), Table::new(layout, 0));
-        if is_final && keys.is_empty() {
-            table.add_empty_group();
-        }
-        RunningAggregate { keys, table, is_final, ttl, expiry: Timers::default() }
+    pub fn new(layout: Rc<Layout>, aggregation: &Aggregation) -> Self {
+        let (keys, table) = (layout.keys(), Table::new(layout, 0));
+        let (is_final, ttl) = (aggregation.strategy == AggregateStrategy::Final, aggregation.ttl);
+        // The layout's calls will not do: they may add up partial counts, and a sum of none is NULL.
+        let of_nothing = keys.is_empty().then(|| {
+            let types: Vec<_> = aggregation.calls.iter().map(|call| call.ty.clone()).collect();
+            let row: Vec<_> = aggregation.calls.iter().map(Aggregate::of_nothing).collect();
+            Batch::from_rows(&types, &[row])
+        });
+        RunningAggregate { keys, table, is_final, of_nothing, ttl, expiry: Timers::default() }
     }
 }
 
@@ -61,7 +68,11 @@ impl Operator for RunningAggregate {
         }
         match self.is_final {
             false => out.extend(self.table.changes()?),
-            true if tick.ended() => out.extend(self.table.rows()?),
+            true if tick.ended() => {
+                let rows = self.table.rows()?;
+                out.extend(self.of_nothing.take().filter(|_| rows.is_empty()));
+                out.extend(rows);
+            }
             true => {}
         }
         Ok(tick.timeless())

@@ -63,11 +63,6 @@ impl Table {
         ids
     }
 
-    /// Makes the one group of an aggregate without keys exist, even with no rows.
-    pub fn add_empty_group(&mut self) {
-        self.enter([&[][..]].into_iter(), |_| 1);
-    }
-
     pub fn add(&mut self, batch: &Batch) {
         self.add_by(batch, &self.layout.keys());
     }
