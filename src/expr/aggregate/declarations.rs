@@ -280,6 +280,13 @@ pub(crate) static AGGREGATES: &[Declaration] = &[
         bind: |a| a.arrival(true),
     },
     Declaration {
+        names: &["SINGLE_VALUE"],
+        syntax: "SINGLE_VALUE(x)",
+        about: "`x` of the only row. More than one row is an error.",
+        example: ("SINGLE_VALUE(s) FILTER (WHERE x = 2)", "b"),
+        bind: |a| a.only().and_then(|x| a.call(Kind::Single, Expr::row(vec![x.clone()]), x.ty)),
+    },
+    Declaration {
         names: &["COLLECT"],
         syntax: "COLLECT(x)",
         about: "The values as a MULTISET.",

@@ -22,11 +22,11 @@ impl Parser {
         }
         self.expect("GROUP BY")?;
         let distinct = self.eat("DISTINCT");
-        if self.at("ALL") && !(self.peek(1).is("(") || self.peek(1).is_any("ROLLUP CUBE GROUPING"))
-        {
-            return Err(unsupported("GROUP BY ALL", &self.here()).help("list the keys"));
+        // Before keys, ALL is just the opposite of DISTINCT. Alone, it is another dialect's shorthand.
+        let clauses = ") ; HAVING WINDOW QUALIFY ORDER LIMIT UNION INTERSECT EXCEPT";
+        if self.eat("ALL") && (self.at_end() || self.peek(0).is_any(clauses)) {
+            return Err(unsupported("GROUP BY ALL", &self.since(start)).help("list the keys"));
         }
-        self.eat("ALL");
         let mut product = vec![Set::default()];
         for factor in self.list(Self::grouping_element)? {
             product = self.multiply(product, &factor)?;
