@@ -2,10 +2,16 @@
 
 mod calls;
 mod conformance;
+mod examples;
 mod faults;
 mod files;
+mod flink_faults;
 mod formats;
+mod functions;
 mod harness;
+mod plans;
+mod relational;
 mod slt;
+mod statements;
 mod stopping;
 mod streaming;

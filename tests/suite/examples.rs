@@ -1,0 +1,27 @@
+//! Each `NAME.sql` in `queries/` that has a `NAME.out` prints that, run from the repository's root.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::harness::{Process, command};
+
+fn expected_outputs(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let all =
+        paths.flat_map(|path| if path.is_dir() { expected_outputs(&path) } else { vec![path] });
+    all.filter(|path| path.extension().is_some_and(|it| it == "out")).collect()
+}
+
+#[test]
+fn every_example_prints_its_output() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let outputs = expected_outputs(&root.join("queries"));
+    assert!(outputs.iter().any(|path| path.ends_with("first/sales_per_minute.out")));
+    for output in outputs {
+        let script = output.with_extension("sql");
+        let ended = Process::start(command(root).args(["run", "--workers", "1"]).arg(&script));
+        let (printed, expected) =
+            (ended.finish().says(0, &[]), fs::read_to_string(output).unwrap());
+        assert_eq!(printed.stdout, expected, "{}", script.display());
+    }
+}

@@ -1,0 +1,144 @@
+//! Statement sets, CREATE TABLE AS, batch mode, sinks that take only inserts, and SQL beyond Flink's.
+
+use crate::harness::{Folder, SCORES, file_sink, file_table, stdin_table};
+
+const BATCH: &str = "SET 'execution.runtime-mode' = 'batch';\n";
+const TO_OUT: &str = "WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv')";
+
+fn on_scores(sql: &str) -> String {
+    file_table(SCORES, "scores.csv") + sql
+}
+
+/// Standard input can be read only once, so both inserts see every row only if they share it.
+#[test]
+fn the_inserts_of_a_statement_set_share_their_source() {
+    let inserts = "INSERT INTO `out` SELECT * FROM t WHERE score > 10;
+                   INSERT INTO names SELECT name FROM t;";
+    for opening in ["EXECUTE STATEMENT SET BEGIN", "BEGIN STATEMENT SET;"] {
+        let tables = stdin_table(SCORES)
+            + &file_sink(SCORES)
+            + "CREATE TABLE names (name STRING) WITH ('connector' = 'print');";
+        let folder = Folder::new();
+        let mut process = folder.start("", &format!("{tables} {opening} {inserts} END;"));
+        process.send("alice,10\nbob,20");
+        assert_eq!(process.finish().output(), "+I[alice]\n+I[bob]\n");
+        assert_eq!(folder.published(), ["bob,20"]);
+    }
+}
+
+#[test]
+fn create_table_as_writes_a_table_that_can_be_read() {
+    let sql = format!(
+        "CREATE TABLE high {TO_OUT} AS SELECT name, score * 2 AS twice FROM t WHERE score > 10;
+         {BATCH} SELECT SUM(twice) FROM high"
+    );
+    let folder = Folder::with_scores();
+    assert_eq!(folder.run("", &on_scores(&sql)).output(), "+I[100]\n");
+    assert_eq!(folder.published(), ["alice,60", "bob,40"]);
+}
+
+#[test]
+fn only_replace_takes_the_name_of_another_table() {
+    let run = |before: &str, verb: &str| {
+        let sql = format!(
+            "{before} {verb} copied {TO_OUT} AS SELECT score FROM t WHERE name = 'bob';
+             SELECT score FROM copied"
+        );
+        Folder::with_scores().run("", &on_scores(&sql))
+    };
+    let old = "CREATE TABLE copied (other DATE) WITH ('connector' = 'blackhole');";
+    for (before, verb) in
+        [(old, "REPLACE TABLE"), (old, "CREATE OR REPLACE TABLE"), ("", "CREATE OR REPLACE TABLE")]
+    {
+        assert_eq!(run(before, verb).output(), "+I[20]\n");
+    }
+    run(old, "CREATE TABLE").says(1, &["`copied`", "exists"]);
+    run("", "REPLACE TABLE").says(1, &["`copied`"]);
+}
+
+#[test]
+fn a_sink_of_inserts_names_the_clause_that_updates() {
+    for (query, clause) in [
+        ("SELECT name, SUM(score) FROM t GROUP BY name", "the GROUP BY on line 5"),
+        (
+            "SELECT t.name, u.score FROM t LEFT JOIN t u ON t.score < u.score",
+            "the outer JOIN on line 5",
+        ),
+        ("SELECT * FROM t ORDER BY score LIMIT 2", "the Top-N on line 5"),
+        ("SELECT * FROM t WHERE score NOT IN (SELECT score + 10 FROM t)", "the subquery on line 5"),
+    ] {
+        let sql = on_scores(&format!("{}INSERT INTO `out` {query}", file_sink(SCORES)));
+        let folder = Folder::with_scores();
+        folder
+            .run("", &sql)
+            .says(1, &["`out` takes only inserts", clause, "'batch'", "TUMBLE", "'print'"]);
+        assert_eq!(folder.published(), [""; 0]);
+        folder.run("", &format!("{BATCH}{sql}")).output();
+        assert_ne!(folder.published(), [""; 0], "{query}");
+    }
+}
+
+#[test]
+fn batch_mode_gives_final_rows_in_any_order() {
+    for (query, rows) in [
+        (
+            "SELECT name, SUM(score) AS total FROM t GROUP BY name ORDER BY total",
+            "+I[bob, 20]\n+I[alice, 40]\n",
+        ),
+        ("SELECT score FROM t ORDER BY name DESC, -score LIMIT 2 OFFSET 1", "+I[30]\n+I[10]\n"),
+        ("SELECT COUNT(*), MAX(score) FROM t WHERE score > 99", "+I[0, NULL]\n"),
+        ("SELECT name FROM t GROUP BY ALL name ORDER BY name", "+I[alice]\n+I[bob]\n"),
+    ] {
+        let ended = Folder::with_scores()
+            .run("--workers 3 --batch-size 1", &on_scores(&format!("{BATCH}{query}")));
+        assert_eq!(ended.output(), rows);
+    }
+}
+
+#[test]
+fn recursion_stops_at_its_limit_of_rounds() {
+    let count = |limit: usize, condition: &str| {
+        let sql = format!(
+            "{BATCH} SET 'plimsoll.recursion.max-rounds' = '{limit}';
+             WITH RECURSIVE up (n) AS (VALUES (0) UNION ALL SELECT n + 1 FROM up WHERE {condition})
+             SELECT MAX(n) FROM up"
+        );
+        Folder::new().run("--workers 2", &sql)
+    };
+    assert_eq!(count(20, "n < 20").output(), "+I[20]\n");
+    for condition in ["n < 21", "TRUE"] {
+        let ended =
+            count(20, condition).says(1, &["after 20 rounds", "plimsoll.recursion.max-rounds"]);
+        assert_eq!(ended.stdout, "");
+    }
+}
+
+#[test]
+fn min_by_and_max_by_follow_deletes() {
+    let log = r#"
+        {"op": "c", "after": {"name": "ada", "score": 2}}
+        {"op": "c", "after": {"name": "bo", "score": 9}}
+        {"op": "c", "after": {"name": "cy", "score": null}}
+        {"op": "c", "after": {"name": null, "score": 1}}
+        {"op": "d", "before": {"name": "bo", "score": 9}}"#;
+    let sql = file_table(SCORES, "log").replace("csv", "debezium-json")
+        + "SELECT MIN_BY(name, score), MAX_BY(name, score) FROM t";
+    let output = Folder::new().with("log", log).run("--workers 1 --batch-size 1", &sql).output();
+    let arrivals: Vec<_> = output.lines().filter(|line| line.starts_with('+')).collect();
+    assert_eq!(arrivals, ["+I[ada, ada]", "+U[ada, bo]", "+U[NULL, bo]", "+U[NULL, ada]"]);
+}
+
+#[test]
+fn a_single_value_must_be_alone() {
+    for query in [
+        "SELECT (SELECT score FROM t WHERE $test)",
+        "SELECT SINGLE_VALUE(score) FROM t WHERE $test",
+    ] {
+        let run = |test| {
+            Folder::with_scores()
+                .run("", &on_scores(&format!("{BATCH}{}", query.replace("$test", test))))
+        };
+        assert_eq!(run("name = 'bob'").output(), "+I[20]\n");
+        run("name = 'alice'").says(1, &["more than one row"]);
+    }
+}
