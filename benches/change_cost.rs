@@ -16,6 +16,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SIZES: [f64; 2] = [100_000.0, 10_000_000.0];
 const BOUND: f64 = 3.0;
+/// How many bids are changed, at a SCALE of 1 or more.
 const UPDATES: usize = 1000;
 /// Rows are loaded in pieces of this many, so that they do not all wait in memory at once.
 const PIECE: i64 = 100_000;
@@ -46,12 +47,14 @@ const CASES: [Case; 5] = [
 const STEPS: [&str; 3] = ["any price", "becomes the winner", "the winner falls"];
 
 fn main() -> Result<ExitCode> {
-    let scale = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(1.0);
+    let scale: f64 = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(1.0);
     let [small, large] = SIZES.map(|rows| ((rows * scale) as i64).max(1));
+    let updates = ((UPDATES as f64 * scale) as usize).clamp(5, UPDATES);
     println!("{:<22}{:<20}{small:>9} rows{large:>9} rows{:>8}", "query", "update", "ratio");
     let mut worst: f64 = 0.0;
     for case in &CASES {
-        let medians = measure(case, small)?.into_iter().zip(measure(case, large)?);
+        let medians =
+            measure(case, small, updates)?.into_iter().zip(measure(case, large, updates)?);
         for (step, (few, many)) in STEPS.iter().zip(medians) {
             let ratio = many.div_duration_f64(few);
             println!("{:<22}{step:<20}{few:>14.1?}{many:>14.1?}{ratio:>8.2}", case.name);
@@ -63,7 +66,7 @@ fn main() -> Result<ExitCode> {
 }
 
 /// The median time of each of the [`STEPS`].
-fn measure(case: &Case, rows: i64) -> Result<[Duration; 3]> {
+fn measure(case: &Case, rows: i64, updates: usize) -> Result<[Duration; 3]> {
     let mut rig = Rig::default();
     rig.session.set_workers(NonZeroUsize::MIN);
     let bids = rig.table("bids", "id BIGINT, lot BIGINT, price BIGINT", true, 1)?.remove(0);
@@ -80,7 +83,7 @@ fn measure(case: &Case, rows: i64) -> Result<[Duration; 3]> {
     load(&mut rig, &bids, rows, |id| bid(id, prices[id as usize]))?;
 
     let mut times = STEPS.map(|_| Vec::new());
-    for _ in 0..UPDATES {
+    for _ in 0..updates {
         let (id, ordinary) = (random.i64(0..rows), random.i64(0..RECORD_PRICE));
         for (step, price) in [ordinary, RECORD_PRICE, ordinary].into_iter().enumerate() {
             let old = std::mem::replace(&mut prices[id as usize], price);
@@ -92,7 +95,7 @@ fn measure(case: &Case, rows: i64) -> Result<[Duration; 3]> {
             assert!(step == 0 || changes == 2, "a new winner made {changes} changes");
         }
     }
-    Ok(times.map(|mut times| *times.select_nth_unstable(UPDATES / 2).1))
+    Ok(times.map(|mut times| *times.select_nth_unstable(updates / 2).1))
 }
 
 fn load(rig: &mut Rig, input: &Input, rows: i64, row: impl Fn(i64) -> Vec<Cell>) -> Result<()> {
