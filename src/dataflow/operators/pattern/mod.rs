@@ -10,10 +10,12 @@ mod program;
 mod reads;
 mod run;
 mod search;
+mod workspace;
 
 use self::program::Program;
 use self::reads::StoredRow;
-use self::search::{Search, Workspace};
+use self::search::{Halt, Search};
+use self::workspace::Workspace;
 use super::stateless::times;
 use crate::catalog::Settings;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
@@ -48,7 +50,7 @@ impl MatchRecognize {
         let (time, ties) =
             plan.order.split_first().map_or((0, &[][..]), |(time, ties)| (time.column, ties));
         MatchRecognize {
-            program: Program::new(plan.clone(), node.span.clone()),
+            program: Program::new(plan.clone(), node.span.clone(), settings.max_open_runs),
             settings: settings.clone(),
             key_fields: plan
                 .partition
@@ -131,25 +133,18 @@ impl MatchRecognize {
                 values: values.collect(),
             };
             let id = self.searches.touch(key, now);
-            self.searches[id].push(stored, &self.program, &mut self.workspace)?;
+            self.searches[id]
+                .push(stored, &self.program, &mut self.workspace)
+                .map_err(|halt| self.explain(id, halt))?;
             self.review(id, out)?;
         }
         Ok(())
     }
 
-    /// After a key's search has moved: checks its limits, and sets its timers or forgets it.
+    /// After a key's search has moved: checks how many rows it holds, and sets its timers or forgets it.
     fn review(&mut self, id: u32, out: &mut Vec<Batch>) -> Result<()> {
         let search = &self.searches[id];
-        let (runs, rows) = search.size();
-        if runs > self.settings.max_open_runs {
-            return Err(self.too_large(
-                id,
-                self.settings.max_open_runs,
-                "open runs",
-                "max-open-runs",
-            ));
-        }
-        if rows > self.settings.max_held_rows {
+        if search.held_rows() > self.settings.max_held_rows {
             return Err(self.too_large(
                 id,
                 self.settings.max_held_rows,
@@ -177,6 +172,15 @@ impl MatchRecognize {
 
     fn flush(&mut self, out: &mut Vec<Batch>) {
         out.push(Batch::from_rows(&self.types, &std::mem::take(&mut self.workspace.results)));
+    }
+
+    fn explain(&self, id: u32, halt: Halt) -> Error {
+        match halt {
+            Halt::TooManyRuns => {
+                self.too_large(id, self.program.max_runs, "open runs", "max-open-runs")
+            }
+            Halt::Failed(error) => error,
+        }
     }
 
     fn too_large(&self, id: u32, limit: usize, what: &str, setting: &str) -> Error {
@@ -237,14 +241,18 @@ impl Operator for MatchRecognize {
             self.program.plan.domain.map_or(tick.timeless(), |domain| tick.reached(domain, 0));
         if reached == END {
             for id in 0..self.searches.keys.slots() as u32 {
-                self.searches[id].finish(&self.program, &mut self.workspace)?;
+                self.searches[id]
+                    .finish(&self.program, &mut self.workspace)
+                    .map_err(|halt| self.explain(id, halt))?;
                 if self.workspace.results.len() >= PIECE {
                     self.flush(out);
                 }
             }
         }
         while let Some(id) = self.deadlines.pop(reached).filter(|_| reached != END) {
-            self.searches[id].pass(reached + 1, &self.program, &mut self.workspace)?;
+            self.searches[id]
+                .pass(reached + 1, &self.program, &mut self.workspace)
+                .map_err(|halt| self.explain(id, halt))?;
             self.review(id, out)?;
         }
         self.flush(out);

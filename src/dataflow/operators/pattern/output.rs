@@ -3,7 +3,7 @@
 use super::program::Program;
 use super::reads::{KeyRows, Register, View};
 use super::run::{Found, Label};
-use super::search::Workspace;
+use super::workspace::Workspace;
 use crate::error::{Error, Result};
 use crate::plan::pattern::ReadKind;
 use crate::sql::ast::{RowsPerMatch, Skip};

@@ -12,6 +12,8 @@ use crate::types::Value;
 pub(super) struct Program {
     pub plan: Recognize,
     pub span: Span,
+    /// The most runs that one key may have.
+    pub max_runs: usize,
     /// The variables' names, for CLASSIFIER().
     pub names: Vec<Value>,
     /// Which stored columns anything but the conditions on single rows reads.
@@ -40,7 +42,7 @@ pub(super) struct Program {
 }
 
 impl Program {
-    pub fn new(plan: Recognize, span: Span) -> Self {
+    pub fn new(plan: Recognize, span: Span, max_runs: usize) -> Self {
         let mut is_read = vec![false; plan.columns.len() + 1];
         for read in plan.reads() {
             let value = match &read.kind {
@@ -79,6 +81,7 @@ impl Program {
             waits: vec![OnceCell::new(); plan.automaton.steps.len() + 2],
             plan,
             span,
+            max_runs,
         }
     }
 

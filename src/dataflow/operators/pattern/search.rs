@@ -10,35 +10,41 @@
 //!
 //! - With SKIP PAST LAST ROW the lost match would overlap the kept one, so it is never wanted, unless
 //!   WITHIN ends the kept run first. That run then goes on, *overdue*, for the sake of the other.
-//! - With any other SKIP it may be wanted as soon as anything accepts.
+//!   If anything then accepts, the rows are searched again from the first that is still in time.
+//! - With any other SKIP, if matches leave in order, the same holds for the first match. Once that
+//!   has left, the rows are searched again from where it skips to.
+//! - If they leave in any order, the rows are searched again as soon as anything accepts.
 //!
-//! In both cases the rows are searched again from the first that is still in time, and with the
-//! other SKIPs no two starts are merged until the runs have died out.
+//! In the last two cases no starts are merged until the runs have died out, or the same rows could
+//! be searched over and over. A match that skips enough rows to pay for going back is spared that.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use foldhash::fast::FixedState;
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::program::Program;
 use super::reads::{KeyRows, Register, StoredRow, View};
 use super::run::{Found, Label, Run, Trail};
-use crate::error::Result;
+use super::workspace::Workspace;
+use crate::error::{Error, Result};
 use crate::plan::pattern::{ReadKind, Step};
 use crate::sql::ast::{RowsPerMatch, Skip};
 use crate::types::Value;
 
-/// What all keys use in turn.
-#[derive(Default)]
-pub(super) struct Workspace {
-    pub now: i64,
-    pub results: Vec<Vec<Value>>,
-    /// The runs after the row in hand, and their hashes and places once they are many.
-    next: Vec<Run>,
-    index: HashTable<(u64, u32)>,
+/// How many rows may be searched again, with their starts merged, for each that a match skips.
+const REREADS: usize = 4;
+
+/// Why a search cannot go on.
+pub(super) enum Halt {
+    TooManyRuns,
+    Failed(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Halt::Failed(error)
+    }
 }
 
 #[derive(Default)]
@@ -54,17 +60,17 @@ pub(super) struct Search {
     /// Every row before this one is in a match, or has been emitted as unmatched.
     covered: usize,
     matches: i64,
-    /// Whether runs from different rows are kept apart, and whether any have not been.
-    keeps_starts: bool,
+    /// Runs from different rows are kept apart until they have died out at this row or a later one.
+    apart_until: Option<usize>,
+    /// Whether any have been merged.
     has_merged: bool,
     /// The time that has been seen to come. A run whose deadline is not after it is overdue.
     time: Option<i64>,
 }
 
 impl Search {
-    /// How many runs and rows it holds.
-    pub fn size(&self) -> (usize, usize) {
-        (self.runs.len(), self.rows.len())
+    pub fn held_rows(&self) -> usize {
+        self.rows.len()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -92,30 +98,50 @@ impl Search {
     /// The least time of a match that the rows so far may still give.
     pub fn hold(&self, program: &Program) -> Option<i64> {
         let waits_for_end = program.needs_end && !self.runs.is_empty();
-        let first = self
-            .found
-            .front()
-            .map(|found| if program.restarts { self.rows.time(found.start) } else { found.time });
+        let first = self.found.front();
         let found = if program.plan.skip == Skip::PastLastRow {
-            first
+            first.map(|found| found.time)
+        } else if program.restarts || self.has_merged && first.is_some() {
+            // Searching again may find matches that ended before those found so far.
+            Some(self.oldest()).filter(|&row| row < self.position).map(|row| self.rows.time(row))
         } else {
-            self.found.iter().map(|it| it.time).chain(first).min()
+            // Any number may be waiting, but none that starts after one has ended can end sooner.
+            let mut least = first.map(|found| found.time);
+            for found in &self.found {
+                if least <= Some(self.rows.time(found.start)) {
+                    break;
+                }
+                least = least.min(Some(found.time));
+            }
+            least
         };
         let held = self.rows.get(self.position - usize::from(waits_for_end)).map(|row| row.time);
         found.into_iter().chain(held).min()
+    }
+
+    /// The first row at which a match may still start.
+    fn oldest(&self) -> usize {
+        let (run, found) = (self.runs.first(), self.found.front());
+        let starts = run.map(|run| run.start).into_iter().chain(found.map(|found| found.start));
+        starts.fold(self.position, usize::min)
     }
 
     fn is_overdue(&self, run: &Run) -> bool {
         self.time.is_some_and(|time| run.deadline <= time)
     }
 
-    pub fn push(&mut self, row: StoredRow, program: &Program, work: &mut Workspace) -> Result<()> {
+    pub fn push(
+        &mut self,
+        row: StoredRow,
+        program: &Program,
+        work: &mut Workspace,
+    ) -> Result<(), Halt> {
         self.rows.push(row);
         self.catch_up(program.ahead, program, work)
     }
 
     /// Notes that no row before `time` will come.
-    pub fn pass(&mut self, time: i64, program: &Program, work: &mut Workspace) -> Result<()> {
+    pub fn pass(&mut self, time: i64, program: &Program, work: &mut Workspace) -> Result<(), Halt> {
         let time = self.rows.get(self.position).map_or(time, |held| held.time.min(time));
         // Deadline by deadline, so that the result does not depend on the steps that time takes.
         while let Some(due) = self.deadline(program).filter(|&due| due < time) {
@@ -126,7 +152,7 @@ impl Search {
     }
 
     /// The end of the input settles everything.
-    pub fn finish(&mut self, program: &Program, work: &mut Workspace) -> Result<()> {
+    pub fn finish(&mut self, program: &Program, work: &mut Workspace) -> Result<(), Halt> {
         while !self.is_idle() {
             self.catch_up(0, program, work)?;
             let accepts = |run: &&Run| {
@@ -152,7 +178,12 @@ impl Search {
     }
 
     /// Takes every row that has `ahead` others after it.
-    fn catch_up(&mut self, ahead: usize, program: &Program, work: &mut Workspace) -> Result<()> {
+    fn catch_up(
+        &mut self,
+        ahead: usize,
+        program: &Program,
+        work: &mut Workspace,
+    ) -> Result<(), Halt> {
         while self.position + ahead < self.rows.end() {
             let position = self.position;
             self.expire(self.rows.time(position), program, work)?;
@@ -207,10 +238,10 @@ impl Search {
 
     /// Asked when a run accepts.
     fn must_search_again(&mut self, program: &Program) -> bool {
-        if program.plan.skip == Skip::PastLastRow {
+        if !program.is_unordered {
             return self.runs.first().is_some_and(|run| self.is_overdue(run));
         }
-        self.keeps_starts = true;
+        self.apart_until = self.apart_until.max(Some(self.position));
         self.has_merged
     }
 
@@ -220,10 +251,9 @@ impl Search {
         let from = self.runs.iter().map(|run| run.start).min().unwrap_or(self.position);
         self.runs.clear();
         self.found.retain(|found| found.start < from);
-        (self.position, self.has_merged) = (from, false);
-        let keeps_starts = self.keeps_starts;
+        self.position = from;
         self.settle(program, work)?;
-        (self.position, self.keeps_starts) = (self.position.max(self.resume), keeps_starts);
+        self.position = self.position.max(self.resume);
         Ok(())
     }
 
@@ -240,7 +270,7 @@ impl Search {
     }
 
     /// Moves every run past the next row. False if the search must go back instead.
-    fn take_row(&mut self, program: &Program, work: &mut Workspace) -> Result<bool> {
+    fn take_row(&mut self, program: &Program, work: &mut Workspace) -> Result<bool, Halt> {
         let (position, time) = (self.position, self.rows.time(self.position));
         let deadline = program.plan.within.map_or(i64::MAX, |within| time.saturating_add(within));
         let entry = if position >= self.resume { program.entry(position == 0) } else { &[] };
@@ -253,11 +283,10 @@ impl Search {
             registers,
             trail: Trail::default(),
         };
-        let keeps_starts =
-            self.keeps_starts || program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts;
+        let keeps_starts = self.apart_until.is_some()
+            || program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts;
         let mut accepted = SmallVec::<[_; 1]>::new();
-        work.next.clear();
-        work.index.clear();
+        work.clear_runs();
         let mut has_merged = false;
         let runs =
             self.runs.iter().map(|run| (run, run.at)).chain(entry.iter().map(|&at| (&new, at)));
@@ -292,6 +321,9 @@ impl Search {
                 let next =
                     Run { at, registers: Rc::clone(&registers), trail: trail.clone(), ..*run };
                 has_merged |= work.add(next, keeps_starts, program);
+            }
+            if work.next.len() > program.max_runs {
+                return Err(Halt::TooManyRuns);
             }
         }
         self.has_merged |= has_merged;
@@ -375,15 +407,10 @@ impl Search {
             }
         }
         if self.runs.is_empty() {
-            (self.keeps_starts, self.has_merged) = (false, false);
+            self.has_merged = false;
+            self.apart_until.take_if(|until| *until <= self.position);
         }
-        let starts = self
-            .runs
-            .first()
-            .map(|run| run.start)
-            .into_iter()
-            .chain(self.found.front().map(|found| found.start));
-        let oldest = starts.fold(self.position, usize::min);
+        let oldest = self.oldest();
         self.cover(oldest, program, work)?;
         self.rows.forget_before(oldest.saturating_sub(program.behind));
         Ok(())
@@ -399,11 +426,17 @@ impl Search {
         self.matches += 1;
         program.emit(&self.rows, found, &labels, Value::Int(self.matches), work)?;
         if !program.is_unordered {
-            self.resume = found.start + program.skip(&labels)?;
-            let void = if program.restarts { usize::MAX } else { self.resume };
+            let skipped = program.skip(&labels)?;
+            self.resume = found.start + skipped;
+            let has_lost = self.has_merged && program.plan.skip != Skip::PastLastRow;
+            let goes_back = program.restarts || has_lost;
+            let void = if goes_back { usize::MAX } else { self.resume };
             self.runs.drain(..self.runs.partition_point(|run| run.start < void));
             self.found.drain(..self.found.partition_point(|other| other.start < void));
-            if program.restarts {
+            if has_lost && !program.restarts && self.rows.end() - self.resume > REREADS * skipped {
+                self.apart_until = Some(self.rows.end());
+            }
+            if goes_back {
                 self.position = self.resume;
             }
         }
@@ -418,42 +451,5 @@ impl Search {
             self.covered = self.covered.max(position);
         }
         Ok(())
-    }
-}
-
-impl Workspace {
-    /// Adds a run after the others, unless one of them has the same future. True if that one began
-    /// at another row.
-    fn add(&mut self, run: Run, keeps_starts: bool, program: &Program) -> bool {
-        /// Up to this many runs are compared with one by one.
-        const FEW: usize = 8;
-        let is_twin = |other: &Run| {
-            other.at == run.at
-                && (!keeps_starts || other.start == run.start)
-                && (Rc::ptr_eq(&other.registers, &run.registers)
-                    || program
-                        .live(run.at, &other.registers)
-                        .eq(program.live(run.at, &run.registers)))
-        };
-        let mut twin = self.next.iter().take(FEW).position(is_twin);
-        if twin.is_none() && self.next.len() >= FEW {
-            let mut hasher = FixedState::default().build_hasher();
-            (run.at, if keeps_starts { run.start } else { 0 }).hash(&mut hasher);
-            program.live(run.at, &run.registers).for_each(|register| register.hash(&mut hasher));
-            let hash = hasher.finish();
-            twin = self
-                .index
-                .find(hash, |&(other, at)| other == hash && is_twin(&self.next[at as usize]))
-                .map(|it| it.1 as usize);
-            if twin.is_none() {
-                self.index.insert_unique(hash, (hash, self.next.len() as u32), |entry| entry.0);
-            }
-        }
-        let Some(twin) = twin.map(|at| &mut self.next[at]) else {
-            self.next.push(run);
-            return false;
-        };
-        twin.last_deadline = twin.last_deadline.max(run.last_deadline);
-        twin.start != run.start
     }
 }
