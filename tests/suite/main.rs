@@ -11,6 +11,7 @@ mod functions;
 mod harness;
 mod plans;
 mod relational;
+mod patterns;
 mod slt;
 mod statements;
 mod stopping;
