@@ -37,7 +37,7 @@ enum NavigationKind {
     /// PREV and NEXT.
     Physical(i64),
     /// With the variables of a `COUNT(A.*)`.
-    Aggregate(Aggregate, Option<Variables>),
+    Aggregate(Box<Aggregate>, Option<Variables>),
     Classifier(Option<Variables>),
     MatchNumber,
     MatchTime,
@@ -170,7 +170,7 @@ impl ExprBinder<'_, '_> {
                 let aggregate = self.aggregate(call, span, false)?;
                 let (input, ty) = (aggregate.input.clone(), aggregate.ty.clone());
                 let star = call.star_of.as_ref().map(|name| names.require(name)).transpose()?;
-                (NavigationKind::Aggregate(aggregate, star), vec![input], ty)
+                (NavigationKind::Aggregate(Box::new(aggregate), star), vec![input], ty)
             }
             _ => return Ok(None),
         };
@@ -463,7 +463,7 @@ impl Splitter<'_> {
             }
             Some(NavigationKind::Aggregate(call, star)) if inner == expr => {
                 let (input, variables) = self.argument(&expr.args[0], star, &span)?;
-                (ReadKind::Aggregate(Aggregate { input, ..call }), variables)
+                (ReadKind::Aggregate(Aggregate { input, ..*call }), variables)
             }
             Some(NavigationKind::MatchNumber) if inner == expr => (ReadKind::MatchNumber, ALL),
             Some(NavigationKind::MatchTime) if inner == expr => (ReadKind::MatchTime, ALL),
