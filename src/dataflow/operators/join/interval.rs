@@ -129,7 +129,10 @@ impl Operator for IntervalJoin {
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
         let mut watermark = i64::MAX;
         for side in 0..2 {
-            let finished = self.finished(side, tick.reached(self.domain, 1 - side));
+            // The clock is like a watermark here: a row may still come at that very time.
+            let is_clock = i64::from(self.domain == Domain::Processing);
+            let time = tick.reached(self.domain, 1 - side).saturating_add(is_clock);
+            let finished = self.finished(side, time);
             let (own, mut unmatched) = (&mut self.sides[side], Vec::new());
             while let Some(id) = own.timers.pop(finished) {
                 let entries = &mut own.rows[id];
@@ -158,7 +161,7 @@ impl Operator for IntervalJoin {
     }
 
     fn timer(&self) -> Option<i64> {
-        let due = |side: &Side| Some(side.timers.next()?.saturating_add(side.reach[1] + 2));
+        let due = |side: &Side| Some(side.timers.next()?.saturating_add(side.reach[1] + 1));
         self.sides.iter().filter_map(due).min().filter(|_| self.domain == Domain::Processing)
     }
 }
