@@ -60,7 +60,11 @@ impl Binder<'_> {
             return Err(Error::sql("with DISTINCT, ORDER BY can use only what is selected")
                 .at(&order_by[key].expr.span));
         }
-        names.extend((width..exprs.len()).map(|column| format!("${column}")));
+        // A column that is only sorted by keeps its name, for messages.
+        names.extend((width..exprs.len()).map(|place| match exprs[place].as_column() {
+            Some(column) if column < scope.plan.width() => scope.plan.fields[column].name.clone(),
+            _ => format!("${place}"),
+        }));
 
         // Every step makes the expressions of the later ones read its results.
         exprs.extend([qualify, having]);
