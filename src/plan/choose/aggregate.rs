@@ -111,10 +111,8 @@ fn without_window(node: &Plan) -> Option<Bare> {
                 partition: partition.iter().map(|&it| vec![it]).collect(),
             })
         }
-        // A row that is filtered out after the sessions were found has still shaped them.
-        Operator::Filter(condition)
-            if is_free(condition) && !input.roles.iter().any(is_session) =>
-        {
+        // As in Flink, a row that is filtered out here shapes no session either.
+        Operator::Filter(condition) if is_free(condition) => {
             let bare = without_window(input)?;
             Some(Bare { plan: node.with_inputs(vec![bare.plan]), ..bare })
         }
@@ -135,10 +133,6 @@ fn without_window(node: &Plan) -> Option<Bare> {
         }
         _ => None,
     }
-}
-
-fn is_session(role: &Role) -> bool {
-    matches!(role, Role::WindowEnd(Windows { shape: Shape::Session { .. }, .. }, _))
 }
 
 /// Rewrites a SESSION function that no aggregate has absorbed: each session gathers its rows, and
