@@ -16,3 +16,4 @@ mod slt;
 mod statements;
 mod stopping;
 mod streaming;
+mod time;
