@@ -66,7 +66,7 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         Operator::Replicate(_) => node.keys.clear(),
         Operator::Window { time, windows, .. } => {
             let domain = node.roles[*time].domain().unwrap_or_default();
-            node.lose_roles("the window function");
+            node.leave_earlier_windows(windows);
             node.add_window(&node.fields[*time].ty.clone(), windows, domain);
             node.keys.clear();
         }
@@ -76,6 +76,9 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         Operator::Over(over) => node.over(over),
         Operator::Recognize(recognize) => node.recognition(recognize),
         Operator::Sort { strategy: SortStrategy::AtEnd, .. } => node.updates = None,
+        Operator::Sort { keys, strategy: SortStrategy::ByTime(Domain::Event) } => {
+            node.hold_rows(keys[0].column, "the ORDER BY");
+        }
         Operator::Sort { .. } => {}
         Operator::Limit { count, .. } => node.bounded |= count.is_some(),
         Operator::Normalize { key, .. } => node.keys = vec![key.clone()],
@@ -122,6 +125,28 @@ impl Node {
     fn lose_roles(&mut self, clause: &str) {
         let cause = self.span.describe(clause);
         self.roles.iter_mut().for_each(|role| role.lose(&cause));
+    }
+
+    /// A window function passes rows on at once, so their time attributes hold. A session does not.
+    fn leave_earlier_windows(&mut self, windows: &Windows) {
+        if let Shape::Session { .. } = windows.shape {
+            return self.lose_roles("the SESSION function");
+        }
+        for role in self.roles.iter_mut().filter(|role| role.is_window()) {
+            *role = role.domain().map_or(Role::Plain, Role::Time);
+        }
+    }
+
+    /// While rows wait for the time in column `by`, the watermark may pass their other event times.
+    fn hold_rows(&mut self, by: usize, clause: &str) {
+        let cause = self.span.describe(clause);
+        // A window's own time is no earlier than that of its rows.
+        let keeps_windows = self.roles[by].domain() != Some(Domain::Processing);
+        for (_, role) in self.roles.iter_mut().enumerate().filter(|(column, _)| *column != by) {
+            if role.domain() == Some(Domain::Event) && !(keeps_windows && role.is_window()) {
+                role.lose(&cause);
+            }
+        }
     }
 
     fn set_updates(&mut self, clause: &str) {
@@ -249,6 +274,8 @@ impl Node {
             self.fields[column].nullable |= padded;
             let keeps_role = match join.strategy {
                 JoinStrategy::Regular(_) => false,
+                // The clock is read where it is used, so waiting does it no harm.
+                _ if !padded && self.roles[column] == Role::Time(Domain::Processing) => true,
                 JoinStrategy::Interval { times, .. } => !padded && times.contains(&column),
                 JoinStrategy::Window { .. } => !padded && self.roles[column].is_window(),
                 JoinStrategy::Temporal { times } => column == times[0],
@@ -287,7 +314,12 @@ impl Node {
                 self.set_updates(clause);
             }
             TopNStrategy::KeepLast(_) => self.set_updates("keeping the last row"),
-            TopNStrategy::Window { .. } | TopNStrategy::KeepFirst(_) => self.updates = None,
+            TopNStrategy::Window { end, .. } => {
+                self.hold_rows(end, clause);
+                self.updates = None;
+            }
+            TopNStrategy::KeepFirst(Domain::Event) => self.hold_rows(top.order[0].column, clause),
+            TopNStrategy::KeepFirst(Domain::Processing) => {}
         }
         if top.numbered {
             self.add_unnamed(DataType::BigInt, false);
@@ -318,6 +350,10 @@ impl Node {
             self.lose_roles("the OVER window");
             self.set_updates("the OVER window");
             self.updates.take_if(|_| over.is_final);
+        } else if over.streaming == Some(Domain::Event)
+            || over.calls.iter().any(|call| matches!(call, OverCall::Shift { by: 1.., .. }))
+        {
+            self.hold_rows(over.order[0].column, "the OVER window");
         }
         for call in &over.calls {
             let field = call.field();

@@ -19,8 +19,20 @@ fn the_error_names_the_clause_that_lost_the_attribute() {
         ("SELECT k, v, ts FROM t ORDER BY v LIMIT 3", "the Top-N"),
         ("SELECT k, SUM(v) OVER (ORDER BY v) AS v, ts FROM t", "the OVER window"),
         (
-            "SELECT k, v, ts FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)",
-            "the window function",
+            "SELECT k, v, ts FROM SESSION(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)",
+            "the SESSION function",
+        ),
+        // These hold rows back, and the watermark would pass `ts` meanwhile.
+        ("SELECT k, LEAD(v) OVER (ORDER BY pt) AS v, ts FROM t", "the OVER window"),
+        (
+            "SELECT t.k, SUM(t.v) OVER (ORDER BY u.ts) AS v, t.ts FROM t, u
+          WHERE u.ts BETWEEN t.ts AND t.ts + INTERVAL '1' HOUR",
+            "the OVER window",
+        ),
+        (
+            "SELECT k, v, ts FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)
+          QUALIFY ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY v) = 1",
+            "the Top-N",
         ),
     ] {
         let sql = format!("CREATE VIEW s AS {view}; {}", sums(&tumble("s", "ts")));

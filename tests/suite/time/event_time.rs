@@ -101,6 +101,17 @@ fn only_a_session_function_holds_its_rows() {
 }
 
 #[test]
+fn a_window_function_keeps_the_time_attribute() {
+    let hours = window("TUMBLE", "t", "ts", &[3600]);
+    let script = |result: &str| format!("t a 1 999; t watermark 998\n t watermark 999 => {result}");
+    play(&format!("SELECT SUM(v) OVER (ORDER BY ts) FROM {hours}"), &script("+1"));
+    play(
+        &format!("CREATE VIEW s AS SELECT * FROM {hours}; {}", sums(&tumble("s", "ts"))),
+        &script("+a 1 0 1000"),
+    );
+}
+
+#[test]
 fn a_window_on_updating_input_fires_once() {
     play(
         &sums(&tumble("c", "ts")),

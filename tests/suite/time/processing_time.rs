@@ -157,3 +157,19 @@ fn a_lookup_reads_a_bounded_table_first_and_keeps_the_time_attribute() {
          t watermark 999 => +a 10 0 1000",
     );
 }
+
+#[test]
+fn a_join_by_event_time_keeps_processing_time() {
+    for join in [
+        "JOIN u ON t.k = u.k AND u.ts BETWEEN t.ts AND t.ts + INTERVAL '1' SECOND",
+        "JOIN r FOR SYSTEM_TIME AS OF t.ts ON t.k = r.k",
+    ] {
+        play(
+            &format!(
+                "SELECT t.v, c.v FROM t {join} JOIN c FOR SYSTEM_TIME AS OF t.pt ON t.k = c.k"
+            ),
+            "c a 10 0
+             t a 1 0; u a 0 0; r a 0 0; t watermark 1; r watermark 1 => +1 10",
+        );
+    }
+}
