@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::{Expr, Kernel};
 use crate::error::{Error, Result, Span};
-use crate::types::{Column, Data, DataType, Value, Zone};
+use crate::types::{Column, Data, DataType, Value, Zone, decimal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Comparison {
@@ -87,6 +87,12 @@ pub(crate) fn comparable_type(a: &DataType, b: &DataType) -> Option<DataType> {
     })
 }
 
+/// The scales of two exact numbers, if no DECIMAL holds all the digits of both.
+fn scales_too_far_apart(a: &DataType, b: &DataType) -> Option<[u8; 2]> {
+    let ((p, s), (q, t)) = (a.as_decimal()?, b.as_decimal()?);
+    ((p - s).max(q - t) + s.max(t) > 38).then_some([s, t])
+}
+
 impl Expr {
     /// Converts two operands so that their values, and their packed forms, can be compared.
     pub fn comparable(self, other: Expr, zone: &Zone, span: &Span) -> Result<[Expr; 2]> {
@@ -127,11 +133,28 @@ impl Expr {
                 Expr::or(fields)
             });
         }
+        let exact = scales_too_far_apart(&self.ty, &other.ty).map(|[left, right]| {
+            let kernel = Kernel::strict(move |args| {
+                let a = decimal::widen(args[0].wide(), right);
+                Ok(comparison.holds(Some(a.cmp(&decimal::widen(args[1].wide(), left)))).into())
+            });
+            // Under another name, since a join must not take these operands for keys of one type.
+            let name = if comparison == Comparison::Equal { "==" } else { comparison.symbol() };
+            Expr::call(name, vec![self.clone(), other.clone()], DataType::Boolean, kernel, span)
+        });
+        if let Some(exact) = exact.clone().filter(|_| comparison != Comparison::Equal) {
+            return Ok(exact);
+        }
         let kernel =
             Kernel::strict(move |args| Ok(comparison.of_values(&args[0], &args[1]).into()))
                 .columnar(move |args| Ok(comparison.of_columns(&args[0], &args[1])));
         let args = self.comparable(other, zone, span)?.into();
-        Ok(Expr::call(comparison.symbol(), args, DataType::Boolean, kernel, span))
+        let alike = Expr::call(comparison.symbol(), args, DataType::Boolean, kernel, span);
+        // Equal numbers are equal when rounded too, which gives a join its key.
+        Ok(match exact {
+            Some(exact) => Expr::and(vec![alike, exact]),
+            None => alike,
+        })
     }
 
     /// The fields of `(a, b)`, whether or not it has been folded into a constant.
@@ -167,7 +190,8 @@ impl Expr {
         let constants =
             list.iter().all(|item| item.as_literal().is_some_and(|value| !value.is_null()));
         let common = list.iter().try_fold(self.ty.clone(), |ty, item| ty.common(&item.ty));
-        let exact = |ty: &DataType| !ty.is_float() && !matches!(ty, DataType::Row(_));
+        let rounds = list.iter().any(|item| scales_too_far_apart(&self.ty, &item.ty).is_some());
+        let exact = |ty: &DataType| !rounds && !ty.is_float() && !matches!(ty, DataType::Row(_));
         let Some(ty) = common.filter(|ty| constants && list.len() > SHORT && exact(ty)) else {
             let equal = |item| self.clone().compare(Comparison::Equal, item, zone, span);
             return Ok(Expr::or(list.into_iter().map(equal).collect::<Result<_>>()?));

@@ -202,6 +202,7 @@ impl Expr {
             return self;
         }
         match self.evaluate_row(&|_| Value::Null, 0) {
+            Ok(Value::Null) => Expr::null(self.ty),
             Ok(value) => Expr::leaf(Op::Literal(value), self.ty, self.nullable),
             Err(_) => self,
         }
@@ -300,11 +301,14 @@ impl Expr {
 
     /// Replaces the outermost parts for which `replace` has a replacement.
     pub fn rewrite(&self, replace: &mut dyn FnMut(&Expr) -> Option<Expr>) -> Expr {
-        replace(self).unwrap_or_else(|| Expr {
-            op: self.op.clone(),
-            args: self.args.iter().map(|arg| arg.rewrite(replace)).collect(),
-            ty: self.ty.clone(),
-            nullable: self.nullable,
+        replace(self).unwrap_or_else(|| {
+            let args: Vec<_> = self.args.iter().map(|arg| arg.rewrite(replace)).collect();
+            // A key of a ROLLUP, for one, turns out to be nullable only when it is replaced.
+            let loosened =
+                args.iter().zip(&self.args).any(|(new, old)| new.nullable && !old.nullable);
+            let absorbs = matches!(&self.op, Op::Call(call) if !call.kernel.strict);
+            let nullable = self.nullable || loosened && !absorbs;
+            Expr { op: self.op.clone(), args, ty: self.ty.clone(), nullable }
         })
     }
 
@@ -351,7 +355,12 @@ impl Expr {
                 format!("{}({} AS {})", call.name, args[0], self.ty)
             }
             Op::Call(call) if call.name.starts_with("IS ") => {
-                format!("{} {} {}", args[0], call.name, args[1..].join(" ")).trim_end().to_owned()
+                let operand = if is_infix(&self.args[0]) {
+                    format!("({})", args[0])
+                } else {
+                    args[0].clone()
+                };
+                format!("{operand} {} {}", call.name, args[1..].join(" ")).trim_end().to_owned()
             }
             Op::Call(call) => format!("{}({})", call.name, args.join(", ")),
             Op::And => infix("AND"),

@@ -85,7 +85,7 @@ impl JobPlan {
         mut notes: Vec<String>,
     ) -> Result<JobPlan> {
         let roots: Vec<_> = outputs.iter().map(|output| Arc::clone(&output.plan)).collect();
-        let roots = rewrite::push_filters(&rewrite::share(&roots));
+        let roots = rewrite::push_filters(&rewrite::share_but_joins(&roots));
         let roots = choose::operators(&rewrite::share(&roots), settings)?;
         let roots = rewrite::share(&rewrite::prune(&roots));
         notes.extend(state::warnings(&roots));

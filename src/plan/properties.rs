@@ -60,7 +60,12 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
     match &op {
         Operator::Scan(scan) => node.scan(scan),
         Operator::Project(items) => node.projection(items),
-        Operator::Filter(_) | Operator::Previous { .. } => {}
+        Operator::Filter(_) => {}
+        Operator::Previous { .. } => {
+            // What holds for the first rows need not hold for those of later rounds.
+            node.keys.clear();
+            node.fields.iter_mut().for_each(|field| field.nullable = true);
+        }
         Operator::Union => node.union(),
         Operator::Unnest { column, ordinality, .. } => node.unnest(*column, *ordinality),
         Operator::Replicate(_) => node.keys.clear(),

@@ -81,6 +81,8 @@ impl ExprBinder<'_, '_> {
             ..self.clause
         };
         let (mentions, zone) = (self.mentions.len(), self.binder.context.zone.clone());
+        // An aggregate reads rows, whose columns no alias hides.
+        let aliases_first = std::mem::replace(&mut self.aliases_first, false);
         let arguments = self.within(clause, |this| {
             let key = |key: &ast::OrderKey| Ok((this.bind(&key.expr)?, sort_key(key, 0)));
             Ok(Arguments {
@@ -93,6 +95,7 @@ impl ExprBinder<'_, '_> {
                 span,
             })
         })?;
+        self.aliases_first = aliases_first;
         if !over {
             self.mentions.truncate(mentions);
         }

@@ -194,6 +194,25 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         path[used..].iter().try_fold(head, field)
     }
 
+    /// An alias may stand only where its expression could.
+    fn admit_alias(&self, expr: &Expr, name: &ast::Name) -> Result<Expr> {
+        let is_refused = |op: &Op| {
+            let Op::Pending(index) = op else { return false };
+            match self.pending[*index] {
+                Pending::Aggregate(_) | Pending::Grouping(_) | Pending::WindowBound { .. } => {
+                    !self.clause.aggregates
+                }
+                Pending::Window(_) => !self.clause.windows,
+                _ => false,
+            }
+        };
+        if expr.any(&is_refused) {
+            let what = format!("`{}`, which names an aggregate or a window function,", name.text);
+            return Err(self.clause.refuse(&what, &name.span));
+        }
+        Ok(expr.clone())
+    }
+
     /// What a path begins with, and how many of its parts that took.
     fn head_of(&mut self, path: &[ast::Name]) -> Result<(Expr, usize)> {
         if let Some(found) = self.pattern_column(path)? {
@@ -201,9 +220,9 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         }
         let alias =
             self.aliases.iter().find(|(alias, _)| path.len() == 1 && *alias == path[0].text);
-        let alias = alias.map(|(_, expr)| (expr.clone(), 1));
+        let alias = alias.map(|(_, expr)| self.admit_alias(expr, &path[0]).map(|it| (it, 1)));
         if let Some(found) = alias.clone().filter(|_| self.aliases_first) {
-            return Ok(found);
+            return found;
         }
         if let Some((column, used)) = self.scope.find(path)? {
             return Ok((self.mention(column, &path[0].span.to(&path[used - 1].span)), used));
@@ -226,7 +245,7 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
                 ));
             }
         }
-        alias.ok_or_else(|| {
+        alias.transpose()?.ok_or_else(|| {
             let owner = self.binder.enclosing.iter().rev().map(|outer| &outer.scope);
             let owner = owner
                 .filter(|scope| path.len() > 1 && scope.of_table(&path[0].text).next().is_some());

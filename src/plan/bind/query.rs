@@ -191,9 +191,12 @@ impl Binder<'_> {
         }
         let first = rename(&self.body(&operands[0], span)?, &cte.alias.columns)?;
         // Each round may widen a type, as `n + 1` does a decimal, so the first operand decides them.
-        // Only text gives up its length, or every longer value would be cut.
-        let loosened =
-            |field: &Field| if field.ty.is_text() { DataType::STRING } else { field.ty.clone() };
+        // Text and decimals give up their lengths, or every longer value would be lost.
+        let loosened = |field: &Field| match &field.ty {
+            DataType::Decimal(_, scale) => DataType::Decimal(38, *scale),
+            ty if ty.is_text() => DataType::STRING,
+            ty => ty.clone(),
+        };
         let types: Vec<_> = first.fields.iter().map(loosened).collect();
         let first = self.convert(&first, &types, span)?;
         let id = self.fresh_id();

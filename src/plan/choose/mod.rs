@@ -142,6 +142,10 @@ impl Chooser<'_> {
         };
         over.streaming =
             self.time_order(input, &over.order).filter(|_| over.calls.iter().all(looks_back));
+        if over.streaming == Some(Domain::Processing) && over.frame.bounds[0].is_none() {
+            // Rows have the same processing time only by chance, which must not make them peers.
+            over.frame.rows |= over.frame.bounds[1].as_ref().is_some_and(|end| end.wide() == 0);
+        }
         let input = if over.streaming.is_some() {
             &with_fresh_time(input, over.order[0].column)
         } else {

@@ -100,6 +100,7 @@ impl Pusher {
         if join.kind == JoinKind::Inner {
             on.extend(above.extract_if(.., |it| !it.is_volatile()));
         }
+        on.extend(on.iter().flat_map(common_conjuncts).collect::<Vec<_>>());
         let inputs = [0, 1].map(|side| {
             let local = |it: &mut Expr| !it.is_volatile() && it.reads_only(on_side(side));
             let mut below = Vec::new();
@@ -119,6 +120,16 @@ impl Pusher {
         join.condition = Expr::and(on);
         Node::new(Operator::Join(join), inputs.into(), &node.span).filter(above)
     }
+}
+
+/// What every branch of an OR requires, among which a join may find its keys.
+fn common_conjuncts(condition: &Expr) -> Vec<Expr> {
+    let branches = condition.args.iter().filter(|_| condition.op == Op::Or);
+    let common = branches.map(|it| it.clone().into_conjuncts()).reduce(|mut common, branch| {
+        common.retain(|it| !it.is_volatile() && branch.contains(it));
+        common
+    });
+    common.unwrap_or_default()
 }
 
 /// For a condition such as `rank <= 3`, the column and the least and greatest ranks that pass.

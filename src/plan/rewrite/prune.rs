@@ -106,7 +106,8 @@ fn project(input: &Plan, items: Vec<(Expr, String)>, is_shared: bool) -> Plan {
     let mut uses = vec![0; below.len()];
     items.iter().for_each(|(expr, _)| expr.for_each_column(&mut |column| uses[column] += 1));
     let inlines = |(expr, uses): (&Expr, &usize)| {
-        expr.args.is_empty() || *uses <= 1 && expr.size() <= MAX_INLINED
+        expr.args.is_empty() && !matches!(expr.op, Op::Call(_))
+            || *uses <= 1 && expr.size() <= MAX_INLINED
     };
     if !below.iter().zip(&uses).all(inlines) {
         return input.project(items);

@@ -1,0 +1,71 @@
+//! Queries whose results a rewrite or an inferred type could change.
+
+use crate::harness::{Folder, file_table};
+
+const COLUMNS: &str = "a INT NOT NULL, d DECIMAL(10, 2)";
+
+fn run(query: &str) -> crate::harness::Ended {
+    Folder::new().with("t.csv", "1,1.25\n2,0.25\n").run("", &(file_table(COLUMNS, "t.csv") + query))
+}
+
+#[track_caller]
+fn check(query: &str, rows: &[&str]) {
+    let output = run(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).output();
+    let mut lines: Vec<_> = output.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, rows, "{query}");
+}
+
+#[test]
+fn a_wide_decimal_is_compared_with_all_its_digits() {
+    let having = "SELECT SUM(d) > 1.499, SUM(d) = 1.499, SUM(d) = 1.500, SUM(d) <> 1.501 FROM t";
+    check(having, &["+I[TRUE, FALSE, TRUE, TRUE]"]);
+}
+
+#[test]
+fn a_random_value_is_drawn_once_however_often_it_is_read() {
+    check("SELECT u = u FROM (SELECT UUID() AS u FROM t)", &["+I[TRUE]", "+I[TRUE]"]);
+}
+
+#[test]
+fn an_alias_hides_no_column_from_an_aggregate() {
+    check("SELECT SUM(a) AS a FROM t ORDER BY SUM(a)", &["+I[3]"]);
+    run("SELECT SUM(a) AS s FROM t HAVING MAX(s) > 1").says(1, &["`s`", "cannot stand in"]);
+}
+
+#[test]
+fn an_expression_on_a_rolled_up_key_may_be_null() {
+    check(
+        "SELECT COALESCE(b, -1), b IS NULL FROM (SELECT a + 1 AS b FROM t GROUP BY ROLLUP (a))",
+        &["+I[-1, TRUE]", "+I[2, FALSE]", "+I[3, FALSE]"],
+    );
+}
+
+#[test]
+fn a_recursive_decimal_outgrows_its_first_value() {
+    check(
+        "WITH RECURSIVE r(n) AS (SELECT 1.5 UNION ALL SELECT n * 10 FROM r WHERE n < 100)
+         SELECT MAX(n) FROM r",
+        &["+I[150.0]"],
+    );
+}
+
+#[test]
+fn joins_find_their_keys() {
+    for query in [
+        "SELECT x.d FROM t x, t y WHERE x.a = y.a UNION ALL SELECT x.d FROM t x, t y WHERE x.d = y.d",
+        "SELECT x.d FROM t x, t y WHERE x.a = y.a AND x.d > 1 OR x.a = y.a AND y.d < 0",
+    ] {
+        let plan = run(&format!("EXPLAIN {query}")).output();
+        let joins: Vec<_> = plan.lines().filter(|line| line.contains("Join")).collect();
+        assert!(!joins.is_empty() && joins.iter().all(|it| it.contains(" = ")), "{plan}");
+        assert!(joins.iter().all(|it| it.contains("keys=[") && !it.contains("keys=[]")), "{plan}");
+    }
+}
+
+#[test]
+fn rows_in_processing_time_are_no_peers() {
+    let sql =
+        file_table("a INT, p AS PROCTIME()", "t.csv") + "SELECT SUM(a) OVER (ORDER BY p) FROM t";
+    assert_eq!(Folder::new().with("t.csv", "1\n2\n").run("", &sql).output(), "+I[1]\n+I[3]\n");
+}
