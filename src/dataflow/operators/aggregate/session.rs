@@ -6,9 +6,8 @@
 //! of one partition. Elsewhere a row behind the watermark is late, and a session stays open for one
 //! more millisecond, in which a row exactly one gap away can still join it.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
-
-use smallvec::SmallVec;
 
 use super::Layout;
 use crate::dataflow::LateRows;
@@ -28,7 +27,7 @@ pub(in crate::dataflow) struct SessionAggregate {
     types: Vec<DataType>,
     late: LateRows,
     /// In the order of time.
-    sessions: Keyed<SmallVec<[Session; 1]>>,
+    sessions: Keyed<VecDeque<Session>>,
     timers: Timers,
     /// When open sessions next give their results, and the keys that have changed.
     early: Option<(i64, Vec<u32>)>,
@@ -105,9 +104,9 @@ impl SessionAggregate {
 
     /// Emits and forgets the sessions of a key that `time` has passed.
     fn advance(&mut self, id: u32, time: i64) -> Result<()> {
-        while self.sessions[id].first().is_some_and(|first| self.forgotten_at(first.end) <= time) {
+        while self.sessions[id].front().is_some_and(|first| self.forgotten_at(first.end) <= time) {
             self.emit(id, 0)?;
-            self.sessions[id].remove(0);
+            self.sessions[id].pop_front();
         }
         Ok(())
     }
@@ -119,7 +118,7 @@ impl SessionAggregate {
             .find(|session| session.is_changed)
             .map(|session| self.closes_at(session.end));
         match sessions
-            .first()
+            .front()
             .map(|first| self.forgotten_at(first.end))
             .into_iter()
             .chain(unsent)
@@ -138,7 +137,7 @@ impl SessionAggregate {
         let (sessions, end) = (&self.sessions[id], time + self.gap);
         let first = sessions.partition_point(|session| session.end < time);
         let touched = first..sessions.partition_point(|session| session.start <= end);
-        let end = sessions[touched.clone()].last().map_or(end, |last| last.end.max(end));
+        let end = sessions.range(touched.clone()).next_back().map_or(end, |last| last.end.max(end));
         let deadline = if self.in_source_order {
             self.forgotten_at(end)
         } else {
@@ -150,6 +149,10 @@ impl SessionAggregate {
         let (sessions, calls) = (&mut self.sessions[id], &self.layout.calls);
         if touched.is_empty() {
             let states = calls.iter().map(|call| State::new(call, self.layout.retracts)).collect();
+            if sessions.is_empty() {
+                // Most keys never have a second.
+                sessions.reserve_exact(1);
+            }
             sessions.insert(
                 first,
                 Session {
@@ -163,7 +166,8 @@ impl SessionAggregate {
             );
         }
         for _ in 1..touched.len() {
-            let (later, session) = (sessions.remove(first + 1), &mut sessions[first]);
+            let Some(later) = sessions.remove(first + 1) else { break };
+            let session = &mut sessions[first];
             session
                 .states
                 .iter_mut()

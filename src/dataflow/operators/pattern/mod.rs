@@ -162,7 +162,8 @@ impl MatchRecognize {
             }
         }
         if search.is_idle() && !self.program.remembers_keys {
-            self.searches.remove(id);
+            self.searches.keys.remove(id);
+            self.searches[id].reset();
         }
         if self.workspace.results.len() >= PIECE {
             self.flush(out);

@@ -9,6 +9,9 @@ use crate::expr::aggregate::State;
 use crate::plan::pattern::{Read, ReadKind, Variables};
 use crate::types::Value;
 
+/// How much room a forgotten key leaves to the next.
+pub(super) const KEPT_CAPACITY: usize = 4;
+
 pub(super) struct StoredRow {
     pub time: i64,
     /// The variables whose condition on the row alone holds, and those for which it is not known.
@@ -30,6 +33,12 @@ impl KeyRows {
         // Most keys hold a row or two, and there may be millions of them.
         self.rows.reserve_exact(usize::from(self.rows.capacity() == 0));
         self.rows.push_back(row);
+    }
+
+    pub fn reset(&mut self) {
+        self.rows.clear();
+        self.rows.shrink_to(KEPT_CAPACITY);
+        self.first = 0;
     }
 
     pub fn len(&self) -> usize {

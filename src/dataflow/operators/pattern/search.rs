@@ -24,7 +24,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::program::Program;
-use super::reads::{KeyRows, Register, StoredRow, View};
+use super::reads::{KEPT_CAPACITY, KeyRows, Register, StoredRow, View};
 use super::run::{Found, Label, Run, Trail};
 use super::workspace::Workspace;
 use crate::error::{Error, Result};
@@ -71,6 +71,17 @@ pub(super) struct Search {
 impl Search {
     pub fn held_rows(&self) -> usize {
         self.rows.len()
+    }
+
+    /// Readies it for the next key that gets its number, which is spared the first allocations.
+    pub fn reset(&mut self) {
+        let Search { mut rows, mut runs, mut found, .. } = std::mem::take(self);
+        rows.reset();
+        runs.clear();
+        runs.shrink_to(KEPT_CAPACITY);
+        found.clear();
+        found.shrink_to(KEPT_CAPACITY);
+        *self = Search { rows, runs, found, ..Search::default() };
     }
 
     pub fn is_idle(&self) -> bool {
