@@ -69,7 +69,7 @@ impl Writer for Printer {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<()> {
+    fn finish(&mut self, _: bool) -> Result<()> {
         Ok(())
     }
 }

@@ -55,7 +55,7 @@ pub(crate) trait Writer: Send {
     /// Ends an epoch: what has been written should not linger in a buffer.
     fn flush(&mut self) -> Result<()>;
 
-    /// Publishes what has been written, when the input ends or the user stops the job. After an
-    /// error the writer is dropped without this.
-    fn finish(&mut self) -> Result<()>;
+    /// Publishes what has been written, when the result is complete or the user stops the job.
+    /// After an error the writer is dropped without this.
+    fn finish(&mut self, is_complete: bool) -> Result<()>;
 }

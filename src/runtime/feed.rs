@@ -23,7 +23,7 @@ use crate::types::NO_WATERMARK;
 pub(crate) type WallClock = Arc<dyn Fn() -> i64 + Send + Sync>;
 
 /// Enough for waiting at the end of an epoch to cost little, and few enough to stay in the cache.
-const CHUNKS_PER_WORKER: usize = 8;
+const CHUNKS_PER_WORKER: usize = 5;
 
 /// Where both are held, `cutting` is locked before `ledger`.
 pub(super) struct Feed {

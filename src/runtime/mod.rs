@@ -9,6 +9,7 @@ mod worker;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 
@@ -49,6 +50,8 @@ pub(crate) enum Message {
 struct Job {
     shared: Shared,
     feed: Feed,
+    /// Whether every output has ended. Any worker may be the first to see that.
+    is_complete: AtomicBool,
 }
 
 /// A handle on a running job, which any thread may hold.
@@ -114,7 +117,7 @@ pub(crate) fn start(plan: JobPlan, options: &RunOptions) -> Result<Running> {
     let late: HashMap<_, _> = timed.map(|node| (node.id(), LateRows::default())).collect();
     let shared =
         Shared { plan, control: Arc::clone(&control), late, partitions: feed.partitions.clone() };
-    let job = Arc::new(Job { shared, feed });
+    let job = Arc::new(Job { shared, feed, is_complete: AtomicBool::new(false) });
     let (allocators, others) = timely::CommunicationConfig::Process(options.workers)
         .try_build()
         .map_err(Error::internal)?;

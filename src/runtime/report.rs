@@ -32,7 +32,9 @@ impl FirstNotices {
     pub fn take(&mut self, job: &Job) -> Vec<String> {
         let plan = &job.shared.plan;
         let watched = self.watched.get_or_insert_with(|| {
-            plan.nodes().into_iter().filter(|_| !plan.is_bounded()).collect()
+            // A LIMIT makes a result bounded, and may still wait for ever.
+            let may_wait = job.feed.scans.iter().any(|scan| !scan.bounded);
+            plan.nodes().into_iter().filter(|_| may_wait).collect()
         });
         let notice = |node: &Plan| {
             let notice = late_rows(job, node, true).or_else(|| unreadable_rows(job, node, true))?;

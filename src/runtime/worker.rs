@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::SyncSender;
 
 use timely::WorkerConfig;
@@ -111,16 +112,21 @@ fn work(
                 .chain([Message::Closed(open - 1)]);
             messages.for_each(|message| _ = caller.send(message));
         }
-        if job.feed.is_halted_before(open) {
+        // Waiting to send may have used up the wake-up that came with a stop.
+        if control.is_stopped() || job.feed.is_halted_before(open) {
             break;
         }
         let wait = source.borrow_mut().poll();
         worker.step_or_park(wait);
     }
     control.or_fail(job.feed.fault().map_or(Ok(()), Err));
+    if outputs.done() {
+        job.is_complete.store(true, SeqCst);
+    }
     control.stop();
     if control.error().is_none() {
-        writers.iter().try_for_each(|writer| writer.borrow_mut().finish())?;
+        let is_complete = job.is_complete.load(SeqCst);
+        writers.iter().try_for_each(|writer| writer.borrow_mut().finish(is_complete))?;
     }
     Ok(())
 }

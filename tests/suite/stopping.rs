@@ -37,6 +37,20 @@ fn a_signal_publishes_files_and_reports_late_rows_but_fires_no_window() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_stopped_overwrite_keeps_the_old_files() {
+    let (folder, sink) = (Folder::new(), file_sink("name STRING"));
+    folder.run("", &format!("{sink} INSERT INTO `out` VALUES ('old')")).output();
+    let tables = stdin_table(SCORES) + &sink;
+    let mut process = start_echoing(&folder, &tables, "INSERT OVERWRITE `out` SELECT name FROM t;");
+    process.send("new,1");
+    process.expect(&["+I[new]"]);
+    process.signal("INT");
+    process.wait().says(1, &["the old files are kept"]);
+    assert_eq!(folder.published(), ["old"]);
+}
+
+#[test]
 fn the_time_limit_ends_a_run_and_prints_its_table() {
     let folder = Folder::new();
     let sql = stdin_table(SCORES) + "SELECT name FROM t";

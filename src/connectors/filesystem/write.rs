@@ -152,7 +152,11 @@ impl Writer for FileWriter {
         due.into_iter().try_for_each(|(_, part)| self.roll(part))
     }
 
-    fn finish(&mut self) -> Result<()> {
+    fn finish(&mut self, is_complete: bool) -> Result<()> {
+        if self.target.overwrite && !is_complete {
+            let message = "INSERT OVERWRITE was stopped before its end, so the old files are kept";
+            return Err(Error::data(message).help("let it run to the end, or use INSERT INTO"));
+        }
         self.write_out()?;
         self.whole.extend(std::mem::take(&mut self.growing).into_values());
         self.folders.sort();

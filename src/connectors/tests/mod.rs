@@ -141,7 +141,7 @@ impl Table {
     fn write(&self, rows: &[Vec<Value>], overwrite: bool) -> Result<()> {
         let mut writer = self.writer(overwrite);
         writer.write(&self.inserts(rows))?;
-        writer.finish()
+        writer.finish(true)
     }
 }
 
