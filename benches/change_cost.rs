@@ -1,8 +1,9 @@
 //! Shows that the cost of an update follows the change, and not the size of the table.
 //!
-//! `cargo bench --bench change_cost [-- SCALE]` times single updates, from the input to the result,
-//! on one worker over 100,000 and over 10 million rows, both times SCALE. It fails if the median
-//! over the large table is more than three times that over the small one.
+//! `cargo bench --bench change_cost [-- SCALE QUERY]` times single updates, from the input to the
+//! result, on one worker over 100,000 and over 10 million rows, both times SCALE. It fails if the
+//! median over the large table is more than three times that over the small one. QUERY, such as
+//! `MAX`, picks the cases whose names begin with it.
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -18,8 +19,8 @@ const SIZES: [f64; 2] = [100_000.0, 10_000_000.0];
 const BOUND: f64 = 3.0;
 /// How many bids are changed, at a SCALE of 1 or more.
 const UPDATES: usize = 1000;
-/// Rows are loaded in pieces of this many, so that they do not all wait in memory at once.
-const PIECE: i64 = 100_000;
+/// Rows are loaded in epochs of this many, since each epoch reads again the groups that it touches.
+const PIECE: i64 = 2_000_000;
 /// Above every price that is loaded.
 const RECORD_PRICE: i64 = 1 << 40;
 
@@ -52,7 +53,9 @@ fn main() -> Result<ExitCode> {
     let updates = ((UPDATES as f64 * scale) as usize).clamp(5, UPDATES);
     println!("{:<22}{:<20}{small:>9} rows{large:>9} rows{:>8}", "query", "update", "ratio");
     let mut worst: f64 = 0.0;
-    for case in &CASES {
+    let name = std::env::args().skip(1).find(|arg| arg.starts_with(char::is_alphabetic));
+    for case in CASES.iter().filter(|it| name.as_ref().is_none_or(|name| it.name.starts_with(name)))
+    {
         let medians =
             measure(case, small, updates)?.into_iter().zip(measure(case, large, updates)?);
         for (step, (few, many)) in STEPS.iter().zip(medians) {
@@ -69,6 +72,7 @@ fn main() -> Result<ExitCode> {
 fn measure(case: &Case, rows: i64, updates: usize) -> Result<[Duration; 3]> {
     let mut rig = Rig::default();
     rig.session.set_workers(NonZeroUsize::MIN);
+    rig.session.set_batch_size(const { NonZeroUsize::new(PIECE as usize).unwrap() });
     let bids = rig.table("bids", "id BIGINT, lot BIGINT, price BIGINT", true, 1)?.remove(0);
     let lots = rig.table("lots", "id BIGINT, seller BIGINT", true, 1)?.remove(0);
     rig.run(case.sql)?;

@@ -9,6 +9,9 @@ use std::time::Instant;
 use plimsoll::Result;
 use plimsoll::internals::{Cell, Rig};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const BOUND: f64 = 12.0;
 const RUNS: usize = 5;
 
