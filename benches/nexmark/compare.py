@@ -29,6 +29,8 @@ STANDARD = [f"q{n}" for n in range(24)]
 QUERIES = STANDARD + [f"cep{n}" for n in range(4)]
 NOT_ON_FLINK = {"q6", "q13"}
 NO_REFERENCE = {"q6", "q12"}
+# A run this long has warmed the JVM up by itself, so its time counts as it is.
+WARM_SECONDS = 60
 # Under 1000 events a second, no two share a millisecond, so every result has one right answer.
 VERIFY_INPUT = ["30000", "--rate", "500"]
 
@@ -171,16 +173,21 @@ def measure(flink: FlinkTimer, name: str, args: argparse.Namespace) -> tuple[Row
     def best(run: Callable[[], Run]) -> Run:
         return min(run() for _ in range(args.runs))
 
+    def trial(tuning: str) -> Run:
+        return flink.time(script, "filesystem" if args.no_replay else "replay", tuning)
+
     script = flink.script(name)
     csv = replay = ours = None
     tuning = ""
     if name not in NOT_ON_FLINK and not args.no_flink:
         # These trials are also the warm-up.
         tunings = ["plain", *CANDIDATES.get(name, [])]
-        trial, tuning = min((flink.time(script, "replay", t), t) for t in tunings)
-        replay = min(trial, best(lambda: flink.time(script, "replay", tuning)))
+        csv, tuning = min((trial(t), t) for t in tunings)
+        if not args.no_replay:
+            replay, csv = min(csv, best(lambda: trial(tuning))), None
         fill_page_cache(flink.folder)
-        csv = best(lambda: flink.time(script, "filesystem", tuning))
+        if csv is None or csv.seconds < WARM_SECONDS:
+            csv = best(lambda: flink.time(script, "filesystem", tuning))
     if args.bin:
         fill_page_cache(args.data)
         ours = best(lambda: time_plimsoll(args.bin, script, args.data))
@@ -264,6 +271,7 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=1, help="report the fastest of this many")
     parser.add_argument("--heap", default="12g", help="Flink's heap; enough for 5M events")
     parser.add_argument("--no-flink", action="store_true", help="time plimsoll alone")
+    parser.add_argument("--no-replay", action="store_true", help="time Flink on CSV alone")
     args = parser.parse_args()
     args.queries = args.queries or (QUERIES if args.verify else STANDARD)
     if unknown := set(args.queries) - set(QUERIES):
