@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
@@ -53,6 +53,11 @@ impl Error {
     /// `action` reads like "cannot read data/bids.csv".
     pub(crate) fn io(action: impl fmt::Display, cause: &std::io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("{action}: {cause}"))
+    }
+
+    /// A fault in the outside world that the operating system has no word for.
+    pub(crate) fn outside(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Io, message.into())
     }
 
     pub(crate) fn internal(message: impl fmt::Display) -> Self {
@@ -119,8 +124,9 @@ impl fmt::Display for Error {
         let mut group = Group::with_title(Level::ERROR.primary_title(message));
         if let Some(Span { source: Some(source), range }) = span {
             let place = AnnotationKind::Primary.span(range.clone());
-            group =
-                group.element(Snippet::source(&source.text).path(&source.name).annotation(place));
+            group = group.element(
+                Snippet::source(without_secrets(&source.text)).path(&source.name).annotation(place),
+            );
         }
         let group = group.elements(help.iter().map(|help| Level::HELP.message(help)));
         f.write_str(&Renderer::plain().render(&[group]))
@@ -128,6 +134,36 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// An option or a setting whose key holds one of these is a secret.
+const SECRETS: &str = "password|secret|token|apikey|api-key|account.key|auth-params|basic-auth|jaas.config|service-key|key.pem|keystore.key";
+
+pub(crate) fn is_secret(key: &str, value: &str) -> bool {
+    let has_login = value.split_once("://").is_some_and(|(_, rest)| {
+        rest.split('/').next().is_some_and(|host| host.contains('@') && host.contains(':'))
+    });
+    has_login || SECRETS.split('|').any(|secret| key.to_lowercase().contains(secret))
+}
+
+/// SQL with a star for each byte of a secret, so that every place stays where it was. It works on
+/// the text, since a script that is quoted may well not parse.
+fn without_secrets(sql: &str) -> String {
+    static SECRET: LazyLock<regex::Regex> = LazyLock::new(|| {
+        let option = format!(r"(?:{SECRETS})[\w.-]*(?:'\s*=?|\s*=)\s*'((?:[^']|'')*)");
+        let pattern = format!(r"(?i){option}|://([^\s/'@]*:[^\s/']*)@");
+        regex::Regex::new(&pattern).expect("the pattern is valid")
+    });
+    let mut bytes = sql.as_bytes().to_vec();
+    for found in SECRET.captures_iter(sql) {
+        for secret in found.iter().skip(1).flatten() {
+            bytes[secret.range()]
+                .iter_mut()
+                .filter(|byte| **byte != b'\n')
+                .for_each(|byte| *byte = b'*');
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
 
 /// A script, under the name that messages give it.
 pub(crate) struct Source {
@@ -176,6 +212,6 @@ impl PartialEq for Span {
 
 impl fmt::Debug for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.text())
+        write!(f, "{:?}", without_secrets(self.text()))
     }
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::connectors::{Chunk, Partition, Readiness, Source, Waker};
+use crate::connectors::{Chunk, Opened, Partition, Readiness, Request, Source, Waker};
 use crate::expr::aggregate::AGGREGATES;
 use crate::expr::functions::FAMILIES;
 use crate::types::{Batch, Column, DataType, Value, calendar};
@@ -93,7 +93,7 @@ impl Rig {
                 Event::Changes(changes) => epochs.push(changes),
                 Event::Note(note) => self.notes.push(note),
                 Event::Warning(warning) => self.warnings.push(warning),
-                Event::Printed { .. } => {}
+                Event::Printed { .. } | Event::Rejected(_) => {}
                 event @ (Event::TimedOut | Event::Finished) => {
                     self.is_finished = matches!(event, Event::Finished);
                     return Ok(epochs);
@@ -151,7 +151,7 @@ impl Source for ByHand {
         self.updating
     }
 
-    fn open(&self, columns: &[usize], waker: &Waker) -> Result<Vec<Box<dyn Partition>>> {
+    fn open(&self, &Request { columns, waker, .. }: &Request) -> Result<Opened> {
         let open = |(input, number): (&Input, usize)| -> Box<dyn Partition> {
             input.queue().waker = Some(Arc::clone(waker));
             let columns =
@@ -162,7 +162,7 @@ impl Source for ByHand {
                 columns,
             })
         };
-        Ok(self.inputs.iter().zip(0..).map(open).collect())
+        Ok(Opened { partitions: self.inputs.iter().zip(0..).map(open).collect(), discovery: None })
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use super::Changes;
+use crate::connectors::Remark;
 use crate::error::Result;
 use crate::plan::JobPlan;
 use crate::runtime::{self, Handle, Message, RunOptions, Running};
@@ -38,14 +39,28 @@ pub enum Event {
         /// Whether the table asks for standard error.
         to_stderr: bool,
     },
-    /// Something that is good to know before it starts.
+    /// Something that is good to know.
     Note(String),
-    /// Rows have been dropped.
+    /// Rows have been dropped, results are held up, or a broker is away.
     Warning(String),
+    /// A line of JSON for each dropped row: see [`Session::set_rejects`](crate::Session::set_rejects).
+    Rejected(String),
     /// Nothing happened in the time given.
     TimedOut,
     /// The input has ended or the job was stopped, and all has been told.
     Finished,
+}
+
+/// How far a [`Job`] has come.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// How many rows its tables have given.
+    pub rows_read: u64,
+    /// The least watermark of the tables that have not ended, as text.
+    pub watermark: Option<String>,
+    /// How many rows have been dropped for being late.
+    pub late_rows: u64,
 }
 
 /// Stops a [`Job`] from any thread.
@@ -89,6 +104,12 @@ impl Job {
     /// How much of its input has been read, and how much there is, where that is known.
     pub fn progress(&self) -> Option<(u64, u64)> {
         self.running.handle.progress().filter(|_| self.is_bounded)
+    }
+
+    /// How far it has come.
+    pub fn status(&self) -> Status {
+        let (rows_read, watermark, late_rows) = self.running.handle.status();
+        Status { rows_read, watermark, late_rows }
     }
 
     /// A way to stop it while another thread waits for its events.
@@ -137,31 +158,40 @@ impl Job {
                 .recv_timeout(deadline.saturating_duration_since(Instant::now())),
             None => self.running.messages.recv().map_err(RecvTimeoutError::from),
         };
-        Some(Ok(match message {
-            Ok(Message::Changes(parts)) => Event::Changes(Changes {
+        match message {
+            Ok(message) => {
+                let is_late = || deadline.is_some_and(|deadline| deadline <= Instant::now());
+                self.event(message).or_else(|| is_late().then_some(Event::TimedOut)).map(Ok)
+            }
+            Err(RecvTimeoutError::Timeout) => Some(Ok(Event::TimedOut)),
+            Err(RecvTimeoutError::Disconnected) => {
+                let (messages, error) = self.running.handle.outcome();
+                let events: Vec<_> = messages.into_iter().filter_map(|it| self.event(it)).collect();
+                self.queued.extend(events.into_iter().map(Ok).chain(error.map(Err)));
+                self.has_ended = true;
+                None
+            }
+        }
+    }
+
+    fn event(&mut self, message: Message) -> Option<Event> {
+        Some(match message {
+            Message::Changes(parts) => Event::Changes(Changes {
                 parts,
                 names: self.columns.clone()?,
                 zone: self.zone.clone(),
                 order: Arc::clone(&self.order),
             }),
-            Ok(Message::Printed { text, to_stderr }) => Event::Printed { text, to_stderr },
-            Ok(Message::Warning(warning)) => Event::Warning(warning),
-            Ok(Message::Closed(epoch)) => {
-                self.closed = Some(epoch);
-                deadline.filter(|deadline| *deadline <= Instant::now()).map(|_| Event::TimedOut)?
+            Message::Remark(Remark::Printed { text, to_stderr }) => {
+                Event::Printed { text, to_stderr }
             }
-            Err(RecvTimeoutError::Timeout) => Event::TimedOut,
-            Err(RecvTimeoutError::Disconnected) => {
-                let (warnings, error) = self.running.handle.outcome();
-                self.queued.extend(
-                    warnings
-                        .into_iter()
-                        .map(|warning| Ok(Event::Warning(warning)))
-                        .chain(error.map(Err)),
-                );
-                self.has_ended = true;
+            Message::Remark(Remark::Note(note)) => Event::Note(note),
+            Message::Remark(Remark::Warning(warning)) => Event::Warning(warning),
+            Message::Rejected(lines) => Event::Rejected(lines),
+            Message::Closed(epoch) => {
+                self.closed = Some(epoch);
                 return None;
             }
-        }))
+        })
     }
 }

@@ -5,5 +5,5 @@ mod job;
 mod session;
 
 pub use changes::{Change, Changes};
-pub use job::{Event, Job, Stopper};
+pub use job::{Event, Job, Status, Stopper};
 pub use session::{Outcome, Session, Statement};

@@ -50,6 +50,8 @@ pub enum Outcome {
 }
 
 /// A catalog and its settings, in which statements run.
+///
+/// Once it is dropped, a table without a connector ends when the jobs that write it have.
 pub struct Session {
     pub(crate) catalog: Catalog,
     pub(crate) options: RunOptions,
@@ -65,7 +67,13 @@ impl Session {
     /// An empty catalog, with a worker for each core.
     pub fn new() -> Self {
         let workers = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let options = RunOptions { workers, batch_size: None, clock: Arc::new(calendar::now) };
+        let options = RunOptions {
+            workers,
+            batch_size: None,
+            clock: Arc::new(calendar::now),
+            script: Arc::default(),
+            rejects: false,
+        };
         Session { catalog: Catalog::default(), options }
     }
 
@@ -89,13 +97,23 @@ impl Session {
         self.options.batch_size = Some(rows.get());
     }
 
-    /// Finds the first fault in the SQL of these statements, without reading input or changing anything.
+    /// Has jobs give each row that they drop as an [`Event::Rejected`](crate::Event::Rejected). An
+    /// unreadable record is then counted and passed over, and is no error.
+    pub fn set_rejects(&mut self, wanted: bool) {
+        self.options.rejects = wanted;
+    }
+
+    /// Finds the first fault in the SQL of these statements, without running them. A later query
+    /// waits for a topic that one of them writes, where it would otherwise call it missing.
     pub fn check(&self, statements: &[Statement]) -> Result<()> {
         let mut catalog = self.catalog.clone();
         guarded(|| {
-            statements
-                .iter()
-                .try_for_each(|statement| prepare(&mut catalog, &statement.0).map(drop))
+            for statement in statements {
+                if let Prepared::Planned(plan) = prepare(&mut catalog, &statement.0)? {
+                    self.options.script.announce(plan.creates());
+                }
+            }
+            Ok(())
         })
     }
 
@@ -123,6 +141,12 @@ impl Session {
                 _ => None,
             })
         })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.options.script.end();
     }
 }
 

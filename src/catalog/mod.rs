@@ -15,9 +15,9 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use settings::Settings;
+pub(crate) use settings::{NullTimes, Settings};
 
-use crate::connectors::Source;
+use crate::connectors::{Log, Source};
 use crate::error::{Error, Result};
 use crate::sql::ast::{
     CatalogStatement, Name, ObjectKind, ObjectName, Property, Query, TableDefinition,
@@ -72,6 +72,8 @@ pub(crate) struct Table {
     /// Column names and option keys are distinct. Key and partition columns are physical, and key
     /// columns are NOT NULL.
     pub definition: TableDefinition,
+    /// Its rows, if it has no connector.
+    pub log: Arc<Log>,
 }
 
 #[derive(Clone, Debug)]

@@ -15,6 +15,8 @@ pub(crate) struct Settings {
     pub batch_mode: bool,
     pub state_ttl: Option<i64>,
     pub cdc_events_duplicate: bool,
+    pub idle_timeout: Option<i64>,
+    pub null_times: NullTimes,
     pub allow_lateness: Option<i64>,
     pub early_fire_enabled: bool,
     pub early_fire_delay: Option<i64>,
@@ -27,6 +29,15 @@ pub(crate) struct Settings {
     given: BTreeMap<String, String>,
 }
 
+/// What becomes of a row whose event time is NULL.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NullTimes {
+    Fail,
+    Drop,
+    /// It goes on, and does not move the watermark.
+    Keep,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Settings {
@@ -34,6 +45,8 @@ impl Default for Settings {
             batch_mode: false,
             state_ttl: None,
             cdc_events_duplicate: false,
+            idle_timeout: None,
+            null_times: NullTimes::Fail,
             allow_lateness: None,
             early_fire_enabled: false,
             early_fire_delay: None,
@@ -82,6 +95,14 @@ settings! {
     "`true` makes repeated change events harmless, given a primary key; `false` by default",
     cdc_events_duplicate = boolean;
 
+    "table.exec.source.idle-timeout",
+    "The `scan.watermark.idle-timeout` of tables that have none; `0` (the default) is never",
+    idle_timeout = duration_unless_zero;
+
+    "table.exec.source.rowtime-null-handling",
+    "What a NULL event time does: `FAIL` (the default), `DROP` the row, or `SKIP_WATERMARK` and keep it",
+    null_times = null_times;
+
     "table.exec.emit.allow-lateness",
     "How long after a window has fired a late row still revises it; `0` by default",
     allow_lateness = duration_unless_zero;
@@ -127,7 +148,6 @@ const FIXED: &[(&str, &str)] = &[
     ("table.exec.sink.nested-constraint-enforcer", "IGNORE"),
     ("table.exec.sink.type-length-enforcer", "IGNORE"),
     ("table.exec.sort.default-limit", "-1"),
-    ("table.exec.source.idle-timeout", "0"),
     ("table.legacy-nested-row-nullability", "false"),
     ("table.rtas-ctas.atomicity-enabled", "false"),
     ("table.sql-dialect", "default"),
@@ -186,7 +206,6 @@ impl Settings {
                 error.context(format!("cannot set `{key}`")).help(setting.meaning)
             })?,
             Support::Only(only) if value.eq_ignore_ascii_case(only) => {}
-            Support::Only("0") if parse_duration(value) == Some(0) => {}
             Support::Only(only) => {
                 let message = format!("the setting `{key}` is not supported, except as '{only}'");
                 return Err(Error::sql(message));
@@ -229,6 +248,15 @@ fn either(no: &'static str, yes: &'static str) -> impl Fn(&str) -> Result<bool> 
 
 fn boolean(text: &str) -> Result<bool> {
     either("false", "true")(text)
+}
+
+fn null_times(text: &str) -> Result<NullTimes> {
+    match text.to_uppercase().as_str() {
+        "FAIL" => Ok(NullTimes::Fail),
+        "DROP" => Ok(NullTimes::Drop),
+        "SKIP_WATERMARK" => Ok(NullTimes::Keep),
+        _ => Err(bad_value("'FAIL', 'DROP' or 'SKIP_WATERMARK'", text)),
+    }
 }
 
 fn zone(text: &str) -> Result<Zone> {

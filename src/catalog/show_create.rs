@@ -10,20 +10,6 @@ use crate::sql::ast::{
 };
 use crate::types::DataType;
 
-/// An option or a setting whose key holds one of these is a secret.
-const SECRETS: [&str; 10] = [
-    "password",
-    "secret",
-    "token",
-    "apikey",
-    "api-key",
-    "account.key",
-    "auth-params",
-    "basic-auth",
-    "jaas.config",
-    "service-key",
-];
-
 impl Catalog {
     pub(super) fn show_create(
         &self,
@@ -140,8 +126,7 @@ fn with(options: &[Property]) -> String {
 
 /// The value of an option, or stars if it is a secret.
 pub(super) fn shown_value<'a>(key: &str, value: &'a str) -> &'a str {
-    let key = key.to_lowercase();
-    if SECRETS.iter().any(|secret| key.contains(secret)) { "******" } else { value }
+    if crate::error::is_secret(key, value) { "******" } else { value }
 }
 
 /// Parentheses with one item on each line.

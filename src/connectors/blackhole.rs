@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Connector, Console, Sink, TableSpec, Writer};
+use super::{Connector, Sink, SinkContext, TableSpec, Writer};
 use crate::error::Result;
 use crate::formats::Options;
 
@@ -23,7 +23,7 @@ impl Sink for Blackhole {
         true
     }
 
-    fn open(&self, _: &Console) -> Result<Option<Box<dyn Writer>>> {
+    fn open(&self, _: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
         Ok(None)
     }
 }

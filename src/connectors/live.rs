@@ -58,7 +58,7 @@ impl Feed {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        super::lock(&self.state)
     }
 
     fn pump(&self, mut stream: impl Read) -> io::Result<()> {

@@ -5,22 +5,32 @@
 
 mod blackhole;
 mod datagen;
+mod faker;
 mod filesystem;
+mod generated;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod live;
+mod memory;
 mod print;
 mod records;
+mod script;
 mod sink;
 mod source;
 mod stdin;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod values;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use memory::Log;
+pub(crate) use script::Script;
 pub use sink::ChangeKind;
-pub(crate) use sink::{Changelog, Writer};
-pub(crate) use source::{Chunk, Decoded, Partition, Readiness, Waker};
+pub(crate) use sink::{Changelog, Sink, SinkContext, Writer};
+pub(crate) use source::*;
+pub(crate) use timing::Timing;
 pub(crate) use values::Values;
 
 use crate::error::{Error, Result, Span};
@@ -37,32 +47,45 @@ pub(crate) struct TableSpec<'a> {
     pub physical: &'a [Field],
     /// The key of each metadata column, and the type that it is declared with.
     pub metadata: &'a [(Name, DataType)],
+    /// Those of them that are not VIRTUAL.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka writes metadata"))]
+    pub persisted: &'a [usize],
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has keys"))]
+    pub primary_key: &'a [usize],
     pub partitioned_by: &'a [String],
+    /// Where its rows are if it has no connector.
+    pub log: &'a Arc<Log>,
     pub zone: &'a Zone,
+    pub batch_mode: bool,
+    /// The session's, in milliseconds.
+    pub idle_timeout: Option<i64>,
 }
 
-pub(crate) trait Source: Send + Sync {
-    fn is_bounded(&self) -> bool;
-
-    fn is_updating(&self) -> bool;
-
-    /// `columns` index the physical columns followed by the metadata columns, in ascending order.
-    /// Only they are decoded, and a NULL in one that is NOT NULL is a fault.
-    fn open(&self, columns: &[usize], waker: &Waker) -> Result<Vec<Box<dyn Partition>>>;
+/// What a running connector has to tell the user. The library itself never prints.
+pub(crate) enum Remark {
+    /// Whole lines.
+    Printed {
+        text: String,
+        to_stderr: bool,
+    },
+    Note(String),
+    Warning(String),
 }
 
-/// Takes whole lines, and whether they are for standard error. The library itself never prints.
-pub(crate) type Console = Arc<dyn Fn(String, bool) + Send + Sync>;
+pub(crate) type Console = Arc<dyn Fn(Remark) + Send + Sync>;
 
-pub(crate) trait Sink: Send + Sync {
-    fn accepts_updates(&self) -> bool;
-
-    /// None if the rows are not wanted. They have the physical columns, in the table's order.
-    fn open(&self, console: &Console) -> Result<Option<Box<dyn Writer>>>;
+/// A panic ends the job that it happens in, so nothing half changed is read for long.
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A connector with its options checked. It gives None for a direction that it does not have.
 trait Connector {
+    /// What the user should know of one use of it.
+    fn note(&self, _: Use) -> Option<String> {
+        None
+    }
+
     fn source(self: Box<Self>, _spec: &TableSpec) -> Result<Option<Arc<dyn Source>>> {
         Ok(None)
     }
@@ -74,55 +97,53 @@ trait Connector {
 
 type Configure = fn(&TableSpec, &mut Options) -> Result<Box<dyn Connector>>;
 
-const CONNECTORS: [(&str, Configure); 5] = [
+const CONNECTORS: &[(&str, Configure)] = &[
     ("filesystem", filesystem::configure),
+    #[cfg(feature = "kafka")]
+    ("kafka", kafka::plain),
+    #[cfg(feature = "kafka")]
+    ("upsert-kafka", kafka::upsert),
     ("stdin", stdin::configure),
     ("datagen", datagen::configure),
+    ("faker", faker::configure),
     ("print", print::configure),
     ("blackhole", blackhole::configure),
 ];
 
-/// Connectors that are common in Flink.
-const LACKING: [&str; 22] = [
-    "dynamodb",
-    "elasticsearch-6",
-    "elasticsearch-7",
-    "faker",
-    "firehose",
-    "hbase-2.2",
-    "hive",
-    "hudi",
-    "iceberg",
-    "jdbc",
-    "kafka",
-    "kinesis",
-    "mongodb",
-    "mongodb-cdc",
-    "mysql-cdc",
-    "nexmark",
-    "opensearch",
-    "paimon",
-    "postgres-cdc",
-    "pulsar",
-    "socket",
-    "upsert-kafka",
+/// Connectors that are common in Flink, and what to use instead.
+const LACKING: &[(&str, &str)] = &[
+    ("kafka upsert-kafka", "this build lacks the cargo feature `kafka`"),
+    (
+        "jdbc",
+        "export the table as CSV for 'filesystem', or stream it through 'kafka' with Kafka Connect",
+    ),
+    (
+        "hive iceberg hudi paimon delta",
+        "read or write the table's files with 'filesystem' and the format 'parquet'",
+    ),
+    ("kinesis firehose pulsar", "use 'kafka', or pipe the stream's own client to 'stdin'"),
+    (
+        "*-cdc",
+        "have Debezium send the changes, and read them with 'kafka' and the format 'debezium-json'",
+    ),
+    ("socket", "pipe `nc` to the connector 'stdin'"),
+    (
+        "dynamodb elasticsearch-6 elasticsearch-7 hbase-2.2 mongodb opensearch",
+        "write to 'upsert-kafka', and let Kafka Connect take the rows from there",
+    ),
 ];
 
 /// Options that Flink takes on any table.
-const TUNING: [&str; 7] = [
-    "scan.parallelism",
-    "sink.parallelism",
-    "scan.watermark.emit.strategy",
-    "scan.watermark.alignment.group",
-    "scan.watermark.alignment.max-drift",
-    "scan.watermark.alignment.update-interval",
-    "property-version",
-];
+const TUNING: [&str; 3] = ["scan.parallelism", "sink.parallelism", "property-version"];
 
 /// Checks every option, and touches no input. `notes` receives one-line notes for the user.
-pub(crate) fn source(spec: &TableSpec, notes: &mut Vec<String>) -> Result<Arc<dyn Source>> {
-    let source = connector(spec, notes)?.source(spec).map_err(|error| error.at(spec.span))?;
-    source.ok_or_else(|| wrong_direction(spec, "read", "written"))
+pub(crate) fn source(
+    spec: &TableSpec,
+    notes: &mut Vec<String>,
+) -> Result<(Arc<dyn Source>, Timing)> {
+    let (connector, timing) = connector(spec, Use::Reading, notes)?;
+    let source = connector.source(spec).map_err(|error| error.at(spec.span))?;
+    Ok((source.ok_or_else(|| wrong_direction(spec, "read", "written"))?, timing))
 }
 
 /// Like [`source`]. With `overwrite`, what is written replaces what the table holds.
@@ -131,25 +152,47 @@ pub(crate) fn sink(
     overwrite: bool,
     notes: &mut Vec<String>,
 ) -> Result<Arc<dyn Sink>> {
-    let sink =
-        connector(spec, notes)?.sink(spec, overwrite).map_err(|error| error.at(spec.span))?;
+    let (connector, _) = connector(spec, Use::Writing, notes)?;
+    let sink = connector.sink(spec, overwrite).map_err(|error| error.at(spec.span))?;
     sink.ok_or_else(|| wrong_direction(spec, "written", "read"))
 }
 
-fn connector(spec: &TableSpec, notes: &mut Vec<String>) -> Result<Box<dyn Connector>> {
-    let mut options = Options::new(spec.options, spec.span);
-    let connector = configure(spec, &mut options)?;
-    notes.extend(options.finish()?);
-    Ok(connector)
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Reading,
+    Writing,
 }
 
-fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
-    let configure = options.implementation("connector", &CONNECTORS, &LACKING)?;
+fn connector(
+    spec: &TableSpec,
+    wanted: Use,
+    notes: &mut Vec<String>,
+) -> Result<(Box<dyn Connector>, Timing)> {
+    let mut options = Options::new(spec.options, spec.span);
+    let (connector, timing) = configure(spec, &mut options)?;
+    notes.extend(options.finish()?);
+    notes.extend(connector.note(wanted));
+    Ok((connector, timing))
+}
+
+fn configure(spec: &TableSpec, options: &mut Options) -> Result<(Box<dyn Connector>, Timing)> {
+    // Any other option without a connector is more likely a slip than a table in memory.
+    let configure = match spec.options.iter().all(|it| it.key.starts_with("scan.watermark.")) {
+        true => memory::configure,
+        false => options.implementation("connector", CONNECTORS, LACKING)?,
+    };
     options.tuning(&TUNING);
-    if options.duration("scan.watermark.idle-timeout")?.is_some_and(|timeout| !timeout.is_zero()) {
-        options.note("'scan.watermark.idle-timeout' has no effect: an input holds the watermark until it ends");
-    }
-    configure(spec, options)
+    let timing = Timing::configure(options, spec.idle_timeout)?;
+    Ok((configure(spec, options)?, timing))
+}
+
+fn no_overwrite(overwrite: bool, what: &str) -> Result<()> {
+    let error = || Error::sql(format!("{what} cannot be overwritten")).help("write INSERT INTO");
+    if overwrite { Err(error()) } else { Ok(()) }
+}
+
+fn no_metadata(spec: &TableSpec) -> Result<()> {
+    spec.metadata.first().map_or(Ok(()), |(key, _)| Err(unknown_metadata(key, &[])))
 }
 
 fn wrong_direction(spec: &TableSpec, wanted: &str, possible: &str) -> Error {
@@ -160,6 +203,11 @@ fn wrong_direction(spec: &TableSpec, wanted: &str, possible: &str) -> Error {
 }
 
 fn unknown_metadata(key: &Name, known: &[&str]) -> Error {
+    if key.text == SOURCE_WATERMARK {
+        return Error::sql("this table's connector has no watermarks of its own")
+            .at(&key.span)
+            .help("derive one from the time, as in WATERMARK FOR ts AS ts - INTERVAL '5' SECOND");
+    }
     let error = Error::sql(format!("unknown metadata key '{}'", key.text)).at(&key.span);
     match known {
         [] => error.help("this table's connector and format have no metadata"),

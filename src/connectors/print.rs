@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Changelog, Connector, Console, Sink, TableSpec, Writer};
-use crate::error::{Error, Result};
+use super::{Changelog, Connector, Console, Remark, Sink, SinkContext, TableSpec, Writer};
+use crate::error::Result;
 use crate::formats::{Options, write_change};
 use crate::types::Zone;
 
@@ -24,10 +24,7 @@ pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<d
 
 impl Connector for Print {
     fn sink(self: Box<Self>, _: &TableSpec, overwrite: bool) -> Result<Option<Arc<dyn Sink>>> {
-        if overwrite {
-            return Err(Error::sql("the connector 'print' cannot overwrite what it has printed")
-                .help("write INSERT INTO"));
-        }
+        super::no_overwrite(overwrite, "what the connector 'print' has printed")?;
         Ok(Some(Arc::new(*self)))
     }
 }
@@ -37,8 +34,8 @@ impl Sink for Print {
         true
     }
 
-    fn open(&self, console: &Console) -> Result<Option<Box<dyn Writer>>> {
-        Ok(Some(Box::new(Printer { print: self.clone(), console: Arc::clone(console) })))
+    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
+        Ok(Some(Box::new(Printer { print: self.clone(), console: Arc::clone(&context.console) })))
     }
 }
 
@@ -61,15 +58,7 @@ impl Writer for Printer {
             );
             lines.push('\n');
         }
-        (self.console)(lines, self.print.standard_error);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn finish(&mut self, _: bool) -> Result<()> {
+        (self.console)(Remark::Printed { text: lines, to_stderr: self.print.standard_error });
         Ok(())
     }
 }

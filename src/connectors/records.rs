@@ -2,12 +2,15 @@
 //!
 //! A column comes from the record, or is the same for a whole partition, as a file's name is.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{Chunk, Decoded, TableSpec, unknown_metadata};
+use arrow_buffer::Buffer;
+
+use super::{Chunk, Decoded, RecordText, Request, TableSpec, unknown_metadata};
 use crate::error::{Error, Result};
-use crate::formats::{Format, Projection, Records, Splitter};
-use crate::types::{Batch, Column, DataType, Field, Value, Zone, cast};
+use crate::formats::{Format, Projection, Records, Rows, Splitter};
+use crate::sql::ast::Name;
+use crate::types::{Column, DataType, Field, Value, Zone, cast};
 
 /// About how much is decoded at once: it should stay in a core's cache with its columns.
 pub(super) const CHUNK_BYTES: usize = 512 << 10;
@@ -62,18 +65,15 @@ impl Schema {
                     return Err(unknown_metadata(name, &known.collect::<Vec<_>>()));
                 }
             };
-            if !cast::exists(ty, declared) {
-                let context = format!("the metadata '{}' is {ty}", name.text);
-                return Err(cast::no_cast(ty, declared).context(context).at(&name.span));
-            }
+            check_metadata(name, ty, declared)?;
             columns.push((Field::new(&name.text, declared.clone()), origin));
         }
         Ok(Schema { format, stored, columns, zone: spec.zone.clone() })
     }
 
-    pub fn select(&self, columns: &[usize]) -> Arc<Selection> {
+    pub fn select(&self, request: &Request) -> Arc<Selection> {
         let (fields, origins): (_, Vec<_>) =
-            columns.iter().map(|&at| self.columns[at].clone()).unzip();
+            request.columns.iter().map(|&at| self.columns[at].clone()).unzip();
         let (mut columns, mut metadata) = (Vec::new(), Vec::new());
         for origin in &origins {
             match origin {
@@ -87,6 +87,7 @@ impl Schema {
             columns,
             metadata,
             zone: self.zone.clone(),
+            rejects: request.rejects,
         });
         Arc::new(Selection { format: Arc::clone(&self.format), projection, fields, origins })
     }
@@ -132,8 +133,21 @@ impl Assembler {
         Splitter::new(&self.selection.format, &self.selection.projection)
     }
 
+    pub fn projection(&self) -> &Arc<Projection> {
+        &self.selection.projection
+    }
+
     pub fn chunk(self: &Arc<Self>, records: Records) -> Box<dyn Chunk> {
-        Box::new(RecordChunk { assembler: Arc::clone(self), records })
+        let text = records.text().filter(|_| self.projection().rejects).map(text_by_line);
+        Box::new(RecordChunk {
+            assembler: Arc::clone(self),
+            rows: Box::new(|| records.decode()),
+            text,
+        })
+    }
+
+    pub fn block(self: &Arc<Self>, rows: Box<dyn FnOnce() -> Rows + Send>) -> Box<dyn Chunk> {
+        Box::new(RecordChunk { assembler: Arc::clone(self), rows, text: None })
     }
 
     /// Puts the constants among the `decoded` columns, which are absent if the input has failed.
@@ -142,13 +156,7 @@ impl Assembler {
         let column = |(Field { ty, name, .. }, constant): (&Field, &Option<Value>)| match constant {
             Some(value) => Ok(Column::repeat(ty, value, len)),
             None => match decoded.next() {
-                Some(column) if column.ty == *ty => Ok(column),
-                Some(column) => {
-                    let cast = |value| cast::cast(&value, &column.ty, ty, zone);
-                    let values: Result<Vec<_>> = column.values().map(cast).collect();
-                    let context = |error: Error| error.context(format!("the metadata '{name}'"));
-                    Ok(Column::from_values(ty, values.map_err(context)?))
-                }
+                Some(column) => as_declared(column, name, ty, zone),
                 None => Ok(Column::from_values(ty, [])),
             },
         };
@@ -156,28 +164,61 @@ impl Assembler {
     }
 }
 
+pub(super) fn check_metadata(key: &Name, ty: &DataType, declared: &DataType) -> Result<()> {
+    if cast::exists(ty, declared) {
+        return Ok(());
+    }
+    let context = format!("the metadata '{}' is {ty}", key.text);
+    Err(cast::no_cast(ty, declared).context(context).at(&key.span))
+}
+
+/// A column of metadata in the type that the table declares for it.
+pub(super) fn as_declared(
+    column: Column,
+    name: &str,
+    ty: &DataType,
+    zone: &Zone,
+) -> Result<Column> {
+    if column.ty == *ty {
+        return Ok(column);
+    }
+    let values = column.values().map(|value| cast::cast(&value, &column.ty, ty, zone));
+    let context = |error: Error| error.context(format!("the metadata '{name}'"));
+    Ok(Column::from_values(ty, values.collect::<Result<Vec<_>>>().map_err(context)?))
+}
+
+/// Of a record that goes on over several lines, this gives the first.
+fn text_by_line((text, first_line): (Buffer, u32)) -> RecordText {
+    let ends = OnceLock::<Vec<usize>>::new();
+    Arc::new(move |line| {
+        let ends =
+            ends.get_or_init(|| memchr::memchr_iter(b'\n', &text).chain([text.len()]).collect());
+        let line = line.checked_sub(first_line)? as usize;
+        let start = if line == 0 { 0 } else { ends.get(line - 1)? + 1 };
+        let record = text.get(start..*ends.get(line)?)?;
+        Some(record_text(record.strip_suffix(b"\r").unwrap_or(record)))
+    })
+}
+
+/// A whole array of JSON records may stand on one line, so the text has a limit.
+pub(super) fn record_text(record: &[u8]) -> String {
+    String::from_utf8_lossy(&record[..record.len().min(64 << 10)]).into_owned()
+}
+
 struct RecordChunk {
     assembler: Arc<Assembler>,
-    records: Records,
+    rows: Box<dyn FnOnce() -> Rows + Send>,
+    text: Option<RecordText>,
 }
 
 impl Chunk for RecordChunk {
     fn decode(self: Box<Self>) -> Decoded {
-        let (mut rows, fields) = (self.records.decode(), &self.assembler.selection.fields);
+        let (mut rows, fields) = ((self.rows)(), &self.assembler.selection.fields);
         match self.assembler.columns(std::mem::take(&mut rows.batch.columns), rows.batch.len) {
             Ok(columns) => rows.batch.columns = columns,
-            Err(error) => {
-                let empty = fields.iter().map(|field| Column::from_values(&field.ty, []));
-                let batch = Batch::new(empty.collect(), 0);
-                return Decoded { batch, fault: Some((0, error)), ..Decoded::default() };
-            }
+            Err(error) => return Rows::failure(error).into(),
         }
         rows.enforce(fields);
-        let first = rows.faults.first.take().map(|fault| (fault.line, fault.error));
-        let (fault, first_ignored) =
-            if rows.faults.lenient { (None, first) } else { (first, None) };
-        let ignored = rows.faults.ignored();
-        let (batch, row_lines, lines) = (rows.batch, rows.row_lines, rows.lines);
-        Decoded { batch, row_lines, lines, fault, ignored, first_ignored }
+        Decoded { text: self.text, ..rows.into() }
     }
 }

@@ -1,7 +1,45 @@
 //! What the engine hands to anything that it writes.
 
+use std::sync::Arc;
+
+use super::Console;
 use crate::error::Result;
-use crate::types::Batch;
+use crate::types::{Batch, DataType};
+
+pub(crate) trait Sink: Send + Sync {
+    fn accepts_updates(&self) -> bool;
+
+    /// Whether it holds one row for each primary key, which a deletion of any row removes.
+    fn is_upsert(&self) -> bool {
+        false
+    }
+
+    fn reads_watermark(&self) -> bool {
+        false
+    }
+
+    /// The metadata columns that it writes, by their places among all those, each with its type.
+    fn metadata(&self) -> Vec<(usize, DataType)> {
+        Vec::new()
+    }
+
+    /// What a source that misses it may wait for: see [`Script`](super::Script).
+    fn creates(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// None if the rows are not wanted. They have the physical columns, and then the metadata.
+    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>>;
+}
+
+/// What a job gives its sinks.
+#[derive(Clone)]
+pub(crate) struct SinkContext {
+    pub console: Console,
+    /// Whether the job has been told to stop, so that nothing should be waited for without end.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka makes a job wait"))]
+    pub is_stopping: Arc<dyn Fn() -> bool + Send + Sync>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,6 +81,12 @@ pub(crate) struct Changelog {
 }
 
 impl Changelog {
+    /// The rows, of which those that leave the table have negative weight.
+    pub fn signed(&self) -> Batch {
+        let sign = |kind: &ChangeKind| if kind.adds() { 1 } else { -1 };
+        self.rows.clone().weighted(self.kinds.iter().flatten().map(sign).collect())
+    }
+
     pub fn kind(&self, row: usize) -> ChangeKind {
         self.kinds.as_ref().map_or(ChangeKind::Insert, |kinds| kinds[row])
     }
@@ -52,10 +96,20 @@ impl Changelog {
 pub(crate) trait Writer: Send {
     fn write(&mut self, changes: &Changelog) -> Result<()>;
 
-    /// Ends an epoch: what has been written should not linger in a buffer.
-    fn flush(&mut self) -> Result<()>;
+    /// Ends an epoch, at this watermark and processing time. What has been written should not
+    /// linger in a buffer.
+    fn flush(&mut self, _watermark: i64, _now: i64) -> Result<()> {
+        Ok(())
+    }
+
+    /// The processing time at which it wants to be flushed, even if no rows come.
+    fn timer(&self) -> Option<i64> {
+        None
+    }
 
     /// Publishes what has been written, when the result is complete or the user stops the job.
     /// After an error the writer is dropped without this.
-    fn finish(&mut self, is_complete: bool) -> Result<()>;
+    fn finish(&mut self, _is_complete: bool) -> Result<()> {
+        Ok(())
+    }
 }

@@ -6,16 +6,81 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::{Console, Script};
 use crate::error::{Error, Result};
-use crate::types::Batch;
+use crate::formats::{Fault, Rows};
+use crate::types::{Batch, Value};
 
 /// Tells the engine, from any thread, that a waiting partition has become ready.
 pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
+
+/// The key of the hidden metadata that `SOURCE_WATERMARK()` reads.
+pub(crate) const SOURCE_WATERMARK: &str = "SOURCE_WATERMARK()";
+
+pub(crate) trait Source: Send + Sync {
+    fn is_bounded(&self) -> bool;
+
+    fn is_updating(&self) -> bool {
+        false
+    }
+
+    /// Whether a row replaces the last with its primary key, and a retraction has only that key.
+    fn is_upsert(&self) -> bool {
+        false
+    }
+
+    /// For a table that makes up a row for any key: how it makes a column's value from the key.
+    fn invention(&self, _column: usize) -> Option<Invention> {
+        None
+    }
+
+    fn open(&self, request: &Request) -> Result<Opened>;
+}
+
+pub(crate) type Invention = Box<dyn Fn(&[Value]) -> Result<Value> + Send + Sync>;
+
+/// What a job wants of a source.
+pub(crate) struct Request<'a> {
+    /// They index the physical columns followed by the metadata columns, in ascending order. Only
+    /// they are decoded, and a NULL in one that is NOT NULL is a fault.
+    pub columns: &'a [usize],
+    pub waker: &'a Waker,
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has news"))]
+    pub console: &'a Console,
+    pub script: &'a Arc<Script>,
+    /// Whether an unreadable record is listed and passed over, and the text of records is kept.
+    pub rejects: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Opened {
+    pub partitions: Vec<Box<dyn Partition>>,
+    /// Present if there may be more.
+    pub discovery: Option<Box<dyn Discovery>>,
+}
+
+impl Opened {
+    pub fn one(partition: impl Partition + 'static) -> Opened {
+        Opened { partitions: vec![Box::new(partition)], discovery: None }
+    }
+}
+
+/// Finds a source's partitions while it is read.
+pub(crate) trait Discovery: Send {
+    /// Adds those that are new, and says when to ask again. It is [`Readiness::Fetching`] until the
+    /// first listing, for which the job waits, and [`Readiness::Ended`] after the last.
+    fn poll(&mut self, found: &mut Vec<Box<dyn Partition>>) -> Result<Readiness>;
+}
 
 /// An ordered run of rows with a watermark of its own, such as one file.
 pub(crate) trait Partition: Send {
     /// What messages call it, such as a path.
     fn name(&self) -> String;
+
+    /// What messages call the numbers of its records.
+    fn unit(&self) -> &'static str {
+        "line"
+    }
 
     /// Never blocks.
     fn readiness(&mut self) -> Readiness;
@@ -38,8 +103,11 @@ pub(crate) trait Partition: Send {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Readiness {
     Ready,
-    /// Nothing yet. The partition calls its [`Waker`] when that changes.
+    /// It has been caught up with. The partition calls its [`Waker`] when that changes.
     Waiting,
+    /// Likewise, but rows may be on their way, so the silence does not make it idle.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    Fetching,
     /// Nothing for this long, as with a rate limit.
     After(Duration),
     /// Every chunk has been handed out.
@@ -61,6 +129,8 @@ pub(crate) struct Decoded {
     pub row_lines: Option<Vec<u32>>,
     /// How many lines the chunk covers.
     pub lines: u64,
+    /// The number of its line 0, if it does not simply follow the chunk before.
+    pub first_line: Option<u64>,
     /// The record that could not be read, and its line. `batch` holds the rows before it. The
     /// message names the column and the value; the engine adds the partition and the line.
     pub fault: Option<(u32, Error)>,
@@ -68,4 +138,34 @@ pub(crate) struct Decoded {
     pub ignored: u64,
     /// The first of those, in the form of `fault`.
     pub first_ignored: Option<(u32, Error)>,
+    /// For a [`Request`] with `rejects`: all of those, and the text of the record on each line.
+    pub rejected: Vec<Fault>,
+    pub text: Option<RecordText>,
+}
+
+pub(crate) type RecordText = Arc<dyn Fn(u32) -> Option<String> + Send + Sync>;
+
+impl From<Rows> for Decoded {
+    fn from(Rows { batch, row_lines, lines, mut faults }: Rows) -> Decoded {
+        let first = faults.first.take().map(|fault| (fault.line, fault.error));
+        let (fault, first_ignored) =
+            if faults.is_lenient() { (None, first) } else { (first, None) };
+        let (ignored, rejected) = faults.passed_over();
+        Decoded {
+            batch,
+            row_lines,
+            lines,
+            fault,
+            ignored,
+            first_ignored,
+            rejected,
+            ..Self::default()
+        }
+    }
+}
+
+impl Chunk for Batch {
+    fn decode(self: Box<Self>) -> Decoded {
+        Decoded { lines: self.len as u64, batch: *self, ..Decoded::default() }
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::live::Feed;
 use super::records::Schema;
-use super::{Connector, Partition, Source, TableSpec, Waker};
+use super::{Connector, Opened, Request, Source, TableSpec};
 use crate::error::Result;
 use crate::formats::{self, Format, Options};
 use crate::types::Value;
@@ -36,8 +36,11 @@ impl Source for StdinSource {
         self.0.format.is_updating()
     }
 
-    fn open(&self, columns: &[usize], waker: &Waker) -> Result<Vec<Box<dyn Partition>>> {
-        let assembler = self.0.select(columns).partition(|_, _| Ok(Value::Null))?;
-        Ok(vec![FEED.clone()?.partition(assembler, waker)?])
+    fn open(&self, request: &Request) -> Result<Opened> {
+        let assembler = self.0.select(request).partition(|_, _| Ok(Value::Null))?;
+        Ok(Opened {
+            partitions: vec![FEED.clone()?.partition(assembler, request.waker)?],
+            discovery: None,
+        })
     }
 }

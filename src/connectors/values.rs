@@ -1,6 +1,6 @@
 //! Rows that are known when the query is planned: VALUES, and the answers to SHOW.
 
-use super::{Chunk, Decoded, Partition, Readiness, Source, Waker};
+use super::{Chunk, Opened, Partition, Readiness, Request, Source};
 use crate::error::Result;
 use crate::types::Batch;
 
@@ -11,13 +11,9 @@ impl Source for Values {
         true
     }
 
-    fn is_updating(&self) -> bool {
-        false
-    }
-
-    fn open(&self, columns: &[usize], _: &Waker) -> Result<Vec<Box<dyn Partition>>> {
-        let columns = columns.iter().map(|&column| self.0.columns[column].clone()).collect();
-        Ok(vec![Box::new(Values(self.0.with_columns(columns)))])
+    fn open(&self, request: &Request) -> Result<Opened> {
+        let columns = request.columns.iter().map(|&column| self.0.columns[column].clone());
+        Ok(Opened::one(Values(self.0.with_columns(columns.collect()))))
     }
 }
 
@@ -35,11 +31,5 @@ impl Partition for Values {
         let chunk = self.0.slice(0, count);
         self.0 = self.0.slice(count, self.0.len - count);
         Ok((count > 0).then(|| Box::new(chunk) as Box<dyn Chunk>))
-    }
-}
-
-impl Chunk for Batch {
-    fn decode(self: Box<Self>) -> Decoded {
-        Decoded { lines: self.len as u64, batch: *self, ..Decoded::default() }
     }
 }

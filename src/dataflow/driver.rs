@@ -10,7 +10,7 @@ use timely::progress::Stamp;
 
 use super::clock::epoch_of;
 use super::exchange::{Route, split};
-use super::{Batches, Clock, Control, END, Parcel, Time};
+use super::{Batches, Clock, Control, END, Meter, Parcel, Time};
 use crate::error::Result;
 use crate::plan::Domain;
 use crate::types::{Batch, NO_WATERMARK};
@@ -40,6 +40,11 @@ pub(super) trait Operator {
 
     /// The processing time at which it has something to do.
     fn timer(&self) -> Option<i64> {
+        None
+    }
+
+    /// The watermark, or the processing time, that the next of the results that it holds waits for.
+    fn awaited(&mut self) -> Option<i64> {
         None
     }
 }
@@ -129,6 +134,7 @@ pub(super) fn stateful<'s>(
     name: &str,
     inputs: Vec<(Batches<'s>, Route)>,
     control: &Arc<Control>,
+    meter: Meter,
     operator: Option<Box<dyn Operator>>,
 ) -> Batches<'s> {
     let scope = inputs[0].0.scope();
@@ -185,7 +191,15 @@ pub(super) fn stateful<'s>(
                     watermarks: [first, second],
                 });
             }
+            let watermark =
+                active.tick.as_ref().map(|tick| tick.watermarks[0].min(tick.watermarks[1]));
             let Some(closed) = control.or_fail(active.work()) else { return };
+            meter.record(worker, |reading| {
+                reading.rows_out += active.out.iter().map(|batch| batch.len as u64).sum::<u64>();
+                if closed.is_some() {
+                    (reading.watermark, reading.awaited) = (watermark, active.operator.awaited());
+                }
+            });
             let batches = active.out.drain(..).filter(|batch| batch.len > 0);
             let mut parcels: Vec<_> =
                 batches.zip(sequence..).map(|(batch, n)| Parcel::new(batch, worker, n)).collect();

@@ -8,7 +8,7 @@ use crate::types::{Batch, Origin};
 #[derive(Clone, Default)]
 pub(crate) struct LateRows(Arc<Mutex<Account>>);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Account {
     pub dropped: u64,
     /// Rows that missed some of their windows, and were counted in the others.
@@ -16,6 +16,8 @@ pub(crate) struct Account {
     pub first: Option<LateRow>,
     /// How much further back the watermark would have had to be, for none to be late.
     pub shortfall: i64,
+    /// The dropped rows that nobody has taken from here yet, if they are wanted.
+    pub listed: Option<Vec<LateRow>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +29,13 @@ pub(crate) struct LateRow {
 }
 
 impl LateRows {
+    pub fn new(lists: bool) -> Self {
+        LateRows(Arc::new(Mutex::new(Account {
+            listed: lists.then(Vec::new),
+            ..Account::default()
+        })))
+    }
+
     pub fn account(&self) -> MutexGuard<'_, Account> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -45,6 +54,7 @@ impl LateRows {
         let late = LateRow { origin, time, watermark: batch.watermark(row) };
         let mut account = self.account();
         *if dropped { &mut account.dropped } else { &mut account.partly } += 1;
+        account.listed.iter_mut().filter(|_| dropped).for_each(|listed| listed.push(late));
         account.first = Some(account.first.map_or(late, |first| first.min(late)));
         account.shortfall =
             account.shortfall.max(late.watermark.saturating_sub(deadline).saturating_add(1));

@@ -1,6 +1,6 @@
 //! Builds one worker's dataflow from a plan: an operator, or a few, for each node.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use timely::dataflow::operators::{Concatenate, Probe};
@@ -19,12 +19,13 @@ use super::operators::join::{
 use super::operators::limit::Limit;
 use super::operators::over::{StreamingOver, TableOver};
 use super::operators::pattern::MatchRecognize;
-use super::operators::sink::{Deliver, Sink};
+use super::operators::sink::{SharedWriter, Sink};
 use super::operators::sort::{FinalSort, TimeSort};
 use super::operators::stateless;
 use super::operators::top_n::{RunningTopN, WindowTopN};
 use super::operators::watermark::ApplyWatermark;
-use super::{Batches, Control, LateRows, Parcel, Time};
+use super::{Batches, Control, LateRows, Meter, Parcel, Time};
+use crate::catalog::NullTimes;
 use crate::plan::*;
 
 /// What all workers are built from.
@@ -33,8 +34,9 @@ pub(crate) struct Shared {
     pub control: Arc<Control>,
     /// For each operator that fires by event time.
     pub late: HashMap<NodeId, LateRows>,
-    /// The numbers of the partitions of each scan, and of each APPLY_WATERMARK.
-    pub partitions: HashMap<NodeId, std::ops::Range<usize>>,
+    pub meters: HashMap<NodeId, Meter>,
+    /// The number that each APPLY_WATERMARK has among the job's partitions.
+    pub made_partitions: HashMap<NodeId, usize>,
 }
 
 pub(crate) struct Renderer<'a, 'o, 's> {
@@ -43,6 +45,8 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     inner: Scope<'s, Time>,
     /// On every stateful operator: when it has passed an epoch, all have closed it.
     probe: ProbeHandle<Time>,
+    /// The scans whose rows are those of one partition.
+    ordered: &'a HashSet<NodeId>,
     built: HashMap<NodeId, Batches<'s>>,
     arranged: HashMap<Arrangement, JoinInput<'o, u64>>,
 }
@@ -57,8 +61,9 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         inner: Scope<'s, Time>,
         probe: ProbeHandle<Time>,
         scans: HashMap<NodeId, Batches<'s>>,
+        ordered: &'a HashSet<NodeId>,
     ) -> Self {
-        Renderer { shared, outer, inner, probe, built: scans, arranged: HashMap::new() }
+        Renderer { shared, outer, inner, probe, ordered, built: scans, arranged: HashMap::new() }
     }
 
     /// Builds an output. Its rows are gathered on the first worker, unless they are not `wanted`.
@@ -67,19 +72,19 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         &mut self,
         output: &Output,
         wanted: bool,
-        deliver: Option<Deliver>,
+        writer: Option<SharedWriter>,
     ) -> Batches<'s> {
         let (updating, key) = (output.plan.updates.is_some(), output.key().map(<[usize]>::to_vec));
         let route = if wanted { Route::By(Vec::new()) } else { Route::Local };
         let rows = self.node(&output.plan);
         self.stateful(
-            "Sink",
+            None,
             vec![(rows, route)],
             Box::new(Sink {
                 updating,
                 key,
                 order: output.order.clone(),
-                deliver,
+                writer,
                 batches: Vec::new(),
             }),
         )
@@ -97,22 +102,26 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         driver::stateless(input, &self.shared.control, step)
     }
 
+    /// `node` is the one whose results the operator makes, if it is not a mere helper.
     fn stateful(
         &self,
-        name: &str,
+        node: Option<&Node>,
         inputs: Vec<(Batches<'s>, Route)>,
         logic: Box<dyn Logic>,
     ) -> Batches<'s> {
         let is_single =
             inputs.iter().all(|(_, route)| matches!(route, Route::By(keys) if keys.is_empty()));
         let logic = Some(logic).filter(|_| !is_single || self.inner.index() == 0);
-        driver::stateful(name, inputs, &self.shared.control, logic).probe_with(&self.probe)
+        let meter =
+            node.map_or_else(|| Meter::new(1), |node| self.shared.meters[&node.id()].clone());
+        driver::stateful(node.map_or("Helper", name), inputs, &self.shared.control, meter, logic)
+            .probe_with(&self.probe)
     }
 
     /// An operator on the node's one input, with rows that agree in `keys` on one worker.
     fn keyed(&mut self, node: &Node, keys: &[usize], logic: Box<dyn Logic>) -> Batches<'s> {
-        let input = self.node(&node.inputs[0]);
-        self.stateful(name(node), vec![(input, Route::By(keys.to_vec()))], logic)
+        let input = self.input(node, 0);
+        self.stateful(Some(node), vec![(input, Route::By(keys.to_vec()))], logic)
     }
 
     fn late(&self, node: &Node) -> LateRows {
@@ -121,11 +130,26 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
 
     /// Whether the node's rows are those of one partition, still in their order.
     fn in_source_order(&self, node: &Node) -> bool {
-        match (self.shared.partitions.get(&node.id()), &node.inputs[..]) {
-            (Some(partitions), _) => partitions.len() == 1,
-            (None, [input]) => node.op.is_stateless() && self.in_source_order(input),
-            (None, _) => false,
+        match (&node.op, &node.inputs[..]) {
+            (Operator::Watermark { .. }, _) => true,
+            (op, [input]) => op.is_stateless() && self.in_source_order(input),
+            _ => self.ordered.contains(&node.id()),
         }
+    }
+
+    /// An input of `node`. One that fires by event time has no place for a row without one.
+    fn input(&mut self, node: &Node, side: usize) -> Batches<'s> {
+        let (input, batches) = (&node.inputs[side], self.node(&node.inputs[side]));
+        if self.shared.plan.settings.null_times != NullTimes::Keep
+            || node.op.domain() != Some(Domain::Event)
+        {
+            return batches;
+        }
+        let is_time = |column: &usize| input.roles[*column] == Role::Time(Domain::Event);
+        self.stateless(
+            batches,
+            stateless::requiring_times((0..input.width()).filter(is_time).collect(), node),
+        )
     }
 
     fn build(&mut self, node: &Plan) -> Batches<'s> {
@@ -198,7 +222,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                 Box::new(ApplyWatermark::new(
                     *time,
                     watermark.clone(),
-                    self.shared.partitions[&node.id()].start,
+                    self.shared.made_partitions[&node.id()],
                 )),
             ),
             _ => {
@@ -256,7 +280,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                     self.in_source_order(input),
                     self.late(node),
                 );
-                return self.stateful(name(node), vec![(rows, route)], Box::new(logic));
+                return self.stateful(Some(node), vec![(rows, route)], Box::new(logic));
             }
             Some(windowing) => rows = self.stateless(rows, placing(windowing, self.late(node))),
             None => {}
@@ -268,7 +292,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             Some(windowing) => Box::new(WindowAggregate::new(layout, windowing, node.types())),
             None => Box::new(RunningAggregate::new(layout, aggregation)),
         };
-        self.stateful(name(node), vec![(rows, route)], logic)
+        self.stateful(Some(node), vec![(rows, route)], logic)
     }
 
     fn join(&mut self, node: &Node, join: &Join) -> Batches<'s> {
@@ -290,8 +314,8 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                 Box::new(LookupJoin::new(joiner, node.inputs[1].bounded))
             }
         };
-        let inputs = node.inputs.iter().map(|input| self.node(input)).zip(routes).collect();
-        self.stateful(name(node), inputs, logic)
+        let inputs = (0..2).map(|side| self.input(node, side)).zip(routes).collect();
+        self.stateful(Some(node), inputs, logic)
     }
 
     fn unpack(&self, rows: Pairs<'o, u64>, node: &Node) -> Batches<'s> {
@@ -314,7 +338,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         let types = node.inputs.iter().map(|input| input.types()).collect();
         let logic = Expiry::new(types, ttl.to_vec(), together.then(|| keys.clone()));
         let tagged = self.stateful(
-            "Expiry",
+            None,
             inputs.into_iter().zip(keys.into_iter().map(Route::By)).collect(),
             Box::new(logic),
         );

@@ -19,12 +19,13 @@ const MARKS: [(&[u8], Charset); 3] = [
 ];
 
 /// How files begin that are often mistaken for text.
-const SIGNATURES: [(&[u8], &str); 5] = [
-    (b"\x1F\x8B", "compressed with gzip"),
-    (b"\x28\xB5\x2F\xFD", "compressed with zstd"),
-    (b"\xFD7zXZ", "compressed with xz"),
-    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
-    (b"PAR1\x15", "a Parquet file"),
+const SIGNATURES: [(&[u8], &str, &str); 6] = [
+    (b"\x1F\x8B", "compressed with gzip", "a file is unpacked if its name ends with .gz"),
+    (b"\x28\xB5\x2F\xFD", "compressed with zstd", "a file is unpacked if its name ends with .zst"),
+    (b"\xFD7zXZ", "compressed with xz", "unpack it first; the connector 'stdin' reads from a pipe"),
+    (b"PK\x03\x04", "a zip archive or an Excel workbook", "unpack it, or save it as CSV"),
+    (b"PAR1\x15", "a Parquet file", "set 'format' = 'parquet'"),
+    (b"Obj\x01", "an Avro file", "set 'format' = 'avro'"),
 ];
 
 /// What Windows-1252 has from 0x80 to 0x9F, where it differs from Latin-1.
@@ -55,9 +56,8 @@ impl Charset {
                 return Ok(None);
             }
         }
-        if let Some((_, what)) = SIGNATURES.iter().find(|(start, _)| head.starts_with(start)) {
-            return Err(Error::data(format!("the input is not text, but {what}"))
-                .help("unpack or convert it first; the connector 'stdin' reads from a pipe"));
+        if let Some((_, what, cure)) = SIGNATURES.iter().find(|it| head.starts_with(it.0)) {
+            return Err(Error::data(format!("the input is not text, but {what}")).help(*cure));
         }
         let name = match (self, head) {
             (Charset::Utf8, [1..=255, 0, 1..=255, 0, ..]) => "UTF-16LE",

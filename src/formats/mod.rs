@@ -1,32 +1,44 @@
 //! Bytes to batches and back.
 //!
 //! A [`Splitter`] cuts a stream of bytes into runs of whole records, with the [`Scanner`] of its
-//! [`Format`]. Any thread can then turn a run into [`Rows`], with the format's [`Decoder`].
+//! [`Format`]. Any thread can then turn a run into [`Rows`], with the format's [`Decoder`]. Formats
+//! whose files have a structure of their own give [`Blocks`] instead, and records that arrive one by
+//! one are read by [`Messages`].
 
+#[cfg(feature = "avro")]
+mod avro;
 mod change;
 mod charset;
 mod csv;
 mod digits;
+mod encoder;
 mod json;
+mod messages;
 mod options;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod raw;
 mod rows;
 mod scalar;
 mod splitter;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 
 pub(crate) use change::write_change;
 use charset::Charset;
+pub(crate) use encoder::{Container, Draft, Encoder};
 pub(crate) use json::write_json;
+pub(crate) use messages::Messages;
 pub(crate) use options::Options;
-pub(crate) use rows::Rows;
+pub(crate) use rows::{Fault, Faults, Rows, line_of};
 pub(crate) use scalar::{parse as parse_scalar, unreadable};
 pub(crate) use splitter::{Records, Splitter};
 
 use crate::error::{Error, Result};
-use crate::types::{Batch, DataType, Field, Zone};
+use crate::types::{DataType, Field, Zone};
 
 /// What a query needs of each record: these columns, and then this metadata.
 pub(crate) struct Projection {
@@ -37,11 +49,18 @@ pub(crate) struct Projection {
     /// Keys among those of [`Format::metadata`].
     pub metadata: Vec<&'static str>,
     pub zone: Zone,
+    /// Whether an unreadable record is set aside and listed, so that reading goes on.
+    pub rejects: bool,
 }
 
 impl Projection {
     fn wanted(&self) -> impl Iterator<Item = &Field> {
         self.columns.iter().map(|&column| &self.fields[column])
+    }
+
+    /// `ignores` is the format's `ignore-parse-errors`.
+    fn faults(&self, ignores: bool) -> Faults {
+        Faults::new(ignores, self.rejects)
     }
 }
 
@@ -57,16 +76,38 @@ pub(crate) trait Format: Send + Sync {
         Vec::new()
     }
 
-    /// The encoding of input that has no byte-order mark.
-    fn charset(&self) -> Charset;
+    /// The encoding of input that has no byte-order mark. None if it is not text.
+    fn charset(&self) -> Option<Charset> {
+        None
+    }
 
-    /// Works out from its first bytes how to read an input. None asks for more of them, which it
+    /// Works out from its first bytes how to read a stream. None asks for more of them, which it
     /// may not if `head` is `all` that it gets.
-    fn open(&self, projection: &Arc<Projection>, head: &[u8], all: bool)
-    -> Result<Option<Opening>>;
+    fn open(&self, _: &Arc<Projection>, _head: &[u8], _all: bool) -> Result<Option<Opening>> {
+        Err(Error::sql("this format has no lines, so it cannot be read from a stream of bytes"))
+    }
+
+    /// How to read a file, if its files are not streams of records.
+    fn blocks(&self) -> Option<OpenBlocks> {
+        None
+    }
+
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has messages"))]
+    fn messages(&self, projection: &Arc<Projection>) -> Result<Box<dyn Messages>>;
 
     fn encoder(&self, fields: &[Field], zone: &Zone) -> Result<Arc<dyn Encoder>>;
 }
+
+pub(crate) type OpenBlocks = fn(&Path, &Arc<Projection>) -> Result<Box<dyn Blocks>>;
+
+/// A file with a structure of its own. Each of its rows counts as a line.
+pub(crate) trait Blocks: Send {
+    /// The next rows, at most `most`. None at the end.
+    fn next(&mut self, most: usize) -> Result<Option<Block>>;
+}
+
+/// A number of rows, and the work that any thread can do to get them.
+pub(crate) type Block = (usize, Box<dyn FnOnce() -> Rows + Send>);
 
 /// How to read one input.
 pub(crate) struct Opening {
@@ -90,40 +131,36 @@ trait Decoder: Send + Sync {
     fn decode(&self, records: Buffer, first: bool) -> Rows;
 }
 
-pub(crate) trait Encoder: Send + Sync {
-    /// What the names of its files end with.
-    fn extension(&self) -> &'static str;
-
-    /// Appends one row, with its line break.
-    fn encode(&self, rows: &Batch, row: usize, out: &mut String) -> Result<()>;
-}
-
 type Configure = fn(&mut Options, &[Field]) -> Result<Arc<dyn Format>>;
 
-const FORMATS: [(&str, Configure); 5] = [
+const FORMATS: &[(&str, Configure)] = &[
     ("csv", csv::configure),
     ("json", json::plain),
     ("debezium-json", json::debezium),
     ("canal-json", json::canal),
     ("maxwell-json", json::maxwell),
+    ("raw", raw::configure),
+    #[cfg(feature = "avro")]
+    ("avro", avro::plain),
+    #[cfg(feature = "avro")]
+    ("avro-confluent", avro::confluent),
+    #[cfg(feature = "parquet")]
+    ("parquet", parquet::configure),
 ];
 
 /// Flink's other formats.
-const LACKING: [&str; 9] = [
-    "avro",
-    "avro-confluent",
-    "compress",
-    "debezium-avro-confluent",
-    "ogg-json",
-    "orc",
-    "parquet",
-    "protobuf",
-    "raw",
+const LACKING: &[(&str, &str)] = &[
+    ("avro avro-confluent", "this build lacks the cargo feature `avro`"),
+    ("parquet", "this build lacks the cargo feature `parquet`"),
+    ("debezium-avro-confluent ogg-json", "have the changes sent as 'debezium-json'"),
+    ("orc", "convert the files to 'parquet'"),
+    ("protobuf", "have the records sent as 'avro' or 'json', or read their bytes as 'raw'"),
+    ("compress", "write 'parquet' or 'avro', which compress"),
 ];
 
 /// The format that the option `format` names, for records that hold `fields`.
 pub(crate) fn configure(options: &mut Options, fields: &[Field]) -> Result<Arc<dyn Format>> {
-    options.implementation("format", &FORMATS, &LACKING)?(options, fields)
+    options.implementation("format", FORMATS, LACKING)?(options, fields)
 }
 
 fn count_lines(bytes: &[u8]) -> usize {

@@ -16,22 +16,42 @@ use crate::types::text;
 pub(crate) struct Options<'a> {
     given: &'a [Property],
     table: &'a Span,
+    /// What stands before every key that is asked for, such as `value.`.
+    prefix: &'static str,
     declared: Vec<String>,
     notes: Vec<String>,
 }
 
 impl<'a> Options<'a> {
     pub fn new(given: &'a [Property], table: &'a Span) -> Self {
-        Options { given, table, declared: Vec::new(), notes: Vec::new() }
+        Options { given, table, prefix: "", declared: Vec::new(), notes: Vec::new() }
     }
 
     fn find(&self, key: &str) -> Option<&'a Property> {
-        self.given.iter().rfind(|property| property.key == key)
+        self.given.iter().rfind(|property| property.key.strip_prefix(self.prefix) == Some(key))
     }
 
     pub fn text(&mut self, key: &str) -> Option<&'a str> {
-        self.declared.push(key.to_owned());
+        self.declared.push(format!("{}{key}", self.prefix));
         self.find(key).map(|property| property.value.as_str())
+    }
+
+    /// Reads options that have `prefix` before their usual names.
+    #[cfg(feature = "kafka")]
+    pub fn within<T>(&mut self, prefix: &'static str, read: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.prefix, prefix);
+        let found = read(self);
+        self.prefix = outer;
+        found
+    }
+
+    /// All the options that start with `start`, each by the rest of its key.
+    pub fn all_under(&mut self, start: &str) -> Vec<(&'a str, &'a str)> {
+        let rest = |given: &'a Property| given.key.strip_prefix(self.prefix)?.strip_prefix(start);
+        let keys: Vec<_> = self.given.iter().filter_map(rest).collect();
+        keys.into_iter()
+            .filter_map(|key| Some((key, self.text(&format!("{start}{key}"))?)))
+            .collect()
     }
 
     /// An error that points at the option, or at the table if it is not given.
@@ -41,13 +61,15 @@ impl<'a> Options<'a> {
 
     pub fn required(&mut self, key: &str) -> Result<&'a str> {
         self.text(key).ok_or_else(|| {
+            let key = &format!("{}{key}", self.prefix);
             let slips = self.given.iter().map(|given| &given.key);
             let slip = slips.filter(|given| !self.declared.contains(given)).find(|given| {
                 strsim::damerau_levenshtein(&given.to_lowercase(), key) <= key.len().div_ceil(3)
             });
             match slip {
                 Some(slip) => {
-                    self.error(slip, format!("unknown option '{slip}'")).suggest(slip, [key])
+                    let whole = Options::new(self.given, self.table);
+                    whole.error(slip, format!("unknown option '{slip}'")).suggest(slip, [key])
                 }
                 None => self.error(key, format!("the table needs the option '{key}'")),
             }
@@ -62,7 +84,9 @@ impl<'a> Options<'a> {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>> {
         let Some(value) = self.text(key) else { return Ok(None) };
-        let wrong = || self.error(key, format!("'{key}' must be {expected}, not '{value}'"));
+        let prefix = self.prefix;
+        let wrong =
+            || self.error(key, format!("'{prefix}{key}' must be {expected}, not '{value}'"));
         parse(value).map(Some).ok_or_else(wrong)
     }
 
@@ -93,6 +117,11 @@ impl<'a> Options<'a> {
         })
     }
 
+    /// A duration in milliseconds, of which zero stands for none.
+    pub fn millis(&mut self, key: &str) -> Result<Option<i64>> {
+        Ok(self.duration(key)?.map(|time| time.as_millis() as i64).filter(|&millis| millis > 0))
+    }
+
     /// A regular expression that has to match the whole of a text.
     pub fn pattern(&mut self, key: &str) -> Result<Option<Regex>> {
         self.parsed(key, "a regular expression", |value| Regex::new(&format!("^(?:{value})$")).ok())
@@ -115,25 +144,29 @@ impl<'a> Options<'a> {
         })
     }
 
-    /// The connector or format that `key` names. Those in `lacking` are Flink's, but not ours.
+    /// The connector or format that `key` names. Those in `lacking` are Flink's, but not ours: each
+    /// entry has names, which spaces separate, and what to use instead.
     pub fn implementation<T: Copy>(
         &mut self,
         key: &str,
         known: &[(&str, T)],
-        lacking: &[&str],
+        lacking: &[(&str, &str)],
     ) -> Result<T> {
-        let help = format!("'{key}' can be {}", alternatives(known));
+        let help = format!("'{}{key}' can be {}", self.prefix, alternatives(known));
         let name = self.required(key).map_err(|error| error.help(&help))?;
         if let Some((_, found)) = known.iter().find(|(known, _)| *known == name) {
             return Ok(*found);
         }
-        let error = if lacking.contains(&name) {
-            self.error(key, format!("the {key} '{name}' is not supported"))
-        } else {
-            self.error(key, format!("unknown {key} '{name}'"))
+        let covers = |it: &str| it.strip_prefix('*').map_or(it == name, |end| name.ends_with(end));
+        Err(match lacking.iter().find(|(names, _)| names.split(' ').any(covers)) {
+            Some((_, instead)) => {
+                self.error(key, format!("the {key} '{name}' is not supported")).help(*instead)
+            }
+            None => self
+                .error(key, format!("unknown {key} '{name}'"))
                 .suggest(name, known.iter().map(|(name, _)| name))
-        };
-        Err(error.help(help))
+                .help(help),
+        })
     }
 
     /// Accepts options that only tune Flink, with a note.

@@ -1,5 +1,7 @@
 //! Decoded records, with the lines that they stand on and what was wrong with them.
 
+use std::collections::HashSet;
+
 use arrow_buffer::BooleanBuffer;
 
 use crate::error::Error;
@@ -16,6 +18,7 @@ pub(crate) struct Rows {
 }
 
 /// A fault in a row, or in a record that would have become that row.
+#[derive(Clone)]
 pub(crate) struct Fault {
     row: usize,
     pub line: u32,
@@ -24,55 +27,93 @@ pub(crate) struct Fault {
 
 #[derive(Default)]
 pub(crate) struct Faults {
-    /// Whether reading goes on after a fault, as `ignore-parse-errors` has it.
-    pub lenient: bool,
+    /// Whether a field that cannot be read is NULL, as `ignore-parse-errors` has it.
+    ignores: bool,
+    /// Whether every fault is put into words. Unless faults are ignored, their rows are left out.
+    lists: bool,
     pub first: Option<Fault>,
-    /// The row and line of each.
-    places: Vec<(usize, u32)>,
+    /// The row and line of each, and its words if they are listed.
+    places: Vec<(usize, u32, Option<Error>)>,
 }
 
 impl Faults {
-    pub(super) fn new(lenient: bool) -> Self {
-        Faults { lenient, ..Faults::default() }
+    pub fn new(ignores: bool, lists: bool) -> Self {
+        Faults { ignores, lists, ..Faults::default() }
     }
 
-    /// Faults can be reported in any order. Only the earliest is put into words.
+    /// Whether reading goes on after a fault.
+    pub fn is_lenient(&self) -> bool {
+        self.ignores || self.lists
+    }
+
+    /// Whether reading goes on without the row that is at fault.
+    pub(super) fn drops_rows(&self) -> bool {
+        self.lists && !self.ignores
+    }
+
+    /// Faults can be reported in any order.
     #[cold]
-    pub(super) fn report(&mut self, row: usize, line: u32, error: impl FnOnce() -> Error) {
-        if self.first.as_ref().is_none_or(|first| (row, line) < (first.row, first.line)) {
-            self.first = Some(Fault { row, line, error: error() });
+    pub fn report(&mut self, row: usize, line: u32, error: impl FnOnce() -> Error) {
+        let is_first =
+            self.first.as_ref().is_none_or(|first| (row, line) < (first.row, first.line));
+        let error = (is_first || self.lists).then(error);
+        if let Some(error) = error.clone().filter(|_| is_first) {
+            self.first = Some(Fault { row, line, error });
         }
-        if self.lenient {
-            self.places.push((row, line));
+        if self.is_lenient() {
+            self.places.push((row, line, error.filter(|_| self.lists)));
         }
+    }
+
+    /// Moves each to the row and line that `place` gives for its own.
+    pub fn relocate(&mut self, place: impl Fn(usize, u32) -> (usize, u32)) {
+        let first = self.first.iter_mut().map(|fault| (&mut fault.row, &mut fault.line));
+        let places = self.places.iter_mut().map(|(row, line, _)| (row, line));
+        first.chain(places).for_each(|(row, line)| (*row, *line) = place(*row, *line));
+    }
+
+    /// Adds other faults among the same rows. One that stops the reading outranks those that do not.
+    pub fn absorb(&mut self, mut other: Faults) {
+        let rank = |it: &Faults| {
+            it.first.as_ref().map_or((true, u32::MAX), |first| (it.is_lenient(), first.line))
+        };
+        if rank(&other) < rank(self) {
+            std::mem::swap(self, &mut other);
+        }
+        self.places.append(&mut other.places);
     }
 
     /// Whether nothing after the faults so far will be used.
     pub(super) fn is_fatal(&self) -> bool {
-        !self.lenient && self.first.is_some()
+        !self.is_lenient() && self.first.is_some()
     }
 
-    /// How many records were at fault, if reading went on.
-    pub fn ignored(&mut self) -> u64 {
-        self.places.sort_unstable();
-        self.places.dedup();
-        self.places.len() as u64
+    /// How many records were at fault if reading went on, and each of them if they are listed.
+    pub fn passed_over(mut self) -> (u64, Vec<Fault>) {
+        self.places.sort_by_key(|(row, line, _)| (*line, *row));
+        self.places.dedup_by_key(|(row, line, _)| (*line, *row));
+        let count = self.places.len() as u64;
+        let listed = self.places.into_iter();
+        (
+            count,
+            listed.filter_map(|(row, line, it)| Some(Fault { row, line, error: it? })).collect(),
+        )
     }
 }
 
-pub(super) fn line_of(row_lines: Option<&[u32]>, row: usize) -> u32 {
+pub(crate) fn line_of(row_lines: Option<&[u32]>, row: usize) -> u32 {
     row_lines.map_or(row as u32, |lines| lines[row])
 }
 
 impl Rows {
     /// No rows and no columns, since the input cannot be read any further.
-    pub(super) fn failure(error: Error) -> Rows {
+    pub fn failure(error: Error) -> Rows {
         let mut rows = Rows::default();
         rows.faults.report(0, 0, || error);
         rows
     }
 
-    fn take_row_lines(&mut self) -> Vec<u32> {
+    pub fn take_row_lines(&mut self) -> Vec<u32> {
         self.row_lines.take().unwrap_or_else(|| (0..self.batch.len as u32).collect())
     }
 
@@ -80,9 +121,8 @@ impl Rows {
     pub(super) fn after_lines(mut self, count: u32) -> Rows {
         if count > 0 {
             let mut row_lines = self.take_row_lines();
-            let first = self.faults.first.iter_mut().map(|fault| &mut fault.line);
-            let places = self.faults.places.iter_mut().map(|(_, line)| line);
-            row_lines.iter_mut().chain(first).chain(places).for_each(|line| *line += count);
+            self.faults.relocate(|row, line| (row, line + count));
+            row_lines.iter_mut().for_each(|line| *line += count);
             self.row_lines = Some(row_lines);
             self.lines += u64::from(count);
         }
@@ -92,23 +132,61 @@ impl Rows {
     /// Holds the columns to the NOT NULL of their `fields`, and then removes the rows that must
     /// not be used: those that break it if faults are ignored, else all from the first fault on.
     pub fn enforce(&mut self, fields: &[Field]) {
+        self.enforce_unless(fields, &|_, _| false);
+    }
+
+    /// Likewise, where `may_be_null` excuses the value at a row and a column.
+    pub fn enforce_unless(&mut self, fields: &[Field], may_be_null: &dyn Fn(usize, usize) -> bool) {
         let mut keep: Option<BooleanBuffer> = None;
-        for (column, field) in self.batch.columns.iter().zip(fields) {
+        for (index, (column, field)) in self.batch.columns.iter().zip(fields).enumerate() {
             let Some(nulls) = column.nulls().filter(|_| !field.nullable) else { continue };
-            for row in (!nulls.inner()).set_indices() {
+            let sound = BooleanBuffer::collect_bool(nulls.len(), |row| {
+                nulls.is_valid(row) || may_be_null(row, index)
+            });
+            for row in (!&sound).set_indices() {
                 self.faults.report(row, line_of(self.row_lines.as_deref(), row), || {
                     Error::data(format!("column `{}` is NOT NULL, but has no value", field.name))
                 });
             }
-            keep = Some(keep.map_or(nulls.inner().clone(), |keep| &keep & nulls.inner()));
+            keep = Some(keep.map_or(sound.clone(), |keep| &keep & &sound));
         }
-        if let Some(fault) = self.faults.first.as_ref().filter(|_| !self.faults.lenient) {
+        if let Some(fault) = self.faults.first.as_ref().filter(|_| !self.faults.is_lenient()) {
             self.batch = self.batch.slice(0, fault.row);
             self.row_lines.iter_mut().for_each(|lines| lines.truncate(fault.row));
         } else if let Some(keep) = keep {
-            let lines = self.take_row_lines();
-            self.row_lines = Some(keep.set_indices().map(|row| lines[row]).collect());
-            self.batch = self.batch.filter(&keep);
+            self.keep(&keep);
         }
+    }
+
+    fn keep(&mut self, keep: &BooleanBuffer) {
+        let lines = self.take_row_lines();
+        self.row_lines = Some(keep.set_indices().map(|row| lines[row]).collect());
+        self.batch = self.batch.filter(keep);
+    }
+
+    /// Removes the rows that are at fault, if that is asked for. No two may start on one line.
+    pub(super) fn without_rejects(mut self) -> Rows {
+        if self.faults.drops_rows() && self.faults.first.is_some() {
+            let faulty: HashSet<_> = self.faults.places.iter().map(|(_, line, _)| *line).collect();
+            let is_sound = |row| !faulty.contains(&line_of(self.row_lines.as_deref(), row));
+            self.keep(&BooleanBuffer::collect_bool(self.batch.len, is_sound));
+        }
+        self
+    }
+
+    /// Joins the rows of one or more records, each of which then counts as one line.
+    pub(super) fn one_line_each(records: impl Iterator<Item = Rows>) -> Rows {
+        let (mut all, mut batches, mut row_lines) = (Rows::default(), Vec::new(), Vec::new());
+        for (mut rows, line) in records.zip(0..) {
+            if line == 0 {
+                all.faults = Faults::new(rows.faults.ignores, rows.faults.lists);
+            }
+            rows.faults.relocate(|row, _| (row_lines.len() + row, line));
+            all.faults.absorb(rows.faults);
+            row_lines.resize(row_lines.len() + rows.batch.len, line);
+            batches.push(rows.batch);
+            all.lines += 1;
+        }
+        Rows { batch: Batch::concat(&batches), row_lines: Some(row_lines), ..all }
     }
 }

@@ -41,6 +41,12 @@ pub(crate) struct Records {
 }
 
 impl Records {
+    /// The text of the records, and the line on which it starts.
+    pub fn text(&self) -> Option<(Buffer, u32)> {
+        let (bytes, _) = self.content.as_ref().ok()?;
+        Some((bytes.clone(), self.lines_skipped.unwrap_or(0) as u32))
+    }
+
     pub fn decode(self) -> Rows {
         let rows = match self.content {
             Ok((bytes, decoder)) => decoder.decode(bytes, self.lines_skipped.is_some()),
@@ -88,8 +94,11 @@ impl Splitter {
     fn try_fill(&mut self, read: impl FnOnce(&mut Vec<u8>) -> Result<bool>) -> Result<()> {
         let direct = self.charset == Some(Charset::Utf8);
         self.ended = read(if direct { &mut self.tail } else { &mut self.raw })?;
+        // What is not text passes as it is, like UTF-8.
+        let detect = |charset: Charset| charset.detect(&self.raw, self.ended);
         if self.charset.is_none()
-            && let Some((charset, mark)) = self.format.charset().detect(&self.raw, self.ended)?
+            && let Some((charset, mark)) =
+                self.format.charset().map_or(Ok(Some((Charset::Utf8, 0))), detect)?
         {
             self.raw.drain(..mark);
             self.charset = Some(charset);

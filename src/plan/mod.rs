@@ -55,6 +55,25 @@ impl Output {
         Output { order: order_of(&plan), plan, table }
     }
 
+    /// Where several rows of a result may share the key of an upsert sink, the deletion of one must
+    /// not remove the others. So one of them is chosen.
+    fn with_one_row_a_key(&self, root: Plan) -> Plan {
+        let Some(table) = self.table.as_ref().filter(|table| table.sink.is_upsert()) else {
+            return root;
+        };
+        let implies =
+            |key: &Vec<usize>| key.iter().all(|column| table.primary_key.contains(column));
+        if root.updates.is_none() || root.keys.iter().any(implies) {
+            return root;
+        }
+        let first = TopN {
+            partition: table.primary_key.clone(),
+            strategy: TopNStrategy::Running(Engine::Differential),
+            ..TopN::of_all(Vec::new(), 0, Some(1))
+        };
+        root.then(Operator::TopN(first), &table.span)
+    }
+
     /// The columns by which a retraction and an insertion pair up as an update.
     pub fn key(&self) -> Option<&[usize]> {
         let declared =
@@ -87,7 +106,13 @@ impl JobPlan {
         let roots: Vec<_> = outputs.iter().map(|output| Arc::clone(&output.plan)).collect();
         let roots = rewrite::push_filters(&rewrite::share_but_joins(&roots));
         let roots = choose::operators(&rewrite::share(&roots), settings)?;
-        let roots = rewrite::share(&rewrite::prune(&roots));
+        let roots: Vec<_> =
+            outputs.iter().zip(roots).map(|(it, root)| it.with_one_row_a_key(root)).collect();
+        let reads_watermark =
+            |output: &Output| output.table.as_ref().is_some_and(|it| it.sink.reads_watermark());
+        let timed = outputs.iter().zip(&roots).filter(|(output, _)| reads_watermark(output));
+        let roots =
+            rewrite::share(&rewrite::prune(&roots, timed.map(|(_, root)| root.id()).collect()));
         notes.extend(state::warnings(&roots));
         for (output, root) in outputs.iter_mut().zip(roots) {
             if let (Some(table), Some(clause)) = (&output.table, &root.updates)
@@ -98,11 +123,20 @@ impl JobPlan {
                     .at(&table.span)
                     .help("for final rows from bounded input, SET 'execution.runtime-mode' = 'batch'")
                     .help("on a stream, group by a window such as TUMBLE, whose results never change")
-                    .help("or write to a table that takes updates, such as one with 'connector' = 'print'"));
+                    .help("or write to a table that takes updates, such as 'upsert-kafka', 'print' or the format 'debezium-json'"));
             }
             output.plan = root;
         }
         Ok(JobPlan { outputs, settings: settings.clone(), notes })
+    }
+
+    /// What its sinks create: see [`Sink::creates`].
+    pub fn creates(&self) -> Vec<String> {
+        self.outputs
+            .iter()
+            .flat_map(|output| &output.table)
+            .flat_map(|it| it.sink.creates())
+            .collect()
     }
 
     pub fn is_bounded(&self) -> bool {

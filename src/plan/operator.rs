@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Windows;
 use super::pattern::Recognize;
-use crate::connectors::Source;
+use crate::connectors::{Source, Timing};
 use crate::expr::Expr;
 use crate::expr::aggregate::Aggregate;
 use crate::types::{Field, SortKey, Value};
@@ -112,6 +112,7 @@ pub(crate) struct EventTime {
     pub column: usize,
     /// Over the scan's output. None if nothing reads it, and in batch mode, where no row is late.
     pub watermark: Option<Expr>,
+    pub timing: Timing,
 }
 
 /// Its output is the keys, then the calls, then any columns that its windows add.

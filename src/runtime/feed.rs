@@ -4,16 +4,16 @@
 //! is large under a backlog, and closes at once when the input has been caught up with. Cutting a
 //! chunk is done under one lock, and is quick. Decoding it is not, and is done by all at once.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use super::ledger::{Account, Ledger, Summary};
+use super::ledger::{Ledger, Summary};
 use super::readers::{Readers, groups_of};
+use super::watermarks::Table;
 use super::{RunOptions, source};
-use crate::connectors::{Chunk, Waker};
+use crate::connectors::{Chunk, Console, Discovery, Partition, Readiness, Request, Waker, lock};
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, NodeId, Operator, Plan};
@@ -28,10 +28,11 @@ const CHUNKS_PER_WORKER: usize = 5;
 /// Where both are held, `cutting` is locked before `ledger`.
 pub(super) struct Feed {
     pub scans: Vec<Plan>,
-    /// The scan of each partition.
-    scan_of: Vec<usize>,
-    pub partitions: HashMap<NodeId, Range<usize>>,
-    options: RunOptions,
+    /// For each scan: see [`groups_of`].
+    groups: Vec<(usize, bool)>,
+    /// The scans that began with one partition, once every source has been listed.
+    ordered: OnceLock<HashSet<NodeId>>,
+    pub options: RunOptions,
     control: Arc<Control>,
     cutting: Mutex<Cutting>,
     ledger: Mutex<Ledger>,
@@ -39,11 +40,17 @@ pub(super) struct Feed {
     is_halted: AtomicBool,
 }
 
+#[derive(Default)]
 struct Cutting {
     readers: Readers,
+    /// The scan of each partition.
+    scan_of: Vec<usize>,
+    /// Each with its scan.
+    discoveries: Vec<(usize, Box<dyn Discovery>)>,
+    /// Whether a discovery has ended since the last epoch, which may end its table.
+    has_listed_all: bool,
     /// The epoch being read, how many chunks it has, and how many more rows it may have.
     open: Option<(u64, usize, Option<usize>)>,
-    now: i64,
 }
 
 pub(super) struct Task {
@@ -53,75 +60,146 @@ pub(super) struct Task {
     pub chunk: Result<Option<Box<dyn Chunk>>>,
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn sooner(a: Option<Duration>, b: Option<Duration>) -> Option<Duration> {
+    a.into_iter().chain(b).min()
 }
 
 impl Feed {
-    pub fn open(plan: &JobPlan, options: &RunOptions, control: &Arc<Control>) -> Result<Feed> {
+    pub fn open(
+        plan: &JobPlan,
+        options: &RunOptions,
+        control: &Arc<Control>,
+        console: &Console,
+    ) -> Result<Feed> {
         let nodes = plan.nodes();
         let scans: Vec<_> =
             nodes.iter().filter(|node| matches!(node.op, Operator::Scan(_))).cloned().collect();
         let waker = Arc::clone(control);
         let waker: Waker = Arc::new(move || waker.wake());
-        let (mut readers, mut accounts, mut scan_of, mut ranges) =
-            (Readers::default(), Vec::new(), Vec::new(), Vec::new());
-        for ((number, node), group) in scans.iter().enumerate().zip(groups_of(&scans, &nodes)) {
-            let Operator::Scan(scan) = &node.op else { continue };
-            let columns: Vec<_> = scan.columns.iter().map(|(column, _)| *column).collect();
-            let partitions =
-                scan.source.open(&columns, &waker).map_err(|error| error.at(&node.span))?;
-            let (first, peeks) =
-                (accounts.len(), partitions.len() > 1 && source::watermark_of(node).is_some());
-            for mut partition in partitions {
-                let first_row = if peeks { partition.peek()? } else { None };
-                let hold = first_row
-                    .map_or(NO_WATERMARK, |chunk| source::hold(node, chunk, (options.clock)()));
-                accounts.push(Account::new(partition.name(), hold));
-                readers.add(partition, group, hold);
-            }
-            scan_of.resize(accounts.len(), number);
-            ranges.push(first..accounts.len());
-        }
-        let made = nodes.iter().filter(|node| matches!(node.op, Operator::Watermark { .. }));
-        let made = made.zip((accounts.len()..).map(|partition| partition..partition + 1));
-        Ok(Feed {
-            partitions: scans
-                .iter()
-                .zip(ranges.clone())
-                .chain(made)
-                .map(|(node, range)| (node.id(), range))
-                .collect(),
+        let feed = Feed {
+            groups: groups_of(&scans, &nodes),
             scans,
-            scan_of,
+            ordered: OnceLock::new(),
             options: options.clone(),
             control: Arc::clone(control),
-            cutting: Mutex::new(Cutting { readers, open: None, now: i64::MIN }),
-            ledger: Mutex::new(Ledger::new(accounts, ranges)),
+            cutting: Mutex::default(),
+            ledger: Mutex::new(Ledger { now: i64::MIN, ..Ledger::default() }),
             is_halted: AtomicBool::new(false),
-        })
+        };
+        let (mut cutting, mut ledger) = (lock(&feed.cutting), feed.ledger());
+        for (number, node) in feed.scans.iter().enumerate() {
+            let Operator::Scan(scan) = &node.op else { continue };
+            let columns: Vec<_> = scan.columns.iter().map(|(column, _)| *column).collect();
+            let (script, rejects) = (&options.script, options.rejects);
+            let request = Request { columns: &columns, waker: &waker, console, script, rejects };
+            let opened = scan.source.open(&request).map_err(|error| error.at(&node.span))?;
+            ledger.tables.push(Table::new(source::timing_of(node), feed.groups[number].0));
+            ledger.tables[number].is_discovering = opened.discovery.is_some();
+            cutting.discoveries.extend(opened.discovery.map(|discovery| (number, discovery)));
+            feed.add(number, opened.partitions, &mut cutting, &mut ledger)?;
+        }
+        drop((cutting, ledger));
+        Ok(feed)
+    }
+
+    fn add(
+        &self,
+        scan: usize,
+        partitions: Vec<Box<dyn Partition>>,
+        cutting: &mut Cutting,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        let (node, timing) = (&self.scans[scan], ledger.tables[scan].timing);
+        // Under `max-jump` a first row is not believed alone.
+        let peeks = partitions.len() > 1
+            && source::watermark_of(node).is_some()
+            && timing.max_jump.is_none();
+        for mut partition in partitions {
+            let first_row = if peeks { partition.peek()? } else { None };
+            let hold = first_row
+                .map_or(NO_WATERMARK, |chunk| source::hold(node, chunk, (self.options.clock)()));
+            let position = ledger.add(scan, partition.name(), partition.unit(), hold).position();
+            cutting.readers.add(partition, self.groups[scan], position, timing.max_drift);
+            cutting.scan_of.push(scan);
+        }
+        Ok(())
+    }
+
+    /// Takes in new partitions. Gives whether every source has been listed, and when to ask again.
+    fn discover(&self, cutting: &mut Cutting, ledger: &mut Ledger) -> (bool, Option<Duration>) {
+        let (mut is_listed, mut wait) = (true, None);
+        for (scan, mut discovery) in std::mem::take(&mut cutting.discoveries) {
+            let mut found = Vec::new();
+            let next = discovery
+                .poll(&mut found)
+                .and_then(|next| self.add(scan, found, cutting, ledger).map(|()| next));
+            match self.control.or_fail(next.map_err(|error| error.at(&self.scans[scan].span))) {
+                Some(Readiness::Ended) => {
+                    (ledger.tables[scan].is_discovering, cutting.has_listed_all) = (false, true);
+                    continue;
+                }
+                Some(Readiness::After(time)) => wait = sooner(wait, Some(time)),
+                Some(Readiness::Fetching) | None => is_listed = false,
+                Some(Readiness::Ready | Readiness::Waiting) => {}
+            }
+            cutting.discoveries.push((scan, discovery));
+        }
+        (is_listed, wait)
+    }
+
+    /// The scans whose rows are those of one partition. None until every source has been listed.
+    pub fn ordered(&self) -> Option<&HashSet<NodeId>> {
+        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
+        if self.ordered.get().is_none() && self.discover(&mut cutting, &mut ledger).0 {
+            ledger.tables.iter_mut().for_each(|table| table.is_ordered = table.partitions == 1);
+            let single =
+                self.scans.iter().zip(&ledger.tables).filter(|(_, table)| table.is_ordered);
+            self.ordered.get_or_init(|| single.map(|(scan, _)| scan.id()).collect());
+            self.control.wake();
+        }
+        self.ordered.get()
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         lock(&self.ledger)
     }
 
-    /// Ok if there is a reason for another epoch. Otherwise, how long to wait at most.
-    fn is_due(&self, cutting: &mut Cutting, ledger: &Ledger) -> Result<(), Option<Duration>> {
+    /// Notes since when each partition whose silence matters has been caught up with.
+    fn survey(readers: &mut Readers, ledger: &mut Ledger, now: i64) {
+        for table in ledger.tables.iter_mut().filter(|table| table.minds_silence()) {
+            let mut is_silent = true;
+            for &partition in &table.open {
+                let (account, is_caught_up) =
+                    (&mut ledger.partitions[partition], readers.is_caught_up(partition));
+                account.silent_since = is_caught_up.then(|| account.silent_since.unwrap_or(now));
+                is_silent &= is_caught_up;
+            }
+            table.silent_since = is_silent.then(|| table.silent_since.unwrap_or(now));
+        }
+    }
+
+    /// Ok if there is a reason for another epoch at `now`. Otherwise, how long to wait at most.
+    fn is_due(
+        &self,
+        cutting: &mut Cutting,
+        ledger: &mut Ledger,
+        now: i64,
+    ) -> Result<(), Option<Duration>> {
+        let (_, listing) = self.discover(cutting, ledger);
+        Self::survey(&mut cutting.readers, ledger, now);
         let Err(wait) = cutting.readers.choose() else { return Ok(()) };
-        let until_timer =
-            self.control.timer().map(|time| time.saturating_sub((self.options.clock)()));
+        let silences =
+            ledger.tables.iter().filter_map(|table| table.timer(&ledger.partitions, ledger.now));
+        let left = silences.chain(self.control.timer()).min().map(|time| time.saturating_sub(now));
         // The first epoch is always run, as it ends a scan that has no partitions.
         if ledger.started == 0
+            || cutting.has_listed_all
             || cutting.readers.has_endings()
-            || until_timer.is_some_and(|left| left <= 0)
+            || left.is_some_and(|left| left <= 0)
         {
             return Ok(());
         }
-        Err(wait
-            .into_iter()
-            .chain(until_timer.map(|left| Duration::from_millis(left as u64)))
-            .min())
+        Err(sooner(sooner(wait, listing), left.map(|left| Duration::from_millis(left as u64))))
     }
 
     /// Starts `epoch` if no worker has and it is due. The one before has been settled.
@@ -143,11 +221,11 @@ impl Feed {
                 ledger.partitions[partition].stride,
             );
         }
-        self.is_due(&mut cutting, &ledger)?;
-        cutting.now = cutting.now.max((self.options.clock)());
-        cutting.open = Some((epoch, 0, self.options.batch_size));
-        self.control.start_epoch(epoch, cutting.now);
-        ledger.start_epoch();
+        let now = ledger.now.max((self.options.clock)());
+        self.is_due(&mut cutting, &mut ledger, now)?;
+        (cutting.open, cutting.has_listed_all) = (Some((epoch, 0, self.options.batch_size)), false);
+        self.control.start_epoch(epoch, now);
+        ledger.start_epoch(now);
         drop((cutting, ledger));
         self.control.wake();
         Ok(())
@@ -168,7 +246,7 @@ impl Feed {
         let most = batch_size.zip(rows_left).map(|(size, left)| size.div_ceil(workers).min(left));
         cutting.open =
             Some((epoch, number + 1, rows_left.zip(most).map(|(left, most)| left - most)));
-        let scan = self.scan_of[partition];
+        let scan = cutting.scan_of[partition];
         let chunk = cutting.readers.read(
             partition,
             most,
@@ -195,7 +273,13 @@ impl Feed {
     /// Lets go of the input, which a later job may want, however long a handle on this one lives.
     pub fn close(&self) {
         self.halt();
-        lock(&self.cutting).readers = Readers::default();
+        let cutting = std::mem::take(&mut *lock(&self.cutting));
+        // Without the lock, since a connector may wait for its thread.
+        drop(cutting);
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.is_halted.load(SeqCst)
     }
 
     /// Whether `epoch` and all after it will never start.
@@ -209,9 +293,11 @@ impl Feed {
 
     #[cfg(feature = "internals")]
     pub fn is_idle_after(&self, epoch: Option<u64>) -> bool {
-        let (mut cutting, ledger) = (lock(&self.cutting), self.ledger());
-        let is_idle = ledger.started == epoch.map_or(0, |epoch| epoch + 1)
-            && self.is_due(&mut cutting, &ledger).is_err();
+        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
+        let now = ledger.now.max((self.options.clock)());
+        let is_idle = !ledger.is_halted
+            && ledger.started == epoch.map_or(0, |epoch| epoch + 1)
+            && self.is_due(&mut cutting, &mut ledger, now).is_err();
         // The clock may have been set, which wakes nobody.
         self.control.wake();
         is_idle

@@ -4,60 +4,91 @@
 //! entered, it learns the watermark and the line at which its own begins, and can send it on.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
-use crate::dataflow::END;
+use super::watermarks::{self, Table};
 use crate::error::Error;
 use crate::types::NO_WATERMARK;
 
+#[derive(Default)]
 pub(super) struct Ledger {
     pub partitions: Vec<Account>,
-    /// The partitions of each scan.
-    scans: Vec<Range<usize>>,
+    /// One for each scan.
+    pub tables: Vec<Table>,
     /// The last two epochs, which are all that can be open.
     pub epochs: VecDeque<Epoch>,
-    /// How many epochs have been started.
+    /// How many epochs have been started, and the processing time of the last.
     pub started: u64,
+    pub now: i64,
     /// No more will be, either by the user's wish or for a fault in the input.
     pub is_halted: bool,
     pub fault: Option<Error>,
 }
 
+#[derive(Default)]
 pub(super) struct Account {
     pub name: String,
-    /// The watermark that its rows so far have made.
+    /// What its records are numbered as, such as "line".
+    unit: &'static str,
+    pub table: usize,
+    /// The watermark that its rows so far have made, or that of its table if that has gone ahead.
     pub watermark: i64,
     /// What its first row says the watermark can safely be, before that row has been read.
     pub hold: i64,
+    /// The watermark of its last row, if that was too far ahead to count alone.
+    pub leap: Option<i64>,
+    /// The largest step that one row has made its watermark take, if that was a large one.
+    pub jump: Option<Jump>,
     /// How far its last chunk moved the watermark, if that is known.
     pub stride: Option<i64>,
-    lines: u64,
-    has_ended: bool,
-    /// How many records were passed over as unreadable, and the first.
-    pub ignored: (u64, Option<Error>),
+    /// The number of its next record.
+    pub line: u64,
+    pub rows: u64,
+    /// When it last had rows, and since when it has been seen to be caught up with.
+    pub last_read: Option<i64>,
+    pub silent_since: Option<i64>,
+    pub is_idle: bool,
+    /// The records that were passed over as unreadable, and the rows dropped for having no time.
+    pub ignored: Tally,
+    pub timeless: Tally,
 }
+
+#[derive(Clone, Copy)]
+pub(super) struct Jump {
+    pub line: u64,
+    pub from: i64,
+    pub to: i64,
+}
+
+/// How many, and the first.
+pub(super) type Tally<First = Error> = (u64, Option<First>);
 
 /// What the chunks after one need to know of it. Lines count from its start.
 pub(super) struct Summary {
     pub partition: usize,
+    pub first_line: Option<u64>,
     pub lines: u64,
+    pub rows: u64,
     pub watermark: i64,
+    /// Under `max-jump`, the watermark that each row would make: each depends on those before.
+    pub proposed: Option<Vec<i64>>,
     pub fault: Option<(u32, Error)>,
-    pub ignored: (u64, Option<(u32, Error)>),
+    pub ignored: Tally<(u32, Error)>,
+    pub timeless: Tally<(u32, Error)>,
 }
 
 /// Where a chunk begins.
-#[derive(Clone, Copy)]
 pub(super) struct Start {
     pub watermark: i64,
     pub line: u64,
+    /// The watermark before each row, where the chunk could not tell it by itself.
+    pub marks: Option<Vec<i64>>,
 }
 
 #[derive(Default)]
 pub(super) struct Epoch {
     /// By the chunk's number, until it is settled.
     entered: Vec<Option<Summary>>,
-    /// For the chunks that are settled. None for one after a fault, which is void.
+    /// For the chunks that are settled, until they are sent. None for one after a fault, which is void.
     pub starts: Vec<Option<Start>>,
     /// The partitions that were read from, in the order of the chunks.
     pub read: Vec<usize>,
@@ -68,59 +99,94 @@ pub(super) struct Epoch {
 }
 
 impl Account {
-    pub fn new(name: String, hold: i64) -> Self {
-        Account {
-            name,
-            watermark: NO_WATERMARK,
-            hold,
-            stride: None,
-            lines: 0,
-            has_ended: false,
-            ignored: (0, None),
-        }
-    }
-
     pub fn position(&self) -> i64 {
         self.watermark.max(self.hold)
     }
 
-    fn settle(&mut self, summary: Summary) -> (Start, Option<Error>) {
-        let start = Start { watermark: self.watermark, line: self.lines + 1 };
-        let locate = |(line, error): (u32, Error)| {
-            error.context(format!("{}, line {}", self.name, start.line + u64::from(line)))
-        };
-        let (fault, ignored) = (summary.fault.map(locate), summary.ignored.1.map(locate));
+    /// Such as "bids.csv, line 7".
+    pub fn place(&self, line: u64) -> String {
+        format!("{}, {} {line}", self.name, self.unit)
+    }
+
+    fn settle(&mut self, summary: Summary, table: &mut Table, now: i64) -> (Start, Option<Error>) {
+        let (before, line) = (self.watermark, summary.first_line.unwrap_or(self.line));
+        let locate = |(at, error): (u32, Error)| error.context(self.place(line + u64::from(at)));
+        let [fault, ignored, timeless] =
+            [summary.fault, summary.ignored.1, summary.timeless.1].map(|it| it.map(locate));
         self.ignored = (self.ignored.0 + summary.ignored.0, self.ignored.1.take().or(ignored));
-        self.watermark = self.watermark.max(summary.watermark);
-        self.stride = (start.watermark != NO_WATERMARK)
-            .then(|| self.watermark.saturating_sub(start.watermark));
-        self.lines += summary.lines;
-        (start, fault)
+        self.timeless = (self.timeless.0 + summary.timeless.0, self.timeless.1.take().or(timeless));
+        let mut marks = match summary.proposed.zip(table.timing.max_jump) {
+            Some((proposed, most)) => {
+                Some(proposed.into_iter().map(|it| self.step(it, most)).collect())
+            }
+            None => {
+                self.watermark = before.max(summary.watermark);
+                None
+            }
+        };
+        if table.has_outgrown_order() {
+            marks = Some(vec![table.watermark; summary.rows as usize]);
+        }
+        self.stride = (before != NO_WATERMARK).then(|| self.watermark.saturating_sub(before));
+        (self.line, self.rows) = (line + summary.lines, self.rows + summary.rows);
+        if summary.lines > 0 {
+            (self.last_read, self.silent_since, self.is_idle) = (Some(now), None, false);
+            table.has_read(self.watermark);
+        }
+        (Start { watermark: before, line, marks }, fault)
+    }
+
+    /// Takes the watermark that one row proposes, and gives that before it. A partition's first row
+    /// has nothing to be judged by, so it too waits for the next.
+    fn step(&mut self, proposed: i64, max_jump: i64) -> i64 {
+        let before = self.watermark;
+        let is_far = |from: i64| from == NO_WATERMARK || proposed.saturating_sub(from) > max_jump;
+        if proposed == NO_WATERMARK {
+            return before;
+        }
+        if let Some(leap) = self.leap.take().filter(|_| is_far(before)) {
+            // Of two rows far ahead one may still have a wrong clock, so the lesser is believed first.
+            let is_near = leap.abs_diff(proposed) <= max_jump as u64;
+            self.watermark =
+                before.max(if is_near { leap.max(proposed) } else { leap.min(proposed) });
+        }
+        match is_far(self.watermark) {
+            true => self.leap = Some(proposed),
+            false => self.watermark = self.watermark.max(proposed),
+        }
+        before
     }
 }
 
 impl Ledger {
-    pub fn new(partitions: Vec<Account>, scans: Vec<Range<usize>>) -> Self {
-        Ledger {
-            partitions,
-            scans,
-            epochs: VecDeque::new(),
-            started: 0,
-            is_halted: false,
-            fault: None,
-        }
+    /// Opens the account of a partition, which starts where its table stands.
+    pub fn add(&mut self, table: usize, name: String, unit: &'static str, hold: i64) -> &Account {
+        self.tables[table].open.push(self.partitions.len());
+        self.tables[table].partitions += 1;
+        let watermark = self.tables[table].watermark;
+        self.partitions.push(Account {
+            name,
+            unit,
+            table,
+            watermark,
+            hold,
+            line: 1,
+            ..Account::default()
+        });
+        &self.partitions[self.partitions.len() - 1]
     }
 
-    pub fn epoch(&self, epoch: u64) -> Option<&Epoch> {
-        self.epochs.get((epoch + self.epochs.len() as u64).checked_sub(self.started)? as usize)
+    pub fn epoch(&mut self, epoch: u64) -> Option<&mut Epoch> {
+        let at = (epoch + self.epochs.len() as u64).checked_sub(self.started)?;
+        self.epochs.get_mut(at as usize)
     }
 
-    pub fn start_epoch(&mut self) {
+    pub fn start_epoch(&mut self, now: i64) {
         if self.epochs.len() == 2 {
             self.epochs.pop_front();
         }
         self.epochs.push_back(Epoch::default());
-        self.started += 1;
+        (self.started, self.now) = (self.started + 1, now);
     }
 
     /// Enters a chunk of the last epoch, or seals that epoch, and settles what then can be.
@@ -134,7 +200,9 @@ impl Ledger {
         while let Some(summary) = epoch.entered.get_mut(epoch.starts.len()).and_then(Option::take) {
             epoch.read.push(summary.partition);
             epoch.starts.push(self.fault.is_none().then(|| {
-                let (start, fault) = self.partitions[summary.partition].settle(summary);
+                let account = &mut self.partitions[summary.partition];
+                let (start, fault) =
+                    account.settle(summary, &mut self.tables[account.table], self.now);
                 self.is_halted |= fault.is_some();
                 self.fault = fault;
                 start
@@ -144,15 +212,13 @@ impl Ledger {
             epoch.sealed.as_ref().filter(|(count, _)| *count == epoch.starts.len())
         {
             // A file that ends in a fault has not ended: its windows must not fire as if whole.
-            ended
-                .iter()
-                .for_each(|&partition| self.partitions[partition].has_ended = self.fault.is_none());
-            let watermark = |partitions: &Range<usize>| {
-                let open =
-                    self.partitions[partitions.clone()].iter().filter(|account| !account.has_ended);
-                open.map(|account| account.position().min(END - 1)).min().unwrap_or(END)
-            };
-            epoch.closing = Some(self.scans.iter().map(watermark).collect());
+            for partition in ended.iter().filter(|_| self.fault.is_none()) {
+                self.tables[self.partitions[*partition].table]
+                    .open
+                    .retain(|open| open != partition);
+            }
+            epoch.closing =
+                Some(watermarks::close(&mut self.tables, &mut self.partitions, self.now));
         }
     }
 }

@@ -3,11 +3,13 @@
 mod feed;
 mod ledger;
 mod readers;
+mod rejects;
 mod report;
+mod silence;
 mod source;
+mod watermarks;
 mod worker;
 
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver};
@@ -18,10 +20,12 @@ use timely::communication::{Allocator, WorkerGuards};
 pub(crate) use feed::WallClock;
 
 use self::feed::Feed;
-use crate::connectors::{Changelog, Console};
-use crate::dataflow::{Control, LateRows, Shared};
+use self::rejects::Rejects;
+use crate::connectors::{Changelog, Console, Remark, Script, SinkContext, lock};
+use crate::dataflow::{Control, END, LateRows, Meter, Shared};
 use crate::error::{Error, Result};
-use crate::plan::{Domain, JobPlan};
+use crate::plan::{Domain, JobPlan, Operator};
+use crate::types::{NO_WATERMARK, Origin};
 
 /// How many epochs' results may wait for the caller, before the job waits for it.
 const BACKLOG: usize = 4;
@@ -32,16 +36,17 @@ pub(crate) struct RunOptions {
     /// The most source rows in an epoch. By default, as many as keep the workers busy.
     pub batch_size: Option<usize>,
     pub clock: WallClock,
+    pub script: Arc<Script>,
+    /// Whether dropped rows are listed, and an unreadable one is passed over.
+    pub rejects: bool,
 }
 
 /// What the workers tell the caller. The channel closes when all of them have ended.
 pub(crate) enum Message {
     Changes(Vec<Changelog>),
-    Printed {
-        text: String,
-        to_stderr: bool,
-    },
-    Warning(String),
+    Remark(Remark),
+    /// Lines of JSON.
+    Rejected(String),
     /// Everything that this epoch caused has been sent.
     Closed(u64),
 }
@@ -49,7 +54,8 @@ pub(crate) enum Message {
 /// What the workers share.
 struct Job {
     shared: Shared,
-    feed: Feed,
+    feed: Arc<Feed>,
+    rejects: Option<Rejects>,
     /// Whether every output has ended. Any worker may be the first to see that.
     is_complete: AtomicBool,
 }
@@ -68,15 +74,36 @@ impl Handle {
         self.0.feed.progress()
     }
 
+    /// The rows read, the least watermark of the tables that have not ended, and the late rows.
+    pub fn status(&self) -> (u64, Option<String>, u64) {
+        let (job, late) =
+            (&self.0, self.0.shared.late.values().map(|late| late.account().dropped).sum());
+        let ledger = job.feed.ledger();
+        let timed = job
+            .feed
+            .scans
+            .iter()
+            .zip(&ledger.tables)
+            .filter(|it| source::watermark_of(it.0).is_some());
+        let least = timed.min_by_key(|(_, table)| table.watermark);
+        let least = least.filter(|(_, table)| ![NO_WATERMARK, END].contains(&table.watermark));
+        let rows = ledger.partitions.iter().map(|account| account.rows).sum();
+        (rows, least.map(|(scan, table)| report::show_time(job, scan, table.watermark)), late)
+    }
+
     /// Whether `epoch` is the last, until more input comes or the clock moves.
     #[cfg(feature = "internals")]
     pub fn is_idle_after(&self, epoch: Option<u64>) -> bool {
         self.0.feed.is_idle_after(epoch)
     }
 
-    /// The warnings so far, and the error that ended the job if one did.
-    pub fn outcome(&self) -> (Vec<String>, Option<Error>) {
-        (report::warnings(&self.0), self.0.shared.control.error().cloned())
+    /// What is left to tell once the workers have ended, and the error that ended them if one did.
+    pub fn outcome(&self) -> (Vec<Message>, Option<Error>) {
+        let job = &self.0;
+        let rejected = job.rejects.iter().map(|rejects| rejects.take(job, u64::MAX));
+        let warnings = report::warnings(job).into_iter().map(Remark::Warning).map(Message::Remark);
+        let rejected = rejected.filter(|lines| !lines.is_empty()).map(Message::Rejected);
+        (rejected.chain(warnings).collect(), job.shared.control.error().cloned())
     }
 }
 
@@ -88,52 +115,64 @@ pub(crate) struct Running {
 }
 
 struct Workers {
-    control: Arc<Control>,
+    job: Arc<Job>,
     /// Dropping these joins the threads.
     _threads: WorkerGuards<()>,
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        self.control.stop();
+        self.job.feed.halt();
+        self.job.shared.control.stop();
     }
 }
 
 /// Opens the sources and the sinks, and starts the workers.
 pub(crate) fn start(plan: JobPlan, options: &RunOptions) -> Result<Running> {
     let control = Arc::new(Control::new());
-    let feed = Feed::open(&plan, options, &control)?;
     let (sender, messages) = mpsc::sync_channel(BACKLOG);
-    let printer = sender.clone();
-    let console: Console =
-        Arc::new(move |text, to_stderr| _ = printer.send(Message::Printed { text, to_stderr }));
-    let outlets = plan
-        .outputs
-        .iter()
-        .map(|output| worker::Outlet::open(output, &console))
-        .collect::<Result<Vec<_>>>()?;
+    let teller = sender.clone();
+    let console: Console = Arc::new(move |remark| _ = teller.send(Message::Remark(remark)));
+    options.script.announce(plan.creates());
+    let feed = Feed::open(&plan, options, &control, &console).map(Arc::new)?;
+    let own_feed = Arc::clone(&feed);
+    let is_stopping = Arc::new(move || own_feed.is_halted());
+    let context = SinkContext { console, is_stopping };
+    let writers = plan.outputs.iter().map(|output| worker::open_writer(output, &context, &sender));
+    let writers = writers.collect::<Result<Vec<_>>>()?;
 
-    let timed = plan.nodes().into_iter().filter(|node| node.op.domain() == Some(Domain::Event));
-    let late: HashMap<_, _> = timed.map(|node| (node.id(), LateRows::default())).collect();
-    let shared =
-        Shared { plan, control: Arc::clone(&control), late, partitions: feed.partitions.clone() };
-    let job = Arc::new(Job { shared, feed, is_complete: AtomicBool::new(false) });
+    let nodes = plan.nodes();
+    let timed = nodes.iter().filter(|node| node.op.domain() == Some(Domain::Event));
+    let made = nodes.iter().filter(|node| matches!(node.op, Operator::Watermark { .. }));
+    let shared = Shared {
+        late: timed.map(|node| (node.id(), LateRows::new(options.rejects))).collect(),
+        meters: nodes.iter().map(|node| (node.id(), Meter::new(options.workers))).collect(),
+        made_partitions: made
+            .map(|node| node.id())
+            .zip((0..=Origin::MAX_PARTITION).rev())
+            .collect(),
+        control: Arc::clone(&control),
+        plan,
+    };
+    let rejects = options.rejects.then(Rejects::default);
+    let job = Arc::new(Job { shared, feed, rejects, is_complete: AtomicBool::new(false) });
     let (allocators, others) = timely::CommunicationConfig::Process(options.workers)
         .try_build()
         .map_err(Error::internal)?;
-    let wanted: Vec<_> = outlets.iter().map(worker::Outlet::is_wanted).collect();
-    let (own, outlets) = (Arc::clone(&job), Mutex::new(outlets));
+    let wanted: Vec<_> = writers.iter().map(Option::is_some).collect();
+    let (own, writers) = (Arc::clone(&job), Mutex::new(writers));
     let work = move |allocator: Allocator| {
-        let outlets = if allocator.index() == 0 {
-            std::mem::take(&mut *feed::lock(&outlets))
-        } else {
-            Vec::new()
-        };
-        worker::run(&own, allocator, &wanted, outlets, &sender);
+        let writers =
+            if allocator.index() == 0 { std::mem::take(&mut *lock(&writers)) } else { Vec::new() };
+        worker::run(&own, allocator, &wanted, writers, &sender);
     };
     let threads = timely::communication::initialize_from(allocators, others, work)
         .map_err(Error::internal)?;
-    Ok(Running { handle: Handle(job), messages, _workers: Workers { control, _threads: threads } })
+    Ok(Running {
+        handle: Handle(Arc::clone(&job)),
+        messages,
+        _workers: Workers { job, _threads: threads },
+    })
 }
 
 /// Runs `work` on a stack that is large enough for the deepest statement, and turns a panic into

@@ -36,6 +36,8 @@ struct Group {
     members: BTreeSet<(i64, usize)>,
     /// Whether rows wait for its end, as they do for that of a lookup table.
     is_awaited: bool,
+    /// How far one may be read ahead of another whose rows are on their way.
+    max_drift: Option<i64>,
 }
 
 /// For each of `scans`, its group and whether that is awaited.
@@ -76,9 +78,11 @@ impl Readers {
         partition: Box<dyn Partition>,
         (group, is_awaited): (usize, bool),
         position: i64,
+        max_drift: Option<i64>,
     ) {
         self.groups.resize_with(self.groups.len().max(group + 1), Group::default);
         self.groups[group].is_awaited = is_awaited;
+        self.groups[group].max_drift = self.groups[group].max_drift.or(max_drift);
         self.groups[group].members.insert((position, self.readers.len()));
         self.readers.push(Reader { partition, group, position, stride: i64::MAX });
     }
@@ -101,16 +105,23 @@ impl Readers {
         let (awaited, others): (Vec<_>, Vec<_>) =
             turns.partition(|&group| self.groups[group].is_awaited);
         for group in [awaited, others].concat() {
-            let (members, already) = (&mut self.groups[group].members, self.ended.len());
-            let ready = members.iter().map(|&(_, index)| index).find(|&index| {
+            let (Group { members, max_drift, .. }, already) =
+                (&mut self.groups[group], self.ended.len());
+            let mut furthest = i64::MAX;
+            let ready = members.iter().find(|&&(position, index)| {
                 match self.readers[index].partition.readiness() {
-                    Readiness::Ready => return true,
+                    Readiness::Ready => return position <= furthest,
+                    Readiness::Fetching => {
+                        furthest = furthest
+                            .min(max_drift.map_or(furthest, |it| position.saturating_add(it)));
+                    }
                     Readiness::After(time) => wait = Some(wait.map_or(time, |wait| wait.min(time))),
                     Readiness::Ended => self.ended.push(index),
                     Readiness::Waiting => {}
                 }
                 false
             });
+            let ready = ready.map(|&(_, index)| index);
             self.ended[already..]
                 .iter()
                 .for_each(|&index| _ = members.remove(&(self.readers[index].position, index)));
@@ -144,6 +155,11 @@ impl Readers {
             self.place(index, expected, None);
         }
         chunk
+    }
+
+    /// Whether a partition has nothing to give, and nothing on its way.
+    pub fn is_caught_up(&mut self, index: usize) -> bool {
+        !matches!(self.readers[index].partition.readiness(), Readiness::Ready | Readiness::Fetching)
     }
 
     pub fn has_endings(&self) -> bool {

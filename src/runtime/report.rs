@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 
 use super::Job;
+use super::ledger::{Account, Tally};
 use super::source::watermark_of;
+use crate::dataflow::LateRow;
+use crate::expr::Expr;
 use crate::plan::{self, NodeId, Operator, Plan, post_order};
-use crate::types::{DataType, Value, calendar, text};
+use crate::types::{DataType, Origin, Value, calendar, text};
 
 /// All the warnings so far.
 pub(super) fn warnings(job: &Job) -> Vec<String> {
@@ -53,76 +56,116 @@ fn count(number: u64, noun: &str) -> String {
 
 fn unreadable_rows(job: &Job, node: &Plan, so_far: bool) -> Option<String> {
     let Operator::Scan(scan) = &node.op else { return None };
-    let ledger = job.feed.ledger();
-    let accounts = &ledger.partitions[job.shared.partitions[&node.id()].clone()];
-    let first = accounts.iter().find_map(|account| account.ignored.1.as_ref())?.message();
-    let records = count(accounts.iter().map(|account| account.ignored.0).sum(), "record");
+    let (ledger, number) =
+        (job.feed.ledger(), job.feed.scans.iter().position(|it| it.id() == node.id())?);
     let so_far = if so_far { " so far" } else { "" };
-    Some(format!(
-        "table `{}` could not read {records}{so_far}, and skipped them or set fields to NULL\n  the first: {first}",
-        scan.table
-    ))
+    let sum = |tally: fn(&Account) -> &Tally| {
+        let tallies = ledger.partitions.iter().filter(|account| account.table == number).map(tally);
+        let first = tallies.clone().find_map(|(_, first)| first.as_ref())?.message();
+        Some((tallies.map(|(count, _)| count).sum::<u64>(), first))
+    };
+    let table = &scan.table;
+    let ignored = sum(|account| &account.ignored).map(|(records, first)| {
+        let records = count(records, "record");
+        format!("table `{table}` could not read {records}{so_far}, and skipped them or set fields to NULL\n  the first: {first}")
+    });
+    let timeless = sum(|account| &account.timeless).map(|(rows, first)| {
+        format!(
+            "table `{table}` dropped {} without a time{so_far}\n  the first: {first}",
+            count(rows, "row")
+        )
+    });
+    ignored.into_iter().chain(timeless).reduce(|first, second| format!("{first}\n{second}"))
+}
+
+/// Such as "the WindowAggregate on line 4".
+pub(super) fn describe(node: &Plan) -> String {
+    node.span.describe(&format!("the {}", plan::name(node)))
+}
+
+/// The scan or the APPLY_WATERMARK under `node` that a row came from.
+pub(super) fn source_of(job: &Job, node: &Plan, origin: Origin) -> Option<Plan> {
+    let table = job.feed.ledger().partitions.get(origin.partition()).map(|account| account.table);
+    let makes =
+        |node: &Plan| job.shared.made_partitions.get(&node.id()) == Some(&origin.partition());
+    table
+        .map(|table| job.feed.scans[table].clone())
+        .or_else(|| post_order([node]).into_iter().find(makes))
+}
+
+fn watermark_expr(source: &Plan) -> Option<&Expr> {
+    if let Operator::Watermark { watermark, .. } = &source.op {
+        Some(watermark)
+    } else {
+        watermark_of(source)
+    }
+}
+
+pub(super) fn show_millis(job: &Job, millis: i64, is_instant: bool) -> String {
+    let ty = if is_instant { DataType::TimestampLtz(3) } else { DataType::Timestamp(3) };
+    text::show(
+        &Value::Timestamp(calendar::from_millis(millis)),
+        &ty,
+        &job.shared.plan.settings.zone,
+    )
+}
+
+/// An event time of a scan or an APPLY_WATERMARK.
+pub(super) fn show_time(job: &Job, source: &Plan, millis: i64) -> String {
+    show_millis(
+        job,
+        millis,
+        watermark_expr(source).is_some_and(|it| matches!(it.ty, DataType::TimestampLtz(_))),
+    )
+}
+
+pub(super) fn when(job: &Job, node: &Plan, source: &Plan, late: &LateRow) -> String {
+    match node.op.takes_whole_windows() {
+        true => format!("in the window that ends at {}", show_millis(job, late.time, false)),
+        false => format!("with time {}", show_time(job, source, late.time)),
+    }
 }
 
 fn late_rows(job: &Job, node: &Plan, so_far: bool) -> Option<String> {
-    let account = *job.shared.late.get(&node.id())?.account();
-    let first = account.first?;
-    let operator = node.span.describe(&format!("the {}", plan::name(node)));
-    let mut warning = format!(
-        "{operator} dropped {}{}",
-        count(account.dropped, "late row"),
-        if so_far { " so far" } else { "" }
+    let account = job.shared.late.get(&node.id())?.account();
+    let (first, dropped, partly, shortfall) =
+        (account.first?, account.dropped, account.partly, account.shortfall);
+    drop(account);
+    let so_far = if so_far { " so far" } else { "" };
+    let mut warning = format!("{} dropped {}{so_far}", describe(node), count(dropped, "late row"));
+    if partly > 0 {
+        warning +=
+            &format!(", and left {} out of the windows that had closed", count(partly, "other"));
+    }
+    let Some(source) = source_of(job, node, first.origin) else { return Some(warning) };
+    let ledger = job.feed.ledger();
+    let partition = ledger.partitions.get(first.origin.partition());
+    let line = first.origin.line();
+    let place =
+        partition.map_or(format!("row {} of APPLY_WATERMARK", line + 1), |it| it.place(line));
+    let delay = match watermark_expr(&source).and_then(Expr::as_shifted_column) {
+        Some((_, shift)) => {
+            format!("a watermark delay of {}", text::show_duration(shortfall.saturating_sub(shift)))
+        }
+        None => format!("a watermark {} further back", text::show_duration(shortfall)),
+    };
+    let show = |millis| show_time(job, &source, millis);
+    warning += &format!(
+        "\n  the first: {place}, {}, came when the watermark was {}\n  {delay} would have kept them all",
+        when(job, node, &source, &first),
+        show(first.watermark)
     );
-    if account.partly > 0 {
+    // The stream went on from where it was before the jump, so the clock was wrong, not the rest.
+    if let Some((partition, jump)) = partition.and_then(|it| Some((it, it.jump?)))
+        && jump.line < line
+        && first.time.abs_diff(jump.from) < first.time.abs_diff(jump.to) / 10
+    {
         warning += &format!(
-            ", and left {} out of the windows that had closed",
-            count(account.partly, "other")
+            "\n  {} made the watermark jump from {} to {}; if its clock is wrong, set 'scan.watermark.max-jump'",
+            partition.place(jump.line),
+            show(jump.from),
+            show(jump.to)
         );
     }
-
-    let partition = first.origin.partition();
-    let owns = |node: &Plan| {
-        job.shared.partitions.get(&node.id()).is_some_and(|own| own.contains(&partition))
-    };
-    let source = post_order([node]).into_iter().find(owns)?;
-    let (place, watermark) = match &source.op {
-        Operator::Watermark { watermark, .. } => {
-            (format!("row {} of APPLY_WATERMARK", first.origin.line() + 1), watermark)
-        }
-        _ => (
-            format!(
-                "{}, line {}",
-                job.feed.ledger().partitions[partition].name,
-                first.origin.line()
-            ),
-            watermark_of(&source)?,
-        ),
-    };
-    let ty = if let DataType::TimestampLtz(_) = watermark.ty {
-        DataType::TimestampLtz(3)
-    } else {
-        DataType::Timestamp(3)
-    };
-    let show = |millis, ty| {
-        text::show(
-            &Value::Timestamp(calendar::from_millis(millis)),
-            ty,
-            &job.shared.plan.settings.zone,
-        )
-    };
-    let when = match node.op.takes_whole_windows() {
-        true => format!("in the window that ends at {}", show(first.time, &DataType::Timestamp(3))),
-        false => format!("with time {}", show(first.time, &ty)),
-    };
-    let delay = match watermark.as_shifted_column() {
-        Some((_, shift)) => format!(
-            "a watermark delay of {}",
-            text::show_duration(account.shortfall.saturating_sub(shift))
-        ),
-        None => format!("a watermark {} further back", text::show_duration(account.shortfall)),
-    };
-    Some(format!(
-        "{warning}\n  the first: {place}, {when}, came when the watermark was {}\n  {delay} would have kept them all",
-        show(first.watermark, &ty)
-    ))
+    Some(warning)
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_buffer::BooleanBuffer;
 use timely::dataflow::channels::pushers::Output;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{ProbeHandle, Scope};
@@ -13,13 +14,19 @@ use timely::scheduling::Activator;
 
 use super::Job;
 use super::feed::Task;
-use super::ledger::{Start, Summary};
-use crate::connectors::{Chunk, Decoded};
+use super::ledger::{Jump, Start, Summary};
+use super::rejects::Kept;
+use crate::catalog::NullTimes;
+use crate::connectors::{Chunk, Decoded, RecordText, Timing};
 use crate::dataflow::{Batches, Clock, Parcel, Time, open_epoch};
 use crate::error::{Error, Result};
 use crate::expr::Expr;
+use crate::formats::line_of;
 use crate::plan::{EventTime, Node, NodeId, Operator};
-use crate::types::{Batch, Marks, NO_WATERMARK, Origin};
+use crate::types::{Batch, Column, Marks, NO_WATERMARK, Origin};
+
+/// A smaller step of a watermark is not worth naming as the cause of late rows.
+const LEAST_JUMP: i64 = 60_000;
 
 pub(super) struct Source {
     job: Arc<Job>,
@@ -41,8 +48,11 @@ struct Waiting {
     partition: usize,
     batch: Batch,
     row_lines: Option<Vec<u32>>,
-    /// The watermark before each row, as far as this chunk has made it.
-    watermarks: Option<Vec<i64>>,
+    /// The watermark before each row as far as this chunk has made it, and that after the last.
+    watermarks: Option<(Vec<i64>, i64)>,
+    /// For `rejects`: the records that were passed over, each with the reason, and their texts.
+    rejected: Vec<(u32, &'static str, Error)>,
+    text: Option<RecordText>,
 }
 
 fn event_time(scan: &Node) -> Option<&EventTime> {
@@ -54,39 +64,75 @@ pub(super) fn watermark_of(scan: &Node) -> Option<&Expr> {
     event_time(scan)?.watermark.as_ref()
 }
 
-/// Adds a computed time attribute, and gives the watermark before each row if it is read.
-fn stamp(
-    scan: &Node,
-    mut batch: Batch,
-    watermark: &mut i64,
-    now: i64,
-) -> Result<(Batch, Option<Vec<i64>>)> {
-    let Some(time) = event_time(scan).filter(|_| batch.len > 0) else { return Ok((batch, None)) };
-    if let Some((expr, _)) = &time.computed {
+pub(super) fn timing_of(scan: &Node) -> Timing {
+    event_time(scan)
+        .filter(|time| time.watermark.is_some())
+        .map(|time| time.timing)
+        .unwrap_or_default()
+}
+
+/// A chunk's rows with their event time.
+#[derive(Default)]
+struct Stamped {
+    batch: Batch,
+    /// The watermark that each row makes, if that is read.
+    made: Option<Column>,
+    /// The rows whose time is NULL.
+    timeless: Option<BooleanBuffer>,
+}
+
+fn no_time(scan: &Node) -> Error {
+    let column = event_time(scan).map_or("", |time| &scan.fields[time.column].name);
+    Error::data(format!("column `{column}` is the event time, and is NULL"))
+}
+
+/// Adds a computed time attribute, and computes the watermarks.
+fn stamp(scan: &Node, mut batch: Batch, null_times: NullTimes, now: i64) -> Result<Stamped> {
+    let time = event_time(scan).filter(|_| batch.len > 0);
+    if let Some((expr, _)) = time.and_then(|time| time.computed.as_ref()) {
         batch.columns.push(expr.evaluate(&batch, now)?);
     }
-    let Some(expr) = &time.watermark else { return Ok((batch, None)) };
-    if batch.columns[time.column].nulls().is_some() {
-        return Err(Error::data(format!(
-            "column `{}` is the event time, and is NULL",
-            scan.fields[time.column].name
-        ))
-        .help("give such rows a time in a computed column, as COALESCE(ts, ..) does"));
+    let Some((time, expr)) = time.zip(watermark_of(scan)) else {
+        return Ok(Stamped { batch, ..Stamped::default() });
+    };
+    let (made, times) = (expr.evaluate(&batch, now)?, &batch.columns[time.column]);
+    let Some(nulls) = times.nulls() else {
+        return Ok(Stamped { batch, made: Some(made), timeless: None });
+    };
+    // The deletion of an upsert stream has only its key.
+    let is_upsert = matches!(&scan.op, Operator::Scan(scan) if scan.source.is_upsert());
+    let timeless = BooleanBuffer::collect_bool(batch.len, |row| {
+        nulls.is_null(row) && !(is_upsert && batch.weight(row) < 0)
+    });
+    if null_times == NullTimes::Fail && timeless.count_set_bits() > 0 {
+        return Err(no_time(scan)
+            .help("give such rows a time in a computed column, as COALESCE(ts, ..) does")
+            .help("or SET 'table.exec.source.rowtime-null-handling' = 'DROP'"));
     }
-    let watermarks = Marks::advance(watermark, &expr.evaluate(&batch, now)?);
-    Ok((batch, Some(watermarks)))
+    Ok(Stamped { made: Some(made.masked(nulls)), timeless: Some(timeless), batch })
 }
 
 /// The watermark that a file can be given before it is read, judged by its first record: neither
 /// that row nor any later one can be late for it.
 pub(super) fn hold(scan: &Node, first: Box<dyn Chunk>, now: i64) -> i64 {
     let (batch, mut watermark) = (first.decode().batch, NO_WATERMARK);
-    match (stamp(scan, batch.slice(0, batch.len.min(1)), &mut watermark, now), event_time(scan)) {
-        (Ok((row, Some(_))), Some(time)) => {
-            watermark.min(row.columns[time.column].ints()[0].saturating_sub(1))
+    match (stamp(scan, batch.slice(0, batch.len.min(1)), NullTimes::Fail, now), event_time(scan)) {
+        (Ok(Stamped { batch, made: Some(made), .. }), Some(time)) => {
+            Marks::advance(&mut watermark, &made);
+            watermark.min(batch.columns[time.column].ints()[0].saturating_sub(1))
         }
         _ => NO_WATERMARK,
     }
+}
+
+/// The row that moved the watermark furthest, if that is far: its number, from where, and to where.
+fn largest_step(marks: &[i64], last: i64) -> Option<(usize, i64, i64)> {
+    let first = marks.partition_point(|&mark| mark == NO_WATERMARK);
+    marks.get(first).filter(|&&mark| last.saturating_sub(mark) >= LEAST_JUMP)?;
+    let steps =
+        (first..marks.len()).map(|row| (row, marks[row], *marks.get(row + 1).unwrap_or(&last)));
+    let far = steps.filter(|(_, from, to)| to.saturating_sub(*from) >= LEAST_JUMP);
+    far.min_by_key(|(_, from, to)| from.saturating_sub(*to))
 }
 
 impl Source {
@@ -125,7 +171,7 @@ impl Source {
         if let Err(wait) = feed.start(self.epoch) {
             return wait;
         }
-        let ledger = feed.ledger();
+        let mut ledger = feed.ledger();
         let can_go_on = ledger.epoch(self.epoch).is_some_and(|epoch| match self.decoded.first() {
             Some(first) => first.number < epoch.starts.len(),
             None => epoch.closing.is_some() && self.may_close(),
@@ -152,13 +198,13 @@ impl Source {
             Some(task) => self.decode(task),
             None => self.is_reading = false,
         }
-        let ledger = job.feed.ledger();
+        let mut ledger = job.feed.ledger();
         let Some(epoch) = ledger.epoch(self.epoch) else { return };
         let settled = self.decoded.partition_point(|waiting| waiting.number < epoch.starts.len());
         let settled: Vec<_> = self
             .decoded
             .drain(..settled)
-            .map(|waiting| (epoch.starts[waiting.number], waiting))
+            .map(|waiting| (epoch.starts[waiting.number].take(), waiting))
             .collect();
         let closing = epoch.closing.clone();
         drop(ledger);
@@ -175,48 +221,105 @@ impl Source {
     }
 
     fn decode(&mut self, Task { number, scan, partition, chunk }: Task) {
-        let Decoded { batch, row_lines, lines, mut fault, ignored, first_ignored } = match chunk {
+        let Decoded {
+            batch,
+            mut row_lines,
+            lines,
+            first_line,
+            mut fault,
+            ignored,
+            first_ignored,
+            rejected,
+            text,
+        } = match chunk {
             Ok(chunk) => chunk.map(Chunk::decode).unwrap_or_default(),
             Err(error) => Decoded { fault: Some((0, error)), ..Decoded::default() },
         };
-        let (node, now, mut watermark) =
-            (&self.job.feed.scans[scan], self.job.shared.control.now(self.epoch), NO_WATERMARK);
-        let (batch, watermarks) =
-            stamp(node, batch.clone(), &mut watermark, now).unwrap_or_else(|_| {
-                // Find the row that is at fault, and keep those before it.
-                let fails =
-                    |row: usize| Some((row, stamp(node, batch.slice(row, 1), &mut 0, now).err()?));
-                let (row, error) = (0..batch.len)
-                    .find_map(fails)
-                    .unwrap_or_else(|| (0, Error::data("the event time cannot be computed")));
-                fault = Some((row_lines.as_ref().map_or(row as u32, |lines| lines[row]), error));
-                stamp(node, batch.slice(0, row), &mut watermark, now).unwrap_or_default()
-            });
-        self.decoded.push(Waiting { number, scan, partition, batch, row_lines, watermarks });
-        self.job.feed.enter(
+        let (node, now) = (&self.job.feed.scans[scan], self.job.shared.control.now(self.epoch));
+        let null_times = self.job.shared.plan.settings.null_times;
+        let stamp = |batch| stamp(node, batch, null_times, now);
+        let Stamped { mut batch, mut made, timeless } = stamp(batch.clone()).unwrap_or_else(|_| {
+            // Find the row that is at fault, and keep those before it.
+            let fails = |row: usize| Some((row, stamp(batch.slice(row, 1)).err()?));
+            let (row, error) = (0..batch.len)
+                .find_map(fails)
+                .unwrap_or_else(|| (0, Error::data("the event time cannot be computed")));
+            fault = Some((line_of(row_lines.as_deref(), row), error));
+            stamp(batch.slice(0, row)).unwrap_or_default()
+        });
+        let mut dropped = Vec::new();
+        if let Some(timeless) = timeless.filter(|_| null_times == NullTimes::Drop) {
+            let (line, kept) = (|row| line_of(row_lines.as_deref(), row), !&timeless);
+            dropped.extend(timeless.set_indices().map(line));
+            row_lines = Some(kept.set_indices().map(line).collect());
+            made = made.map(|made| made.take(&kept.set_indices_u32().collect::<Vec<_>>()));
+            batch = batch.filter(&kept);
+        }
+        let mut watermark = NO_WATERMARK;
+        let watermarks =
+            made.as_ref().map(|made| (Marks::advance(&mut watermark, made), watermark));
+        let proposed = made.filter(|_| timing_of(node).max_jump.is_some()).map(|made| {
+            (0..batch.len)
+                .map(|row| if made.is_null(row) { NO_WATERMARK } else { made.ints()[row] })
+                .collect()
+        });
+        let summary = Summary {
+            partition,
+            first_line,
+            lines,
+            rows: batch.len as u64,
+            watermark,
+            proposed,
+            fault,
+            ignored: (ignored, first_ignored),
+            timeless: (dropped.len() as u64, dropped.first().map(|&line| (line, no_time(node)))),
+        };
+        let dropped = dropped.into_iter().filter(|_| self.job.rejects.is_some());
+        let rejected = (rejected.into_iter().map(|fault| (fault.line, "unreadable", fault.error)))
+            .chain(dropped.map(|line| (line, "no time", no_time(node))))
+            .collect();
+        self.decoded.push(Waiting {
             number,
-            Summary { partition, lines, watermark, fault, ignored: (ignored, first_ignored) },
-        );
+            scan,
+            partition,
+            batch,
+            row_lines,
+            watermarks,
+            rejected,
+            text,
+        });
+        self.job.feed.enter(number, summary);
     }
 
-    fn send(
-        &mut self,
-        Waiting { number, scan, partition, mut batch, row_lines, watermarks }: Waiting,
-        start: Start,
-    ) {
-        batch.marks = watermarks.map(|mut watermarks| {
+    fn send(&mut self, waiting: Waiting, start: Start) {
+        let Waiting { number, scan, partition, mut batch, row_lines, watermarks, rejected, text } =
+            waiting;
+        let line = |row: usize| start.line + u64::from(line_of(row_lines.as_deref(), row));
+        batch.marks = watermarks.map(|(mut watermarks, last)| {
             watermarks
                 .iter_mut()
                 .take_while(|it| **it < start.watermark)
                 .for_each(|it| *it = start.watermark);
-            let line = |row: usize| {
-                start.line + row_lines.as_ref().map_or(row as u64, |lines| lines[row].into())
-            };
+            if let Some((row, from, to)) =
+                largest_step(&watermarks, last).filter(|_| start.marks.is_none())
+            {
+                let known = &mut self.job.feed.ledger().partitions[partition].jump;
+                let rank = |jump: &Jump| (jump.from.saturating_sub(jump.to), jump.line);
+                *known = known
+                    .iter()
+                    .copied()
+                    .chain([Jump { line: line(row), from, to }])
+                    .min_by_key(rank);
+            }
             Marks {
-                watermarks: watermarks.into(),
+                watermarks: start.marks.unwrap_or(watermarks).into(),
                 origins: (0..batch.len).map(|row| Origin::new(partition, line(row)).0).collect(),
             }
         });
+        if let Some(rejects) = &self.job.rejects {
+            let (epoch, first_line, batch) = (self.epoch, start.line, batch.clone());
+            rejects.keep(Kept { epoch, partition, first_line, batch, text }, rejected);
+        }
         if let Some(capability) = self.clocks[scan].capability().filter(|_| batch.len > 0) {
             self.outputs[scan]
                 .activate()

@@ -52,6 +52,7 @@ pub(crate) struct Origin(pub i64);
 
 impl Origin {
     const LINE_BITS: u32 = 40;
+    pub const MAX_PARTITION: usize = (1 << (63 - Self::LINE_BITS)) - 1;
 
     pub fn new(partition: usize, line: u64) -> Self {
         Origin((partition as i64) << Self::LINE_BITS | (line % (1 << Self::LINE_BITS)) as i64)

@@ -189,3 +189,36 @@ fn from_exact(digits: i128, scale: u8, to: &DataType) -> Value {
         }
     }
 }
+
+/// Whether [`adopt`] can take a value of another system's type `from` for the type `to`.
+pub(crate) fn is_adoptable(from: &DataType, to: &DataType) -> bool {
+    let is_bytes = |ty: &DataType| ty.is_text() || ty.is_binary();
+    *from == DataType::Null
+        || from.is_numeric() && to.is_numeric() && (to.is_float() || !from.is_float())
+        || is_bytes(from) && is_bytes(to)
+        || from.is_timestamp() && to.is_timestamp()
+        || std::mem::discriminant(from) == std::mem::discriminant(to)
+}
+
+/// Takes a single value from a typed file or program. Unlike a cast it gives None where the value
+/// does not fit, and it knows no time zone: a wall clock stands for UTC.
+pub(crate) fn adopt(value: Value, from: &DataType, to: &DataType) -> Option<Value> {
+    Some(match (value, to) {
+        (Value::Null, _) => Value::Null,
+        _ if !is_adoptable(from, to) => return None,
+        (Value::Timestamp(nanos), DataType::Timestamp(digits) | DataType::TimestampLtz(digits)) => {
+            Value::Timestamp(calendar::truncate(nanos, *digits))
+        }
+        (Value::Bytes(bytes), _) if to.is_text() => Value::text(std::str::from_utf8(&bytes).ok()?),
+        (Value::Text(text), _) if to.is_binary() => Value::Bytes(text.as_bytes().into()),
+        (Value::Int(n), _) if to.is_integer() => {
+            Value::Int(Some(n).filter(|&n| wrap(n, to.integer_bits().unwrap_or(64)) == n)?)
+        }
+        (value, _) if to.is_numeric() && from != to => {
+            let new = cast(&value, from, to, &Zone::utc()).ok().filter(|new| !new.is_null())?;
+            let is_exact = || cast(&new, to, from, &Zone::utc()).is_ok_and(|back| back == value);
+            (!to.is_integer() || is_exact()).then_some(new)?
+        }
+        (value, _) => value,
+    })
+}

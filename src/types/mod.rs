@@ -1,5 +1,6 @@
 //! SQL types, their values one at a time and a column at a time, their text forms, and casts.
 
+pub(crate) mod arrow;
 mod batch;
 mod builder;
 pub(crate) mod calendar;

@@ -25,3 +25,12 @@ fn every_example_prints_its_output() {
         assert_eq!(printed.stdout, expected, "{}", script.display());
     }
 }
+
+#[test]
+fn the_last_minute_of_the_shop_closes_while_its_input_is_open() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut process =
+        Process::start(command(root).args(["run", "queries/silence/closing_time.sql"]));
+    process.send("19.99,2025-01-31 17:59:57");
+    process.expect(&["+I[2025-01-31 17:59:00.000, 19.99]"]);
+}

@@ -135,6 +135,19 @@ impl Process {
         }
     }
 
+    /// Waits for a line of standard error that has `part`, and passes over those before it.
+    #[track_caller]
+    pub fn hear(&self, part: &str) -> String {
+        let mut heard = String::new();
+        while let Ok(line) = self.stderr.recv_timeout(PATIENCE) {
+            if line.contains(part) {
+                return line;
+            }
+            heard += &line;
+        }
+        panic!("no `{part}` in:\n{heard}");
+    }
+
     #[track_caller]
     pub fn expect(&self, lines: &[&str]) {
         for line in lines {
@@ -224,4 +237,20 @@ impl Ended {
         }
         self
     }
+}
+
+/// Waits until `holds`, which some other process brings about.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came to hold");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn sorted(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort();
+    lines
 }

@@ -9,10 +9,15 @@ mod flink_faults;
 mod formats;
 mod functions;
 mod harness;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod made_up;
 mod patterns;
 mod planning;
 mod plans;
 mod relational;
+mod silence;
+mod sinks;
 mod slt;
 mod statements;
 mod stopping;

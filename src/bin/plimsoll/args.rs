@@ -90,6 +90,10 @@ pub struct RunArgs {
     #[arg(long, value_name = "ROWS", value_parser = count)]
     pub batch_size: Option<NonZeroUsize>,
 
+    /// Write each late or unreadable row to FILE as a line of JSON, and go on
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<PathBuf>,
+
     /// Stop after this long, as Ctrl-C does: 500ms, 30s, 10min, 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
     pub time_limit: Option<Duration>,

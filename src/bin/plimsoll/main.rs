@@ -10,6 +10,7 @@ mod results;
 mod run;
 mod screen;
 mod script;
+mod status;
 mod table;
 
 use std::process::ExitCode;

@@ -1,5 +1,7 @@
 //! `plimsoll run`: executes statements in order, and follows each job to its end.
 
+use std::fs::File;
+use std::io::Write;
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,7 @@ use crate::control::Control;
 use crate::failure::Failure;
 use crate::results::Results;
 use crate::screen::Screen;
+use crate::status::StatusLine;
 
 /// The time between two drawings of a progress bar or a table. A shorter job draws neither.
 const FRAME: Duration = Duration::from_millis(125);
@@ -27,6 +30,12 @@ pub fn run(
         session.set_batch_size(rows);
     }
     session.check(statements)?;
+    session.set_rejects(args.rejects.is_some());
+    // Appended to, so that a mistaken name costs no file, and a second run no rows.
+    let rejects = args.rejects.as_ref().map(|path| {
+        let file = File::options().append(true).create(true).open(path);
+        file.map_err(Failure::io(format!("cannot write {}", path.display())))
+    });
 
     let control = Control::default();
     #[cfg(unix)]
@@ -34,8 +43,8 @@ pub fn run(
     if let Some(limit) = args.time_limit {
         control.stop_after(limit)?;
     }
-    let run = Run { format: args.format, screen, control };
-    thread::scope(|scope| run.control.record(run.execute(&mut session, statements, scope)));
+    let run = Run { format: args.format, screen, control, rejects: rejects.transpose()? };
+    thread::scope(|scope| run.control.record(run.execute(session, statements, scope)));
     run.control.outcome()
 }
 
@@ -43,13 +52,15 @@ struct Run<'a> {
     format: Format,
     screen: &'a Screen,
     control: Control,
+    rejects: Option<File>,
 }
 
 impl Run<'_> {
-    /// Waits for each bounded job, and leaves each unbounded one to a thread of `scope`.
+    /// Waits for each bounded job, and leaves each unbounded one to a thread of `scope`. The
+    /// session ends with the last statement, which lets the tables in memory end.
     fn execute<'scope>(
         &'scope self,
-        session: &mut Session,
+        mut session: Session,
         statements: &[Statement],
         scope: &'scope Scope<'scope, '_>,
     ) -> Result<(), Failure> {
@@ -106,17 +117,23 @@ impl Run<'_> {
             control.record(results.start(screen));
         }
         let has_bar = job.is_bounded() && screen.shows_progress();
+        let mut status =
+            (!job.is_bounded() && screen.shows_progress()).then(|| StatusLine::new(screen));
         let mut next_frame = Instant::now() + FRAME;
         loop {
             // With nothing to draw there is no timeout, so a quiet job uses no CPU.
             let mut timeout = None;
-            if has_bar || results.as_ref().is_some_and(|results| results.is_stale()) {
+            if has_bar
+                || status.is_some()
+                || results.as_ref().is_some_and(|results| results.is_stale())
+            {
                 let now = Instant::now();
                 if now >= next_frame {
                     results.iter_mut().for_each(|results| results.redraw(screen));
                     if let Some((read, total)) = job.progress().filter(|_| has_bar) {
                         screen.show_progress(read, total);
                     }
+                    status.iter_mut().for_each(|line| line.update(&job.status()));
                     next_frame = Instant::now() + FRAME;
                     continue;
                 }
@@ -130,6 +147,13 @@ impl Run<'_> {
                 (Event::Printed { text, .. }, _) => control.record(screen.print(&text)),
                 (Event::Note(note), _) => screen.note(&note),
                 (Event::Warning(warning), _) => screen.warning(&warning),
+                (Event::Rejected(lines), _) => {
+                    let written = self
+                        .rejects
+                        .as_ref()
+                        .map_or(Ok(()), |mut file| file.write_all(lines.as_bytes()));
+                    control.record(written.map_err(Failure::io("cannot write the rejected rows")));
+                }
                 (Event::Finished, _) => return Ok(()),
                 _ => {}
             }

@@ -1,7 +1,7 @@
 //! Standard output and standard error, shared by all jobs.
 //!
-//! On a terminal, the last lines are transient: the tables of running queries, and under them the
-//! progress bar. They are erased before anything else is printed, and drawn again after it.
+//! On a terminal, the last lines are transient: the tables of running queries, and under them
+//! status lines and the progress bar. They are erased before anything else is printed, and drawn again after it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -32,7 +32,9 @@ pub struct Screen {
 #[derive(Default)]
 struct State {
     /// The text of each [`Panel`].
-    panels: BTreeMap<usize, String>,
+    panels: BTreeMap<PanelId, String>,
+    /// Whether they are drawn through standard error, since standard output is no terminal.
+    aside: bool,
     /// The lines that the panels take up now.
     drawn: usize,
     bar: Option<ProgressBar>,
@@ -49,7 +51,10 @@ impl Screen {
             stdout_is_terminal: io::stdout().is_terminal(),
             stdout_is_pipe: stdout_is_pipe(),
             stderr_is_terminal: io::stderr().is_terminal(),
-            state: Arc::default(),
+            state: Arc::new(Mutex::new(State {
+                aside: !io::stdout().is_terminal(),
+                ..State::default()
+            })),
         }
     }
 
@@ -73,6 +78,7 @@ impl Screen {
         } else {
             if self.stdout_is_pipe {
                 let mut state = self.lock();
+                let _ = state.replace_panels(false);
                 state.piped = true;
                 state.remove_bar();
             }
@@ -133,12 +139,24 @@ impl Screen {
     }
 
     pub fn panel(&self) -> Panel {
+        self.add_panel(false)
+    }
+
+    /// A panel of one line, under the others.
+    pub fn footer(&self) -> Panel {
+        self.add_panel(true)
+    }
+
+    fn add_panel(&self, is_footer: bool) -> Panel {
         let panels = &mut self.lock().panels;
-        let id = panels.last_key_value().map_or(0, |(last, _)| last + 1);
+        let id = (is_footer, panels.keys().map(|(_, number)| number + 1).max().unwrap_or(0));
         panels.insert(id, String::new());
         Panel { screen: self.clone(), id }
     }
 }
+
+/// Whether it is a footer, and its number.
+type PanelId = (bool, usize);
 
 impl State {
     fn remove_bar(&mut self) {
@@ -163,11 +181,12 @@ impl State {
 
     /// Erases the panels and, if `draw`, draws them anew, in one write so that nothing flickers.
     fn replace_panels(&mut self, draw: bool) -> io::Result<()> {
-        let lines = self.panels.values().flat_map(|text| text.lines()).filter(|_| draw);
+        let lines =
+            self.panels.values().flat_map(|text| text.lines()).filter(|_| draw && !self.piped);
         if self.drawn == 0 && lines.clone().next().is_none() {
             return Ok(());
         }
-        let terminal = Term::buffered_stdout();
+        let terminal = if self.aside { Term::buffered_stderr() } else { Term::buffered_stdout() };
         terminal.move_cursor_up(std::mem::take(&mut self.drawn))?;
         terminal.clear_to_end_of_screen()?;
         // A line that wrapped or scrolled away could not be erased again.
@@ -186,16 +205,23 @@ const SPARE_LINES: usize = 2;
 /// Lines that are redrawn in place, and erased when this is dropped.
 pub struct Panel {
     screen: Screen,
-    id: usize,
+    id: PanelId,
 }
 
 impl Panel {
     /// Calls `render` with this panel's share of the terminal, if there is one that can redraw.
     pub fn draw(&self, render: impl FnOnce(Size) -> String) {
-        let Some(size) = self.screen.size().filter(|_| !console::is_dumb()) else { return };
+        let is_footer = self.id.0;
+        let size = self.screen.size().or(is_footer.then_some(Size { lines: 0, columns: 0 }));
+        let Some(size) = size.filter(|_| !console::is_dumb()) else { return };
         let mut state = self.screen.lock();
-        let lines = size.lines.saturating_sub(SPARE_LINES) / state.panels.len();
-        state.panels.insert(self.id, render(Size { lines, ..size }));
+        let footers = state.panels.keys().filter(|(is_footer, _)| *is_footer).count();
+        let lines = size.lines.saturating_sub(SPARE_LINES + footers)
+            / (state.panels.len() - footers).max(1);
+        let text = render(Size { lines, ..size });
+        if state.panels.insert(self.id, text.clone()) == Some(text) {
+            return;
+        }
         let _ = state.above_bar(|state| state.replace_panels(true));
     }
 }

@@ -1,6 +1,8 @@
 //! The connector `filesystem`: a local file, or a folder of them.
 
+mod commit;
 mod folders;
+mod partitions;
 mod read;
 mod write;
 
@@ -8,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::commit::Commit;
 use self::folders::Folders;
 use super::{Connector, Sink, Source, TableSpec};
 use crate::error::{Error, Result};
@@ -22,36 +25,32 @@ struct Filesystem {
     folders: Folders,
     /// What the whole path of a file must match for it to be read.
     pattern: Option<regex::Regex>,
+    /// How often a folder is listed again, if it is watched.
+    monitor_interval: Option<Duration>,
     rolling: Rolling,
-    /// Whether to mark each folder that was written with an empty file of this name.
-    success_file: Option<String>,
+    /// Absent if folders are not marked as complete.
+    commit: Option<Commit>,
 }
 
-/// When a file that is being written is published, and another begun.
+/// When a file that is being written is published, and another begun. Times are in milliseconds.
 #[derive(Clone, Copy)]
 struct Rolling {
     size: u64,
-    age: Duration,
-    inactivity: Duration,
+    age: i64,
+    inactivity: i64,
 }
 
-const TUNING: [&str; 12] = [
+const TUNING: [&str; 6] = [
     "auto-compaction",
     "compaction.file-size",
     "compaction.parallelism",
-    "sink.partition-commit.delay",
-    "sink.partition-commit.trigger",
-    "sink.partition-commit.watermark-time-zone",
     "sink.rolling-policy.check-interval",
     "sink.shuffle-by-partition.enable",
     "source.report-statistics",
-    "partition.time-extractor.kind",
-    "partition.time-extractor.timestamp-formatter",
-    "partition.time-extractor.timestamp-pattern",
 ];
 
 pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
-    const HALF_HOUR: Duration = Duration::from_secs(1800);
+    const HALF_HOUR: i64 = 1_800_000;
     let path = local_path(options)?;
     let stored = spec.physical.iter().filter(|field| !spec.partitioned_by.contains(&field.name));
     let stored: Vec<_> = stored.cloned().collect();
@@ -60,36 +59,23 @@ pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<d
         return Err(Error::sql(message).at(spec.span).help("leave at least one for the files"));
     }
     options.tuning(&TUNING);
-    options.lacking(
-        &["source.monitor-interval"],
-        "a folder is listed once; to follow a growing file, pipe `tail -F` to the connector 'stdin'",
-    )?;
-    options.lacking(
-        &["partition.time-extractor.class", "sink.partition-commit.policy.class"],
-        "plimsoll runs no Java classes",
-    )?;
-    let plain_name = |name: &str| {
-        (name.starts_with(['_', '.']) && Path::new(name).file_name() == Some(name.as_ref()))
-            .then(|| name.to_owned())
-    };
-    let expected = "the name of a file that starts with `_` or `.`";
-    let success_name =
-        options.parsed("sink.partition-commit.success-file.name", expected, plain_name)?;
-    let policy = options.choice("sink.partition-commit.policy.kind", &[("success-file", ())])?;
     Ok(Box::new(Filesystem {
         path,
         format: formats::configure(options, &stored)?,
         stored,
         folders: Folders::configure(spec, options)?,
         pattern: options.pattern("source.path.regex-pattern")?,
+        monitor_interval: options
+            .millis("source.monitor-interval")?
+            .map(|it| Duration::from_millis(it as u64)),
         rolling: Rolling {
             size: options.size("sink.rolling-policy.file-size")?.unwrap_or(128 << 20),
-            age: options.duration("sink.rolling-policy.rollover-interval")?.unwrap_or(HALF_HOUR),
+            age: options.millis("sink.rolling-policy.rollover-interval")?.unwrap_or(HALF_HOUR),
             inactivity: options
-                .duration("sink.rolling-policy.inactivity-interval")?
+                .millis("sink.rolling-policy.inactivity-interval")?
                 .unwrap_or(HALF_HOUR),
         },
-        success_file: policy.map(|()| success_name.unwrap_or_else(|| "_SUCCESS".to_owned())),
+        commit: Commit::configure(spec, options)?,
     }))
 }
 
@@ -124,6 +110,13 @@ fn local_path(options: &mut Options) -> Result<PathBuf> {
         _ => text.to_owned(),
     };
     if path.is_empty() { refuse("the path is empty".to_owned()) } else { Ok(path.into()) }
+}
+
+impl Filesystem {
+    /// What a script knows it by.
+    fn identity(&self) -> String {
+        format!("folder {}", self.path.display())
+    }
 }
 
 impl Connector for Filesystem {

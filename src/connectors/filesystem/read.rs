@@ -1,20 +1,21 @@
-//! Reads a file or a folder. Each file is a partition, and is open only while a chunk is read.
+//! Lists a file or a folder, once or again and again. Each file is a partition.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use super::partitions::{BlockFile, TextFile};
 use super::{Filesystem, cannot, visible_entries};
 use crate::connectors::live::Feed;
-use crate::connectors::records::{Assembler, CHUNK_BYTES, Schema};
-use crate::connectors::{Chunk, Partition, Readiness, Source, TableSpec, Waker};
+use crate::connectors::records::{Schema, Selection};
+use crate::connectors::{
+    Discovery, Opened, Partition, Readiness, Request, Source, TableSpec, Waker,
+};
 use crate::error::{Error, Result};
-use crate::formats::Splitter;
 use crate::types::{DataType, Value, calendar};
-
-/// Enough for a header and the first record of most files.
-const PEEK_BYTES: usize = 16 << 10;
 
 const PATH: &str = "file.path";
 const NAME: &str = "file.name";
@@ -22,7 +23,7 @@ const SIZE: &str = "file.size";
 const MODIFIED: &str = "file.modification-time";
 
 pub(super) struct Files {
-    table: Filesystem,
+    table: Arc<Filesystem>,
     schema: Schema,
 }
 
@@ -35,7 +36,48 @@ impl Files {
             (MODIFIED, DataType::TimestampLtz(3)),
         ];
         let schema = Schema::new(spec, Arc::clone(&table.format), spec.partitioned_by, &metadata)?;
-        Ok(Files { table, schema })
+        Ok(Files { table: Arc::new(table), schema })
+    }
+}
+
+/// The files of a table that one job has found.
+struct Listing {
+    table: Arc<Filesystem>,
+    selection: Arc<Selection>,
+    waker: Waker,
+    known: HashSet<PathBuf>,
+    last: Instant,
+}
+
+impl Listing {
+    /// The files that are new. Each is read as it then is, so it must be whole when it appears.
+    fn list(&mut self) -> Result<Vec<Box<dyn Partition>>> {
+        let root = &self.table.path;
+        let found = fs::metadata(root).map_err(|cause| missing(root, &cause))?;
+        let mut files = Vec::new();
+        if found.is_dir() {
+            list(root, &mut Vec::new(), &mut files)?;
+        } else {
+            files.push((root.clone(), found));
+        }
+        if let Some(pattern) = &self.table.pattern {
+            files.retain(|(path, _)| pattern.is_match(&absolute(path).to_string_lossy()));
+        }
+        files.retain(|(path, _)| self.known.insert(path.clone()));
+        self.last = Instant::now();
+        files.into_iter().map(|(path, file)| self.open(path, &file)).collect()
+    }
+
+    fn open(&self, path: PathBuf, file: &Metadata) -> Result<Box<dyn Partition>> {
+        let assembler = self.selection.partition(|key, ty| self.constant(&path, file, key, ty))?;
+        if is_stream(file) {
+            let feed = Feed::start(path.display().to_string(), false, || File::open(path))?;
+            return feed.partition(assembler, &self.waker);
+        }
+        Ok(match self.table.format.blocks() {
+            Some(open) => Box::new(BlockFile::new(path, file.len(), open, assembler)),
+            None => Box::new(TextFile::new(path, file.len(), assembler)),
+        })
     }
 
     /// A metadata column or a partition column.
@@ -55,36 +97,41 @@ impl Files {
     }
 }
 
+impl Discovery for Listing {
+    fn poll(&mut self, found: &mut Vec<Box<dyn Partition>>) -> Result<Readiness> {
+        let interval = self.table.monitor_interval.unwrap_or(Duration::MAX);
+        if self.last.elapsed() >= interval {
+            found.extend(self.list()?);
+        }
+        Ok(Readiness::After(interval.saturating_sub(self.last.elapsed())))
+    }
+}
+
 impl Source for Files {
     fn is_bounded(&self) -> bool {
-        !fs::metadata(&self.table.path).is_ok_and(|found| is_stream(&found))
+        self.table.monitor_interval.is_none()
+            && !fs::metadata(&self.table.path).is_ok_and(|found| is_stream(&found))
     }
 
     fn is_updating(&self) -> bool {
         self.schema.format.is_updating()
     }
 
-    fn open(&self, columns: &[usize], waker: &Waker) -> Result<Vec<Box<dyn Partition>>> {
-        let (root, selection) = (&self.table.path, self.schema.select(columns));
-        let found = fs::metadata(root).map_err(|cause| missing(root, &cause))?;
-        let mut files = Vec::new();
-        if found.is_dir() {
-            list(root, &mut Vec::new(), &mut files)?;
-        } else {
-            files.push((root.clone(), found));
-        }
-        if let Some(pattern) = &self.table.pattern {
-            files.retain(|(path, _)| pattern.is_match(&absolute(path).to_string_lossy()));
-        }
-        let open = |(path, file): (PathBuf, Metadata)| -> Result<Box<dyn Partition>> {
-            let assembler = selection.partition(|key, ty| self.constant(&path, &file, key, ty))?;
-            if is_stream(&file) {
-                let feed = Feed::start(path.display().to_string(), false, || File::open(path))?;
-                return feed.partition(assembler, waker);
-            }
-            Ok(Box::new(FilePartition::new(path, file.len(), assembler)))
+    fn open(&self, request: &Request) -> Result<Opened> {
+        let mut listing = Listing {
+            table: Arc::clone(&self.table),
+            selection: self.schema.select(request),
+            waker: Arc::clone(request.waker),
+            known: HashSet::new(),
+            last: Instant::now(),
         };
-        files.into_iter().map(open).collect()
+        let is_watched = self.table.monitor_interval.is_some();
+        if is_watched && request.script.creates(&self.table.identity()) {
+            fs::create_dir_all(&self.table.path)
+                .map_err(|it| cannot("make", &self.table.path, &it))?;
+        }
+        let partitions = listing.list()?;
+        Ok(Opened { partitions, discovery: is_watched.then(|| Box::new(listing) as _) })
     }
 }
 
@@ -129,7 +176,11 @@ fn list(
     }
     outer.push(real);
     for path in visible_entries(folder)? {
-        let found = fs::metadata(&path).map_err(|cause| cannot("read", &path, &cause))?;
+        let found = match fs::metadata(&path) {
+            // Files come and go in a folder that is watched.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => continue,
+            found => found.map_err(|cause| cannot("read", &path, &cause))?,
+        };
         if found.is_dir() {
             list(&path, outer, files)?;
         } else if found.is_file() {
@@ -141,67 +192,4 @@ fn list(
     }
     outer.pop();
     Ok(())
-}
-
-struct FilePartition {
-    path: PathBuf,
-    /// As it was listed. The file is read to its end all the same.
-    size: u64,
-    offset: u64,
-    splitter: Splitter,
-    assembler: Arc<Assembler>,
-}
-
-impl FilePartition {
-    fn new(path: PathBuf, size: u64, assembler: Arc<Assembler>) -> Self {
-        FilePartition { path, size, offset: 0, splitter: assembler.splitter(), assembler }
-    }
-
-    /// Reads `step` bytes at a time until there is a whole record.
-    fn read(&mut self, step: usize, most_records: Option<usize>) -> Option<Box<dyn Chunk>> {
-        while self.splitter.wants_input() {
-            // Asking for one byte more than is left shows the end without another read.
-            let left = self.size.checked_sub(self.offset).filter(|&left| left <= step as u64);
-            let wanted = left.map_or(step, |left| left as usize + 1);
-            self.splitter.fill(|input| {
-                let count = read_at(&self.path, self.offset, wanted, input)
-                    .map_err(|cause| Error::io("cannot read the file", &cause))?;
-                self.offset += count as u64;
-                Ok(count < wanted)
-            });
-        }
-        self.splitter.take(most_records).map(|records| self.assembler.chunk(records))
-    }
-}
-
-fn read_at(path: &Path, offset: u64, most: usize, out: &mut Vec<u8>) -> io::Result<usize> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(offset))?;
-    out.reserve(most);
-    file.take(most as u64).read_to_end(out)
-}
-
-impl Partition for FilePartition {
-    fn name(&self) -> String {
-        self.path.display().to_string()
-    }
-
-    fn readiness(&mut self) -> Readiness {
-        let more = self.splitter.is_ready() || self.splitter.wants_input();
-        if more { Readiness::Ready } else { Readiness::Ended }
-    }
-
-    fn next_chunk(&mut self, most_records: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
-        Ok(self.read(CHUNK_BYTES, most_records))
-    }
-
-    fn peek(&mut self) -> Result<Option<Box<dyn Chunk>>> {
-        let mut anew =
-            FilePartition::new(self.path.clone(), self.size, Arc::clone(&self.assembler));
-        Ok(anew.read(PEEK_BYTES, Some(1)))
-    }
-
-    fn progress(&self) -> Option<(u64, u64)> {
-        Some((self.offset, self.size.max(self.offset)))
-    }
 }

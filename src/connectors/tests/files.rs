@@ -108,21 +108,23 @@ fn files_appear_only_when_whole_and_replace_others_only_on_request() {
     table.write(&[row("old", 0)], false).unwrap();
     let mut failing = table.with(&[("sink.rolling-policy.file-size", "1b")]).writer(true);
     failing.write(&table.inserts(&[row("lost", 0)])).unwrap();
-    failing.flush().unwrap();
+    failing.flush(0, 0).unwrap();
     drop(failing);
     assert_eq!((table.read().as_str(), names(folder.path()).len()), ("1+[old, 0]", 1));
 
     let mut rolling = table.with(&[("sink.rolling-policy.file-size", "8b")]).writer(false);
     rolling.write(&table.inserts(&[row("a", 1), row("b", 2), row("c", 3)])).unwrap();
-    rolling.flush().unwrap();
+    rolling.flush(0, 0).unwrap();
     assert_mentions(&table.read(), &["1+[old, 0]", "1+[a, 1] 2+[b, 2]"]);
     assert!(!table.read().contains("[c, 3]"));
     rolling.finish(true).unwrap();
     assert_mentions(&table.read(), &["1+[a, 1] 2+[b, 2] | 1+[c, 3]"]);
 
-    let mut aging = table.with(&[("sink.rolling-policy.rollover-interval", "0 s")]).writer(false);
+    let mut aging = table.with(&[("sink.rolling-policy.rollover-interval", "5 ms")]).writer(false);
     aging.write(&table.inserts(&[row("d", 4)])).unwrap();
-    aging.flush().unwrap();
+    aging.flush(0, 0).unwrap();
+    assert_eq!(aging.timer(), Some(5));
+    aging.flush(0, 5).unwrap();
     assert_mentions(&table.read(), &["[d, 4]"]);
 
     table.write(&[row("new", 5)], true).unwrap();

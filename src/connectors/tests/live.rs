@@ -86,8 +86,13 @@ fn print_marks_its_lines() {
     let options = [("connector", "print"), ("print-identifier", "x"), ("standard-error", "true")];
     let table = Table::new(&[("s", STRING), ("n", Int)], &options);
     let (sender, printed) = mpsc::channel();
-    let console: Console = Arc::new(move |lines, error| sender.send((lines, error)).unwrap());
-    let writer = sink(&table.spec(), false, &mut Vec::new()).unwrap().open(&console).unwrap();
+    let console: Console = Arc::new(move |remark| {
+        if let Remark::Printed { text, to_stderr } = remark {
+            sender.send((text, to_stderr)).unwrap();
+        }
+    });
+    let context = SinkContext { console, is_stopping: Arc::new(|| false) };
+    let writer = sink(&table.spec(), false, &mut Vec::new()).unwrap().open(&context).unwrap();
     let mut changes = table.inserts(&[vec!["a".into(), Value::Null]]);
     changes.kinds = Some(vec![ChangeKind::Delete]);
     writer.unwrap().write(&changes).unwrap();

@@ -59,7 +59,21 @@ impl Table {
 
     fn spec(&self) -> TableSpec<'_> {
         let Table { span, options, physical, metadata, partitioned_by } = self;
-        TableSpec { name: "t", span, options, physical, metadata, partitioned_by, zone: &ZONE }
+        static LOG: std::sync::LazyLock<Arc<Log>> = std::sync::LazyLock::new(Arc::default);
+        TableSpec {
+            name: "t",
+            span,
+            options,
+            physical,
+            metadata,
+            persisted: &[],
+            primary_key: &[],
+            partitioned_by,
+            log: &LOG,
+            zone: &ZONE,
+            batch_mode: false,
+            idle_timeout: None,
+        }
     }
 
     fn all_columns(&self) -> Vec<usize> {
@@ -67,7 +81,8 @@ impl Table {
     }
 
     fn open(&self, columns: &[usize]) -> Result<Vec<Box<dyn Partition>>> {
-        source(&self.spec(), &mut Vec::new())?.open(columns, &(Arc::new(|| ()) as Waker))
+        let (source, _) = source(&self.spec(), &mut Vec::new())?;
+        with_request(columns, |request| Ok(source.open(request)?.partitions))
     }
 
     /// What every partition holds, in the form of [`Transcript`].
@@ -109,7 +124,9 @@ impl Table {
         let format =
             formats::configure(&mut Options::new(&self.options, &self.span), &self.physical);
         let schema = records::Schema::new(&self.spec(), format.unwrap(), &[], &[]).unwrap();
-        schema.select(&self.all_columns()).partition(|_, _| Ok(Value::Null)).unwrap()
+        with_request(&self.all_columns(), |request| schema.select(request))
+            .partition(|_, _| Ok(Value::Null))
+            .unwrap()
     }
 
     fn parse_in_pieces(&self, bytes: &[u8], size: usize, most_records: Option<usize>) -> String {
@@ -129,8 +146,8 @@ impl Table {
     }
 
     fn writer(&self, overwrite: bool) -> Box<dyn Writer> {
-        let console: Console = Arc::new(|_, _| ());
-        sink(&self.spec(), overwrite, &mut Vec::new()).unwrap().open(&console).unwrap().unwrap()
+        let context = SinkContext { console: Arc::new(|_| ()), is_stopping: Arc::new(|| false) };
+        sink(&self.spec(), overwrite, &mut Vec::new()).unwrap().open(&context).unwrap().unwrap()
     }
 
     fn inserts(&self, rows: &[Vec<Value>]) -> Changelog {
@@ -143,6 +160,17 @@ impl Table {
         writer.write(&self.inserts(rows))?;
         writer.finish(true)
     }
+}
+
+fn with_request<T>(columns: &[usize], open: impl FnOnce(&Request) -> T) -> T {
+    let (waker, console): (Waker, Console) = (Arc::new(|| ()), Arc::new(|_| ()));
+    open(&Request {
+        columns,
+        waker: &waker,
+        console: &console,
+        script: &Arc::default(),
+        rejects: false,
+    })
 }
 
 /// Rows as `LINE+[VALUES]`, then any fault as `LINE!MESSAGE`, or the count of ignored records.
@@ -159,7 +187,7 @@ impl Transcript {
         if self.failed {
             return;
         }
-        let Decoded { batch, row_lines, lines, fault, ignored, first_ignored } = chunk.decode();
+        let Decoded { batch, row_lines, lines, fault, ignored, first_ignored, .. } = chunk.decode();
         assert!(batch.columns.iter().all(|column| column.len() == batch.len));
         assert_eq!(ignored > 0, first_ignored.is_some());
         let number = |line: u32| self.lines + u64::from(line) + 1;

@@ -11,14 +11,17 @@ fn mistakes_are_refused_by_name() {
     let file = table().with(&[("connector", "filesystem"), ("path", "x"), ("format", "csv")]);
     let datagen = table().with(&[("connector", "datagen")]);
     let cases = [
-        (table(), "needs the option 'connector'"),
+        (table().with(&[("path", "x")]), "needs the option 'connector'"),
         (table().with(&[("conector", "stdin")]), "did you mean `connector`"),
         (table().with(&[("connector", "filesytem")]), "did you mean `filesystem`"),
-        (table().with(&[("connector", "kafka")]), "'kafka' is not supported"),
+        (table().with(&[("connector", "jdbc")]), "Kafka Connect"),
+        (table().with(&[("connector", "hive")]), "'hive' is not supported"),
+        (table().with(&[("connector", "iceberg")]), "'parquet'"),
+        (table().with(&[("connector", "kinesis")]), "use 'kafka'"),
+        (table().with(&[("connector", "oracle-cdc")]), "'debezium-json'"),
         (table().with(&[("connector", "print")]), "cannot be read"),
-        (file.with(&[("format", "parquet")]), "'parquet' is not supported"),
+        (file.with(&[("format", "orc")]), "'orc' is not supported"),
         (file.with(&[("path", "s3://bucket/x")]), "`s3` is not supported"),
-        (file.with(&[("source.monitor-interval", "1 s")]), "is not supported"),
         (file.with(&[("csv.field-delimeter", ";")]), "did you mean `csv.field-delimiter`"),
         (file.with(&[("null-literal", "")]), "did you mean `csv.null-literal`"),
         (file.with(&[("csv.field-delimiter", "::")]), "one ASCII character"),
@@ -45,15 +48,33 @@ fn tuning_is_accepted_with_a_note() {
 }
 
 #[test]
+#[cfg(all(feature = "avro", feature = "parquet"))]
 fn the_manual_has_every_option() {
-    let manual = include_str!("../../../docs/connectors.md");
+    let manual = [
+        include_str!("../../../docs/connectors.md"),
+        include_str!("../../../docs/kafka.md"),
+        include_str!("../../../docs/formats.md"),
+    ]
+    .concat();
     let table =
         Table::new(&[("n", Int), ("s", STRING), ("t", DataType::Timestamp(3))], &[("path", "x")]);
+    let kafka =
+        [("topic", "t"), ("properties.bootstrap.servers", "x"), ("avro-confluent.url", "http://x")];
+    let faker = ["fields.n.expression", "fields.s.expression", "fields.t.expression"]
+        .map(|key| (key, "#{a.b}"));
+    let formats = "csv json debezium-json canal-json maxwell-json raw avro avro-confluent parquet";
     for (connector, _) in CONNECTORS {
-        for format in ["csv", "json", "debezium-json", "canal-json", "maxwell-json"] {
-            let table = table.with(&[("connector", connector), ("format", format)]);
+        for format in formats.split(' ') {
+            let mut table = table
+                .with(&kafka)
+                .with(&faker)
+                .with(&[("connector", connector), ("format", format)]);
+            table.physical.truncate(if format == "raw" { 1 } else { 3 });
             let mut options = Options::new(&table.options, &table.span);
-            configure(&table.spec(), &mut options).unwrap();
+            assert_eq!(
+                configure(&table.spec(), &mut options).is_err(),
+                *connector == "upsert-kafka"
+            );
             for key in options.declared() {
                 let as_json = key.replace(format, "json");
                 let by_column = format!("fields.#.{}", key.rsplit('.').next().unwrap());

@@ -46,6 +46,10 @@ impl KeepFirst {
 }
 
 impl Operator for KeepFirst {
+    fn awaited(&mut self) -> Option<i64> {
+        self.waiting.first()
+    }
+
     fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
         self.seen.expire(tick.now, |()| false);
     }

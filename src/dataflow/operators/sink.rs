@@ -1,42 +1,50 @@
 //! The end of a query: turns each epoch's batches into a changelog, on one worker.
 
-use crate::connectors::{ChangeKind, Changelog};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use crate::connectors::{ChangeKind, Changelog, Writer};
 use crate::dataflow::driver::{Operator, Tick};
 use crate::dataflow::state::consolidate;
 use crate::error::Result;
 use crate::types::{Batch, SortKey};
 
-/// Receives the changes of each epoch that has any.
-pub(crate) type Deliver = Box<dyn FnMut(Vec<Changelog>) -> Result<()>>;
+/// The worker keeps it too, to finish it when the dataflow is over.
+pub(crate) type SharedWriter = Rc<RefCell<Box<dyn Writer>>>;
 
 pub(in crate::dataflow) struct Sink {
     pub updating: bool,
     pub key: Option<Vec<usize>>,
     pub order: Vec<SortKey>,
     /// None if the rows are not wanted.
-    pub deliver: Option<Deliver>,
+    pub writer: Option<SharedWriter>,
     pub batches: Vec<Batch>,
 }
 
 impl Operator for Sink {
     fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.batches.extend(self.deliver.is_some().then_some(batch));
+        self.batches.extend(self.writer.is_some().then_some(batch));
         Ok(())
     }
 
     fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
         let batches = std::mem::take(&mut self.batches);
-        if let Some(deliver) = self.deliver.as_mut().filter(|_| !batches.is_empty()) {
-            let mut parts = match self.updating {
+        if let Some(mut writer) = self.writer.as_deref().map(RefCell::borrow_mut) {
+            let parts = match self.updating && !batches.is_empty() {
                 true => vec![changelog(&consolidate(&batches), self.key.as_deref(), &self.order)],
                 false => batches.into_iter().map(|rows| Changelog { rows, kinds: None }).collect(),
             };
-            parts.retain(|part| part.rows.len > 0);
-            if !parts.is_empty() {
-                deliver(parts)?;
-            }
+            parts
+                .iter()
+                .filter(|part| part.rows.len > 0)
+                .try_for_each(|part| writer.write(part))?;
+            writer.flush(tick.watermarks[0], tick.now)?;
         }
         Ok(tick.timeless())
+    }
+
+    fn timer(&self) -> Option<i64> {
+        self.writer.as_ref()?.borrow().timer()
     }
 }
 

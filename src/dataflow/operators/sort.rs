@@ -39,6 +39,10 @@ impl TimeSort {
 }
 
 impl Operator for TimeSort {
+    fn awaited(&mut self) -> Option<i64> {
+        self.waiting.first()
+    }
+
     fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let (mut rows, mut dues) = (Vec::new(), Vec::new());
         for (row, &time) in batch.columns[self.time].ints().iter().enumerate() {

@@ -58,7 +58,19 @@ pub(in crate::dataflow) fn step(node: &Node) -> Step {
     }
 }
 
-/// The milliseconds of a time column. Only in batch mode can it be finer, or NULL.
+/// Passes rows on, unless one has NULL in one of these time columns.
+pub(in crate::dataflow) fn requiring_times(columns: Vec<usize>, node: &Node) -> Step {
+    let span = node.span.clone();
+    Box::new(move |batch, _, out| {
+        columns.iter().try_for_each(|&column| {
+            times(&batch.columns[column]).map(drop).map_err(|it| it.at(&span))
+        })?;
+        out.push(batch);
+        Ok(())
+    })
+}
+
+/// The milliseconds of a time column. Only in batch mode can it be finer.
 pub(super) fn times(column: &Column) -> Result<Cow<'_, [i64]>> {
     if column.nulls().is_some() {
         return Err(Error::data("a row's time is NULL, so it has no place in time")

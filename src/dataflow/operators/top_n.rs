@@ -247,6 +247,10 @@ impl WindowTopN {
 }
 
 impl Operator for WindowTopN {
+    fn awaited(&mut self) -> Option<i64> {
+        self.buffer.awaited()
+    }
+
     fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         for end in self.buffer.push(0, batch, self.end) {
             let held = &self.buffer.open[&end][0];

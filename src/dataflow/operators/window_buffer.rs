@@ -42,8 +42,11 @@ impl WindowBuffer {
             .map(|first| first.remove())
     }
 
+    pub fn awaited(&self) -> Option<i64> {
+        self.open.keys().next().map(|end| self.windows.closes_at(*end))
+    }
+
     pub fn timer(&self) -> Option<i64> {
-        let first = self.open.keys().next().filter(|_| self.domain == Domain::Processing)?;
-        Some(self.windows.closes_at(*first) + 1)
+        Some(self.awaited().filter(|_| self.domain == Domain::Processing)? + 1)
     }
 }

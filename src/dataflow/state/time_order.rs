@@ -39,6 +39,11 @@ impl TimeOrder {
         }
     }
 
+    /// When the first row is due.
+    pub fn first(&self) -> Option<i64> {
+        self.runs.keys().next().map(|(time, _)| *time)
+    }
+
     /// The rows that are due at `watermark`, if there are any.
     pub fn release(&mut self, watermark: i64) -> Option<Batch> {
         let mut parts = Vec::new();

@@ -24,7 +24,7 @@ pub(super) struct Reader {
 impl Decoder for Reader {
     fn decode(&self, records: Buffer, first: bool) -> Rows {
         let Reader { csv, layout, projection } = self;
-        let mut faults = Faults::new(csv.ignore_parse_errors);
+        let mut faults = projection.faults(csv.ignore_parse_errors);
         let grid = Grid::new(records, layout.dialect, layout.width.max(1), &mut faults);
         let has_text = projection.wanted().any(|field| field.ty.is_text());
         let shared = has_text.then(|| SharedText::new(grid.text.clone())).flatten();
@@ -45,6 +45,7 @@ impl Decoder for Reader {
             );
         }
         Rows { batch, row_lines: grid.row_lines, lines: grid.lines as u64, faults }
+            .without_rejects()
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Csv;
 use super::syntax::Dialect;
 use crate::error::{Error, Result};
-use crate::formats::{Encoder, excerpt, scalar};
+use crate::formats::{Draft, Encoder, excerpt, scalar};
 use crate::types::{Batch, Data, DataType, Value, Zone};
 
 pub(super) struct Writer {
@@ -16,8 +16,8 @@ impl Encoder for Writer {
         "csv"
     }
 
-    fn encode(&self, rows: &Batch, row: usize, out: &mut String) -> Result<()> {
-        let (dialect, line_start) = (self.csv.dialect, out.len());
+    fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]> {
+        let (dialect, out) = (self.csv.dialect, draft.text());
         for (index, column) in rows.columns.iter().enumerate() {
             out.extend((index > 0).then_some(char::from(dialect.delimiter)));
             let start = out.len();
@@ -40,12 +40,11 @@ impl Encoder for Writer {
             }
         }
         // An empty line would not be read as a row.
-        if out.len() == line_start {
+        if out.is_empty() {
             out.extend([dialect.quote; 2].into_iter().flatten().map(char::from));
             out.extend(dialect.quote.is_none().then_some(char::from(dialect.delimiter)));
         }
-        out.push('\n');
-        Ok(())
+        Ok(out.as_bytes())
     }
 }
 

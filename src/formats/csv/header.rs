@@ -20,6 +20,13 @@ pub(super) struct Layout {
     pub places: Vec<usize>,
 }
 
+impl Layout {
+    /// The columns in their order, from the first line on.
+    pub fn plain(dialect: Dialect, width: usize) -> Layout {
+        Layout { skip: 0, dialect, width, places: (0..width).collect() }
+    }
+}
+
 /// One of the first records.
 struct Line {
     start: usize,
@@ -56,7 +63,7 @@ pub(super) fn read(csv: &Csv, fields: &[Field], head: &[u8], all: bool) -> Resul
     if let Some(first) = lines.first().filter(|_| csv.ignore_first_line) {
         skip = first.end;
     }
-    Ok(Some(Layout { skip, dialect, width: fields.len(), places: (0..fields.len()).collect() }))
+    Ok(Some(Layout { skip, ..Layout::plain(dialect, fields.len()) }))
 }
 
 fn first_lines(dialect: Dialect, head: &[u8], mut at: usize, all: bool) -> Vec<Line> {

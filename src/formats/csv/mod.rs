@@ -12,8 +12,9 @@ mod syntax;
 use std::sync::Arc;
 
 use self::syntax::{Borders, Dialect};
+use super::messages::AsLines;
 use super::scalar::Style;
-use super::{Charset, Encoder, Format, Opening, Options, Projection};
+use super::{Charset, Encoder, Format, Messages, Opening, Options, Projection};
 use crate::error::Result;
 use crate::types::{DataType, Field, Zone};
 
@@ -97,8 +98,8 @@ fn fits(ty: &DataType) -> bool {
 }
 
 impl Format for Csv {
-    fn charset(&self) -> Charset {
-        self.charset
+    fn charset(&self) -> Option<Charset> {
+        Some(self.charset)
     }
 
     fn open(
@@ -116,6 +117,12 @@ impl Format for Csv {
                 projection: Arc::clone(projection),
             }),
         }))
+    }
+
+    fn messages(&self, projection: &Arc<Projection>) -> Result<Box<dyn Messages>> {
+        let layout = header::Layout::plain(self.dialect, projection.fields.len());
+        let projection = Arc::clone(projection);
+        Ok(Box::new(AsLines(Box::new(decode::Reader { csv: self.clone(), layout, projection }))))
     }
 
     fn encoder(&self, _: &[Field], zone: &Zone) -> Result<Arc<dyn Encoder>> {

@@ -165,6 +165,10 @@ impl Envelope {
         Envelope { tool: &MAXWELL, wrapped: false, filters: Vec::new() }
     }
 
+    pub fn can_be_written(&self) -> bool {
+        self.tool.operation == DEBEZIUM.operation && !self.wrapped
+    }
+
     pub fn metadata(&self) -> &'static [Metadata] {
         self.tool.metadata
     }

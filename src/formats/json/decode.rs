@@ -9,7 +9,6 @@ use super::changes::Metadata;
 use super::values::{Cell, Parser};
 use super::{Json, syntax};
 use crate::error::Error;
-use crate::formats::rows::Faults;
 use crate::formats::{Decoder, Projection, Rows, count_lines, excerpt, not_utf8};
 use crate::types::{
     Batch, Column, ColumnBuilder, DataType, Field, SharedText, TextBuilder, Value, Zone,
@@ -20,6 +19,7 @@ pub(super) struct Reader {
     pub fields: Vec<Field>,
     pub metadata: Vec<&'static Metadata>,
     pub zone: Zone,
+    projection: Arc<Projection>,
 }
 
 /// The rows of one record, held back until all of it has been read.
@@ -51,6 +51,7 @@ impl Reader {
             fields: projection.wanted().cloned().collect(),
             metadata: projection.metadata.iter().filter_map(find).collect(),
             zone: projection.zone.clone(),
+            projection: Arc::clone(projection),
         }
     }
 
@@ -103,7 +104,7 @@ impl Decoder for Reader {
         let mut builders: Vec<_> =
             types.map(|ty| Builder::new(ty, shared.as_ref(), capacity)).collect();
         let (mut faults, mut pending) =
-            (Faults::new(self.json.ignore_parse_errors), Pending::default());
+            (self.projection.faults(self.json.ignore_parse_errors), Pending::default());
         let (mut weights, mut row_lines) = (Vec::new(), Vec::new());
         let (mut start, mut end, mut line) = (0, 0, 0);
         while !faults.is_fatal()
@@ -122,6 +123,9 @@ impl Decoder for Reader {
             end = parser.position();
             if let Some(error) = parser.unsuited {
                 faults.report(weights.len(), line, || error);
+                if faults.drops_rows() {
+                    continue;
+                }
             }
             for (index, cell) in (0..builders.len()).cycle().zip(pending.cells.drain(..)) {
                 builders[index].push(cell, input);

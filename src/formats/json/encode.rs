@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use crate::error::{Error, Result};
-use crate::formats::Encoder;
 use crate::formats::scalar::{self, Style};
+use crate::formats::{Draft, Encoder};
 use crate::types::{Batch, DataType, Field, Value, Zone};
 
 /// What becomes of a map's entry whose key is NULL.
@@ -50,6 +50,8 @@ pub(crate) fn write_json(
 
 pub(super) struct Writer {
     pub rules: Rules,
+    /// Whether each row is wrapped as a creation or a deletion, of which an update is one each.
+    pub as_debezium: bool,
     pub fields: Vec<Field>,
     pub zone: Zone,
 }
@@ -59,10 +61,17 @@ impl Encoder for Writer {
         "json"
     }
 
-    fn encode(&self, rows: &Batch, row: usize, out: &mut String) -> Result<()> {
+    fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]> {
+        let (before, after) = match (self.as_debezium, rows.weight(row) > 0) {
+            (false, _) => ("", ""),
+            (true, true) => (r#"{"before":null,"after":"#, r#","op":"c"}"#),
+            (true, false) => (r#"{"before":"#, r#","after":null,"op":"d"}"#),
+        };
+        let out = draft.text();
+        out.push_str(before);
         self.rules.object(&self.fields, &rows.row(row), &self.zone, out)?;
-        out.push('\n');
-        Ok(())
+        out.push_str(after);
+        Ok(out.as_bytes())
     }
 }
 

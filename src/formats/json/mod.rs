@@ -14,8 +14,9 @@ use std::sync::Arc;
 use self::changes::Envelope;
 pub(crate) use self::encode::write_json;
 use self::encode::{NullKeys, Rules};
+use super::messages::AsLines;
 use super::scalar::Style;
-use super::{Charset, Encoder, Format, Opening, Options, Projection};
+use super::{Charset, Encoder, Format, Messages, Opening, Options, Projection};
 use crate::error::{Error, Result};
 use crate::types::{DataType, Field, Zone};
 
@@ -106,8 +107,8 @@ impl Format for Json {
         all.map(|metadata| (metadata.key, metadata.ty())).collect()
     }
 
-    fn charset(&self) -> Charset {
-        self.charset
+    fn charset(&self) -> Option<Charset> {
+        Some(self.charset)
     }
 
     fn open(&self, projection: &Arc<Projection>, _: &[u8], _: bool) -> Result<Option<Opening>> {
@@ -116,13 +117,18 @@ impl Format for Json {
         Ok(Some(Opening { skip: 0, scanner: Box::new(scanner), decoder: Arc::new(decoder) }))
     }
 
+    fn messages(&self, projection: &Arc<Projection>) -> Result<Box<dyn Messages>> {
+        Ok(Box::new(AsLines(Box::new(decode::Reader::new(self, projection)))))
+    }
+
     fn encoder(&self, fields: &[Field], zone: &Zone) -> Result<Arc<dyn Encoder>> {
-        if self.is_updating() {
+        if self.envelope.as_ref().is_some_and(|envelope| !envelope.can_be_written()) {
             return Err(Error::sql(format!("writing the format '{}' is not supported", self.name))
-                .help("'csv' and 'json' write inserts; the connector 'print' shows updates"));
+                .help("'debezium-json' writes updates, without 'debezium-json.schema-include'"));
         }
         Ok(Arc::new(encode::Writer {
             rules: self.writing.clone(),
+            as_debezium: self.is_updating(),
             fields: fields.into(),
             zone: zone.clone(),
         }))

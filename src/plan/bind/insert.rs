@@ -40,7 +40,10 @@ impl Binder<'_> {
         let sink = self.connect(table, &schema, target.options, |spec, notes| {
             connectors::sink(spec, target.overwrite, notes)
         })?;
-        let fields = &schema.stored[..schema.physical];
+        let metadata = sink.metadata();
+        let written = metadata.iter().map(|(at, _)| &schema.stored[schema.physical + at]);
+        let fields: Vec<_> =
+            schema.stored[..schema.physical].iter().chain(written).cloned().collect();
         let scope = Scope::new(table::constant(fields.to_vec(), &[], span), None);
 
         let mut values = vec![None; fields.len()];
@@ -66,8 +69,9 @@ impl Binder<'_> {
         }
         let is_open =
             |field: &&Field| target.partition.iter().all(|(name, _)| name.text != field.name);
-        let all = fields
-            .iter()
+        let declared = table.definition.columns.iter();
+        let all = declared
+            .filter_map(|column| fields.iter().find(|field| field.name == column.name.text))
             .filter(is_open)
             .map(|field| ast::Name { text: field.name.clone(), span: span.clone() });
         let columns =
@@ -112,6 +116,9 @@ impl Binder<'_> {
                 false => value,
             };
             items.push((value, field.name.clone()));
+        }
+        for ((value, _), (_, ty)) in items[schema.physical..].iter_mut().zip(&metadata) {
+            *value = self.cast(value.clone(), ty, span)?;
         }
         let table = SinkTable {
             name: table.name.clone(),

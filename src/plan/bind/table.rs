@@ -3,7 +3,7 @@
 use super::expr::ExprBinder;
 use super::*;
 use crate::catalog::Object;
-use crate::connectors::{self, TableSpec, Values};
+use crate::connectors::{self, SOURCE_WATERMARK, TableSpec, Timing, Values};
 use crate::sql::ast::ColumnKind;
 use crate::types::Batch;
 
@@ -15,9 +15,12 @@ pub(super) struct Schema {
     pub stored: Vec<Field>,
     pub physical: usize,
     metadata: Vec<(ast::Name, DataType)>,
+    /// Those of `metadata` that are not VIRTUAL.
+    persisted: Vec<usize>,
     /// The declared columns, over `stored`.
     columns: Vec<(Expr, String)>,
-    /// The time attribute among `columns`, and the watermark over them.
+    /// The time attribute among `columns`, and the watermark over them. A column after them is
+    /// the last of `stored`, which holds the source's own watermark.
     watermark: Option<(usize, Expr)>,
 }
 
@@ -51,6 +54,33 @@ fn with_exact_time(table: &Table) -> Table {
         }
     }
     table
+}
+
+/// The column that WATERMARK FOR names, and the type of its watermark.
+fn time_attribute(scope: &Scope, time: &ast::Name) -> Result<(usize, DataType)> {
+    let column = scope.index_of(time)?;
+    let ty = scope.plan.fields[column].ty.clone();
+    let millis = match ty {
+        _ if scope.plan.roles[column] == Role::Time(Domain::Processing) => {
+            return Err(Error::sql("processing time needs no watermark, and cannot have one")
+                .at(&time.span));
+        }
+        DataType::Timestamp(0..=3) => DataType::Timestamp(3),
+        DataType::TimestampLtz(0..=3) => DataType::TimestampLtz(3),
+        _ => {
+            let wanted = "a TIMESTAMP or TIMESTAMP_LTZ of at most 3 digits";
+            let cure = match ty.is_timestamp() {
+                true => "declare it as TIMESTAMP(3)".to_owned(),
+                false => format!(
+                    "compute one, as in `ts AS TO_TIMESTAMP_LTZ({}, 3)` for milliseconds",
+                    time.text
+                ),
+            };
+            let message = format!("a time attribute must be {wanted}, but `{}` is {ty}", time.text);
+            return Err(Error::sql(message).at(&time.span).help(cure));
+        }
+    };
+    Ok((column, millis))
 }
 
 /// A scan of rows that are already known.
@@ -139,6 +169,7 @@ impl Binder<'_> {
     pub(super) fn schema(&mut self, table: &Table) -> Result<Schema> {
         let definition = &table.definition;
         let (mut stored, mut extra, mut metadata) = (Vec::new(), Vec::new(), Vec::new());
+        let mut persisted = Vec::new();
         for ast::ColumnDefinition { name, kind, .. } in &definition.columns {
             let field = |ty: &DataType, nullable: &bool| Field {
                 name: name.text.clone(),
@@ -147,7 +178,8 @@ impl Binder<'_> {
             };
             match kind {
                 ColumnKind::Physical { ty, nullable } => stored.push(field(ty, nullable)),
-                ColumnKind::Metadata { ty, nullable, key, .. } => {
+                ColumnKind::Metadata { ty, nullable, key, is_virtual } => {
+                    persisted.extend((!is_virtual).then_some(metadata.len()));
                     extra.push(field(ty, nullable));
                     metadata.push((
                         ast::Name { text: key.clone(), span: name.span.clone() },
@@ -173,10 +205,19 @@ impl Binder<'_> {
             columns.push((expr, name.text.clone()));
         }
         let scope = Scope::new(scope.plan.project(columns.clone()), Some(&table.name));
-        let watermark =
-            definition.watermark.as_ref().map(|(time, expr)| self.watermark(&scope, time, expr));
+        let mut bind = |(time, expr): &(ast::Name, ast::Expr)| {
+            if !matches!(&expr.kind, ast::ExprKind::Call(call) if call.name == "SOURCE_WATERMARK") {
+                return self.watermark(&scope, time, expr);
+            }
+            let (column, ty) = time_attribute(&scope, time)?;
+            let field = Field::new(SOURCE_WATERMARK, ty.clone());
+            metadata.push((ast::Name { text: field.name.clone(), span: expr.span.clone() }, ty));
+            stored.push(field.clone());
+            Ok((column, Expr::column(columns.len(), &field)))
+        };
+        let watermark = definition.watermark.as_ref().map(&mut bind).transpose();
         self.enclosing = around;
-        Ok(Schema { stored, physical, metadata, columns, watermark: watermark.transpose()? })
+        Ok(Schema { stored, physical, metadata, persisted, columns, watermark: watermark? })
     }
 
     /// The time attribute's column, and its watermark in the same type.
@@ -186,29 +227,7 @@ impl Binder<'_> {
         time: &ast::Name,
         expr: &ast::Expr,
     ) -> Result<(usize, Expr)> {
-        let column = scope.index_of(time)?;
-        let ty = scope.plan.fields[column].ty.clone();
-        let millis = match ty {
-            _ if scope.plan.roles[column] == Role::Time(Domain::Processing) => {
-                return Err(Error::sql("processing time needs no watermark, and cannot have one")
-                    .at(&time.span));
-            }
-            DataType::Timestamp(0..=3) => DataType::Timestamp(3),
-            DataType::TimestampLtz(0..=3) => DataType::TimestampLtz(3),
-            _ => {
-                let wanted = "a TIMESTAMP or TIMESTAMP_LTZ of at most 3 digits";
-                let cure = match ty.is_timestamp() {
-                    true => "declare it as TIMESTAMP(3)".to_owned(),
-                    false => format!(
-                        "compute one, as in `ts AS TO_TIMESTAMP_LTZ({}, 3)` for milliseconds",
-                        time.text
-                    ),
-                };
-                let message =
-                    format!("a time attribute must be {wanted}, but `{}` is {ty}", time.text);
-                return Err(Error::sql(message).at(&time.span).help(cure));
-            }
-        };
+        let (column, millis) = time_attribute(scope, time)?;
         let watermark = ExprBinder::simple(self, scope, "a watermark").bind(expr)?;
         if !watermark.ty.is_timestamp() {
             let message =
@@ -247,16 +266,21 @@ impl Binder<'_> {
             options: &options,
             physical: &schema.stored[..schema.physical],
             metadata: &schema.metadata,
+            persisted: &schema.persisted,
+            primary_key: &schema.primary_key(table),
             partitioned_by: &partitioned_by,
+            log: &table.log,
             zone: &self.context.zone,
+            batch_mode: self.catalog.settings.batch_mode,
+            idle_timeout: self.catalog.settings.idle_timeout,
         };
         open(&spec, &mut self.notes)
     }
 
     fn scan(&mut self, table: &Table, hints: &[ast::Property], span: &Span) -> Result<Plan> {
         let schema = self.schema(&with_exact_time(table))?;
-        let source = match self.catalog.supplied(table) {
-            Some(source) => source,
+        let (source, timing) = match self.catalog.supplied(table) {
+            Some(source) => (source, self.connect(table, &schema, hints, Timing::of)?),
             None => self.connect(table, &schema, hints, connectors::source)?,
         };
         let key = schema.primary_key(table);
@@ -277,14 +301,16 @@ impl Binder<'_> {
                 ..columns[time].0.clone()
             };
             let computed = std::mem::replace(&mut columns[time].0, read);
-            let exprs: Vec<_> = columns.iter().map(|(expr, _)| expr.clone()).collect();
+            let last = stored.last().map(|field| Expr::column(stored.len() - 1, field));
+            let exprs: Vec<_> = columns.iter().map(|(expr, _)| expr.clone()).chain(last).collect();
             EventTime {
+                timing,
                 computed: (column == stored.len()).then(|| (computed, columns[time].1.clone())),
                 column,
                 watermark: (!settings.batch_mode).then(|| watermark.substitute(&exprs)),
             }
         });
-        let repeats = settings.cdc_events_duplicate && source.is_updating();
+        let repeats = source.is_upsert() || settings.cdc_events_duplicate && source.is_updating();
         if repeats && key.is_empty() {
             let message = format!(
                 "'table.exec.source.cdc-events-duplicate' needs a PRIMARY KEY on `{}`",

@@ -1,7 +1,7 @@
 //! Finding a join's keys, and whether time bounds its state.
 
 use super::*;
-use crate::expr::Comparison;
+use crate::expr::{Comparison, Kernel};
 
 impl Chooser<'_> {
     pub(super) fn join(&self, mut join: Join, inputs: [&Plan; 2], span: &Span) -> Result<Plan> {
@@ -14,6 +14,11 @@ impl Chooser<'_> {
             }
             _ => None,
         };
+        if temporal == Some(Domain::Processing)
+            && let Some(plan) = invented(join.kind, &conditions, inputs, span)
+        {
+            return Ok(plan);
+        }
         if temporal == Some(Domain::Event) {
             sides[1] = versions(right);
             let valid =
@@ -220,4 +225,63 @@ fn keep_version_key(pairs: &mut [Option<KeyPair>], table: &Node, span: &Span) ->
         }
     }
     Ok(())
+}
+
+/// A lookup in a table that makes up a row for any key is no join, but more columns of the left row.
+fn invented(
+    kind: JoinKind,
+    conditions: &[Expr],
+    [left, right]: [&Plan; 2],
+    span: &Span,
+) -> Option<Plan> {
+    // The right input's columns and conditions, over those of its scan.
+    let (mut node, mut columns, mut filters) = (right, right.items(), Vec::<Expr>::new());
+    let scan = loop {
+        match &node.op {
+            Operator::Scan(scan) => break scan,
+            Operator::Filter(condition) => filters.push(condition.clone()),
+            Operator::Project(items) => {
+                let below: Vec<_> = items.iter().map(|(expr, _)| expr.clone()).collect();
+                let all = columns.iter_mut().map(|(expr, _)| expr).chain(&mut filters);
+                all.for_each(|expr| *expr = expr.substitute(&below));
+            }
+            _ => return None,
+        }
+        node = &node.inputs[0];
+    };
+    let (mut keys, mut others) = (Vec::new(), Vec::new());
+    for condition in conditions {
+        let key = key_pair(condition, left.width()).and_then(
+            |KeyPair { sides: [key, column], .. }| {
+                Some((columns[column.as_column()?].0.as_column()?, key))
+            },
+        );
+        keys.extend(key.clone());
+        others.extend(key.map_or(Some(condition.clone()), |_| None));
+    }
+    let arguments: Vec<_> = keys.iter().map(|(_, key)| key.clone()).collect();
+    let stored = |(column, field): &(usize, crate::types::Field)| {
+        let kernel = Kernel::total(scan.source.invention(*column)?).nullable();
+        let made =
+            Expr::call("INVENTED", arguments.clone(), field.ty.clone(), kernel.volatile(), span);
+        Some(keys.iter().find(|(key, _)| key == column).map_or(made, |(_, key)| key.clone()))
+    };
+    let mut stored = scan.columns.iter().map(stored).collect::<Option<Vec<_>>>()?;
+    let computed = scan.event_time.as_ref().and_then(|time| time.computed.as_ref());
+    stored.extend(computed.map(|(expr, _)| expr.substitute(&stored)));
+    let made: Vec<_> = columns.iter().map(|(expr, _)| expr.substitute(&stored)).collect();
+    let both: Vec<_> =
+        (0..left.width()).map(|column| left.column(column)).chain(made.clone()).collect();
+    let holds = (arguments.iter().map(Expr::present))
+        .chain(filters.iter().map(|filter| filter.substitute(&stored)))
+        .chain(others.iter().map(|condition| condition.substitute(&both)));
+    let holds = Expr::and(holds.collect());
+    let (rows, holds) = match kind {
+        JoinKind::Inner => (left.filter(vec![holds]), Expr::boolean(true)),
+        JoinKind::Left => (Arc::clone(left), holds),
+        _ => return None,
+    };
+    let added =
+        made.into_iter().zip(columns).map(|(expr, (_, name))| (expr.only_if(holds.clone()), name));
+    Some(rows.project(left.items().into_iter().chain(added).collect()))
 }

@@ -19,11 +19,12 @@ struct Pruned {
     gives: Vec<usize>,
 }
 
-pub(in crate::plan) fn prune(roots: &[Plan]) -> Vec<Plan> {
+/// `timed` are the roots whose sinks read their watermark.
+pub(in crate::plan) fn prune(roots: &[Plan], timed: HashSet<NodeId>) -> Vec<Plan> {
     let nodes = post_order(roots);
     let mut wanted: HashMap<NodeId, BTreeSet<usize>> =
         roots.iter().map(|root| (root.id(), (0..root.width()).collect())).collect();
-    let timed = timed_nodes(&nodes);
+    let timed = timed_nodes(&nodes, timed);
     let mut pruned = HashMap::new();
     for node in nodes.iter().rev() {
         let wants = wanted.remove(&node.id()).unwrap_or_default();
@@ -81,13 +82,17 @@ fn place(columns: &[usize], column: usize) -> usize {
 }
 
 /// The nodes whose watermark something reads.
-fn timed_nodes(nodes: &[Plan]) -> HashSet<NodeId> {
-    let mut timed = HashSet::new();
+fn timed_nodes(nodes: &[Plan], mut timed: HashSet<NodeId>) -> HashSet<NodeId> {
+    let mut for_sinks = timed.clone();
     for node in nodes.iter().rev() {
         let hands_on = node.roles.iter().any(|role| role.domain().is_some() || role.is_window());
         let reads = node.op.any_expr(|expr| expr.any(&|op| *op == Op::Watermark));
         let own = matches!(node.op, Operator::Watermark { .. });
+        // A sink's rows need not have kept their time.
+        let for_sink = for_sinks.contains(&node.id()) && !own;
+        for_sinks.extend(node.inputs.iter().filter(|_| for_sink).map(|input| input.id()));
         if reads
+            || for_sink
             || node.op.domain() == Some(Domain::Event)
             || timed.contains(&node.id()) && hands_on && !own
         {

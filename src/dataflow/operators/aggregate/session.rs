@@ -189,6 +189,11 @@ impl SessionAggregate {
 }
 
 impl Operator for SessionAggregate {
+    fn awaited(&mut self) -> Option<i64> {
+        let (time, id) = self.timers.first(i64::MAX)?;
+        self.sessions[id].iter().any(|session| session.is_changed).then_some(time)
+    }
+
     fn push(&mut self, _: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let keys = batch.pack_columns(&self.layout.keys());
         if let Some(delay) = self.windowing.early_fire {

@@ -143,6 +143,14 @@ impl WindowAggregate {
 }
 
 impl Operator for WindowAggregate {
+    fn awaited(&mut self) -> Option<i64> {
+        let unsent = self
+            .slices
+            .iter()
+            .find(|(_, slice)| !self.windowing.revises() || !slice.changed().is_empty());
+        unsent.map(|((end, _), _)| self.windowing.windows.closes_at(*end))
+    }
+
     fn push(&mut self, _: usize, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let ends = batch.columns.split_off(self.layout.width());
         let (firsts, lasts) = (ends[0].ints(), ends[1].ints());

@@ -63,6 +63,22 @@ impl IntervalJoin {
 }
 
 impl Operator for IntervalJoin {
+    fn awaited(&mut self) -> Option<i64> {
+        let padded = self
+            .sides
+            .iter_mut()
+            .enumerate()
+            .filter(|(side, _)| self.joiner.kind.keeps_unmatched(*side));
+        let due = |(_, side): (_, &mut Side)| {
+            let (time, id) = side.timers.first(i64::MAX)?;
+            side.rows[id]
+                .iter()
+                .any(|entry| !entry.matched)
+                .then(|| time.saturating_add(side.reach[1] + 1))
+        };
+        padded.filter_map(due).min()
+    }
+
     fn push(
         &mut self,
         side: usize,

@@ -66,6 +66,14 @@ impl TemporalJoin {
             };
             let id = self.versions.touch(key, now);
             let versions = &mut self.versions[id];
+            // The deletion of an upsert stream may have no time, and then follows all that is known.
+            let time = match batch.columns[self.times[1]].is_null(row) {
+                true => batch
+                    .watermark(row)
+                    .max(versions.last().map_or(NO_WATERMARK, |it| it.time))
+                    .saturating_add(1),
+                false => time,
+            };
             let version = Version {
                 time,
                 watermark: batch.watermark(row),
@@ -78,6 +86,10 @@ impl TemporalJoin {
 }
 
 impl Operator for TemporalJoin {
+    fn awaited(&mut self) -> Option<i64> {
+        Some(self.waiting.first()?.saturating_add(1))
+    }
+
     fn push(&mut self, side: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         match side {
             0 => self

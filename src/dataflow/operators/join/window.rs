@@ -71,6 +71,10 @@ impl WindowJoin {
 }
 
 impl Operator for WindowJoin {
+    fn awaited(&mut self) -> Option<i64> {
+        self.buffer.awaited()
+    }
+
     fn push(&mut self, side: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         self.buffer.push(side, batch, self.ends[side]);
         Ok(())

@@ -166,6 +166,10 @@ impl StreamingOver {
 }
 
 impl Operator for StreamingOver {
+    fn awaited(&mut self) -> Option<i64> {
+        self.waiting.first()
+    }
+
     fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
         self.keys.expire(tick.now, |key| key.waiting > 0 || !key.unanswered.is_empty());
     }

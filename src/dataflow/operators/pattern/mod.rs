@@ -24,6 +24,7 @@ use crate::dataflow::{END, LateRows};
 use crate::error::{Error, Result};
 use crate::plan::pattern::{ReadKind, Recognize};
 use crate::plan::{Domain, Node};
+use crate::sql::ast::RowsPerMatch;
 use crate::types::{Batch, Column, DataType, Field, SortKey, Value, text};
 
 pub(in crate::dataflow) struct MatchRecognize {
@@ -204,6 +205,12 @@ impl MatchRecognize {
 }
 
 impl Operator for MatchRecognize {
+    fn awaited(&mut self) -> Option<i64> {
+        let shows_timeouts = self.program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts;
+        let deadline = shows_timeouts.then(|| self.deadlines.first(END)).flatten();
+        self.waiting.first().into_iter().chain(deadline.map(|(time, _)| time)).min()
+    }
+
     fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let plan = &self.program.plan;
         if let Some(marks) = batch.marks.as_ref().filter(|_| !plan.partition.is_empty()) {

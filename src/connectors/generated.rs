@@ -1,0 +1,157 @@
+//! What the connectors that make up rows share: numbered rows, given out at a rate.
+//!
+//! Each value follows from its row's number and its column, so the rows are the same on every run,
+//! however they are chunked and whichever columns are read.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::TableSpec;
+use super::{Chunk, Connector, Decoded, Invention, Opened, Partition, Readiness, Request, Source};
+use crate::error::Result;
+use crate::formats::Rows;
+use crate::types::{Batch, Column, calendar};
+
+/// Chunks have at most this many rows, and fewer if that keeps them near [`CHUNK_BYTES`].
+const CHUNK_ROWS: u64 = 8192;
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// A rate limit hands out rows no more often than this, so that a fast one still makes batches.
+const TICK: Duration = Duration::from_millis(10);
+
+pub(super) trait Generate: Send + Sync {
+    /// One column of the rows with these numbers, made at the time `now`.
+    fn column(&self, index: usize, rows: Range<u64>, now: i64) -> Result<Column>;
+
+    /// About how large a value of the column is.
+    fn bytes(&self, _index: usize) -> u64 {
+        32
+    }
+
+    fn invention(self: Arc<Self>, _index: usize) -> Option<Invention> {
+        None
+    }
+}
+
+/// A seed for one value. Neighbouring seeds give related streams, so it is itself drawn.
+pub(super) fn seed(column: usize, row: u64) -> u64 {
+    let salt = fastrand::Rng::with_seed(column as u64).u64(..);
+    fastrand::Rng::with_seed(salt.wrapping_add(row)).u64(..)
+}
+
+#[derive(Clone)]
+pub(super) struct Generated {
+    pub name: String,
+    pub generator: Arc<dyn Generate>,
+    /// Absent if there is no end.
+    pub rows: Option<u64>,
+    pub rows_per_second: u64,
+}
+
+impl Connector for Generated {
+    fn source(self: Box<Self>, spec: &TableSpec) -> Result<Option<Arc<dyn Source>>> {
+        super::no_metadata(spec)?;
+        Ok(Some(Arc::new(*self)))
+    }
+}
+
+impl Source for Generated {
+    fn is_bounded(&self) -> bool {
+        self.rows.is_some()
+    }
+
+    fn invention(&self, column: usize) -> Option<Invention> {
+        Arc::clone(&self.generator).invention(column)
+    }
+
+    fn open(&self, request: &Request) -> Result<Opened> {
+        let row_bytes: u64 =
+            request.columns.iter().map(|&column| self.generator.bytes(column)).sum();
+        Ok(Opened::one(Run {
+            table: self.clone(),
+            wanted: request.columns.into(),
+            chunk_rows: (CHUNK_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS),
+            started: None,
+            next_row: 0,
+        }))
+    }
+}
+
+struct Run {
+    table: Generated,
+    wanted: Arc<[usize]>,
+    chunk_rows: u64,
+    started: Option<Instant>,
+    next_row: u64,
+}
+
+impl Run {
+    fn elapsed(&mut self) -> Duration {
+        self.started.get_or_insert_with(Instant::now).elapsed()
+    }
+
+    /// How many rows the rate allows by the last tick. The first is due at once.
+    fn due(&mut self) -> u64 {
+        let nanos = self.elapsed().as_nanos() / TICK.as_nanos() * TICK.as_nanos();
+        let due = (nanos + TICK.as_nanos()).saturating_mul(self.table.rows_per_second.into());
+        let due = u64::try_from(due.div_ceil(1_000_000_000)).unwrap_or(u64::MAX);
+        due.min(self.table.rows.unwrap_or(u64::MAX))
+    }
+}
+
+impl Partition for Run {
+    fn name(&self) -> String {
+        self.table.name.clone()
+    }
+
+    fn unit(&self) -> &'static str {
+        "row"
+    }
+
+    fn readiness(&mut self) -> Readiness {
+        if Some(self.next_row) == self.table.rows {
+            return Readiness::Ended;
+        } else if self.next_row < self.due() {
+            return Readiness::Ready;
+        }
+        let nanos =
+            u128::from(self.next_row) * 1_000_000_000 / u128::from(self.table.rows_per_second);
+        let tick = Duration::from_nanos((nanos / TICK.as_nanos() * TICK.as_nanos()) as u64);
+        Readiness::After(tick.saturating_sub(self.elapsed()))
+    }
+
+    fn next_chunk(&mut self, most_records: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
+        let most = most_records.map_or(self.chunk_rows, |most| self.chunk_rows.min(most as u64));
+        let rows = self.next_row..self.due().min(self.next_row.saturating_add(most));
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        self.next_row = rows.end;
+        let (generator, wanted) = (Arc::clone(&self.table.generator), Arc::clone(&self.wanted));
+        Ok(Some(Box::new(Numbered { generator, wanted, rows, now: calendar::now() })))
+    }
+
+    fn progress(&self) -> Option<(u64, u64)> {
+        self.table.rows.map(|rows| (self.next_row, rows))
+    }
+}
+
+/// The rows with these numbers.
+struct Numbered {
+    generator: Arc<dyn Generate>,
+    wanted: Arc<[usize]>,
+    rows: Range<u64>,
+    /// Taken as the chunk is cut, so that time never runs backwards between chunks.
+    now: i64,
+}
+
+impl Chunk for Numbered {
+    fn decode(self: Box<Self>) -> Decoded {
+        let column = |&index: &usize| self.generator.column(index, self.rows.clone(), self.now);
+        match self.wanted.iter().map(column).collect() {
+            Ok(columns) => Box::new(Batch::new(columns, self.rows.clone().count())).decode(),
+            Err(error) => Rows::failure(error).into(),
+        }
+    }
+}

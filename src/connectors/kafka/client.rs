@@ -1,0 +1,136 @@
+//! What librdkafka reports of a client's connection and deliveries, sorted into what passes and what
+//! ends the job.
+
+use std::sync::Mutex;
+
+use rdkafka::ClientContext;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{DeliveryResult, Message};
+use rdkafka::producer::ProducerContext;
+
+use crate::connectors::{Console, Remark, lock};
+use crate::error::{Error, Result};
+
+pub(super) struct Health {
+    /// Such as "the Kafka broker at localhost:9092".
+    pub broker: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    failure: Option<Error>,
+    /// The last trouble with a connection, and whether none is left.
+    trouble: String,
+    is_away: bool,
+    is_told: bool,
+}
+
+impl Health {
+    pub fn new(servers: &str) -> Health {
+        Health { broker: format!("the Kafka broker at {servers}"), state: Mutex::default() }
+    }
+
+    pub fn fail(&self, error: Error) {
+        lock(&self.state).failure.get_or_insert(error);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        lock(&self.state).failure.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn is_away(&self) -> bool {
+        lock(&self.state).is_away
+    }
+
+    pub fn set_away(&self, is_away: bool) {
+        lock(&self.state).is_away = is_away;
+    }
+
+    /// Says that the broker has gone or is back, if that is news.
+    pub fn tell(&self, console: &Console) {
+        let mut state = lock(&self.state);
+        if state.is_told == state.is_away || state.failure.is_some() {
+            return;
+        }
+        state.is_told = state.is_away;
+        let trouble = if state.trouble.is_empty() { "it does not answer" } else { &state.trouble };
+        let remark = match state.is_away {
+            true => Remark::Warning(format!(
+                "cannot reach {}, and will keep retrying\n  {trouble}",
+                self.broker
+            )),
+            false => Remark::Note(format!("{} is back", self.broker)),
+        };
+        drop(state);
+        console(remark);
+    }
+
+    /// For a call that failed. Ok if it is worth trying again.
+    pub fn judge(&self, error: &KafkaError, action: &str) -> Result<()> {
+        self.check()?;
+        match error.rdkafka_error_code() {
+            Some(
+                Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed
+                | Code::TransactionalIdAuthorizationFailed
+                | Code::InvalidTopic
+                | Code::Fatal,
+            ) => Err(self.refusal(action, error)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn refusal(&self, action: &str, cause: &KafkaError) -> Error {
+        let cause =
+            cause.rdkafka_error_code().map_or_else(|| cause.to_string(), |code| code.to_string());
+        Error::outside(format!("cannot {action} with {}: {cause}", self.broker))
+    }
+}
+
+/// A client's configuration, which holds passwords, is left out.
+pub(super) fn cannot_start(cause: KafkaError) -> Error {
+    let (KafkaError::ClientCreation(why) | KafkaError::ClientConfig(_, why, ..)) = cause else {
+        return Error::outside("cannot start the Kafka client");
+    };
+    Error::outside(format!("cannot start the Kafka client: {why}"))
+}
+
+impl ClientContext for Health {
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            Some(Code::Authentication) => self.fail(
+                Error::outside(format!("{} refuses the login: {reason}", self.broker))
+                    .help("check 'properties.sasl.jaas.config' and 'properties.sasl.mechanism'"),
+            ),
+            // A connection that breaks in mid-handshake is reported likewise, and may come back.
+            Some(Code::SSL) if reason.contains("certificate") || reason.contains("wrong version") => self.fail(
+                Error::outside(format!("no TLS connection with {}: {reason}", self.broker))
+                    .help("check 'properties.security.protocol', and the stores of 'properties.ssl.*'"),
+            ),
+            Some(Code::Fatal) => self.fail(Error::outside(format!("{}: {reason}", self.broker))),
+            Some(Code::BrokerTransportFailure | Code::Resolve | Code::SSL) => {
+                reason.clone_into(&mut lock(&self.state).trouble);
+            }
+            Some(Code::AllBrokersDown) => self.set_away(true),
+            _ => {}
+        }
+    }
+}
+
+impl ConsumerContext for Health {}
+
+impl ProducerContext for Health {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        match result {
+            Ok(_) => self.set_away(false),
+            Err((error, record)) => {
+                self.fail(self.refusal(&format!("write to topic `{}`", record.topic()), error))
+            }
+        }
+    }
+}

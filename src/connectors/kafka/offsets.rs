@@ -1,0 +1,132 @@
+//! Where in each partition a table starts and ends.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaResult;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::Topics;
+use super::client::Health;
+use super::properties::Properties;
+use crate::error::Result;
+use crate::formats::Options;
+
+/// How long a call to the broker is waited for, before it is tried again.
+pub(super) const CALL: Duration = Duration::from_secs(2);
+
+pub(super) struct Range {
+    pub start: Point,
+    /// None if the table has no end.
+    pub end: Option<Point>,
+    /// What the user may not expect of the start.
+    pub note: Option<&'static str>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Point {
+    Earliest,
+    Latest,
+    Group,
+    Time(i64),
+    /// By partition.
+    Given(BTreeMap<i32, i64>),
+}
+
+impl Range {
+    pub fn configure(
+        options: &mut Options,
+        topics: &Topics,
+        properties: &Properties,
+        is_upsert: bool,
+    ) -> Result<Range> {
+        let mut point = |name: &str, open: (&str, Option<Point>)| {
+            let key = |part: &str| format!("scan.{name}.{part}");
+            let time = options.number(&key("timestamp-millis"), 0, i64::MAX)?;
+            let form = "like 'partition:0,offset:42;partition:1,offset:300'";
+            let given = options.parsed(&key("specific-offsets"), form, parse_offsets)?;
+            let modes = [open.0, "latest-offset", "group-offsets", "timestamp", "specific-offsets"];
+            let modes: Vec<_> = modes.into_iter().zip(0..).collect();
+            Ok(match (options.choice(&key("mode"), &modes)?, time, given) {
+                (None, ..) => None,
+                (Some(0), ..) => open.1,
+                (Some(1), ..) => Some(Point::Latest),
+                (Some(2), ..) => {
+                    options.required("properties.group.id").map(|_| Some(Point::Group))?
+                }
+                (Some(3), Some(time), _) => Some(Point::Time(time)),
+                (Some(3), ..) => options.required(&key("timestamp-millis")).map(|_| None)?,
+                (_, _, Some(given)) if matches!(topics, Topics::Named(names) if names.len() == 1) => {
+                    Some(Point::Given(given))
+                }
+                (_, _, Some(_)) => {
+                    return Err(options.error(&key("mode"), "specific offsets need a single topic"));
+                }
+                _ => options.required(&key("specific-offsets")).map(|_| None)?,
+            })
+        };
+        let start = point("startup", ("earliest-offset", Some(Point::Earliest)))?;
+        let end = point("bounded", ("unbounded", None))?;
+        let (start, note) = match (start, &properties.group) {
+            (Some(Point::Latest), _) => {
+                (Point::Latest, Some("starts at the latest offset, so only new records are read"))
+            }
+            (Some(start), _) => (start, None),
+            (None, _) if is_upsert => (Point::Earliest, None),
+            (None, Some(_)) => (Point::Group, None),
+            (None, None) => (
+                Point::Earliest,
+                Some(
+                    "has no 'scan.startup.mode' and no group, so it is read from the earliest offset",
+                ),
+            ),
+        };
+        Ok(Range { start, end, note })
+    }
+}
+
+fn parse_offsets(text: &str) -> Option<BTreeMap<i32, i64>> {
+    let pair = |pair: &str| {
+        let (partition, offset) = pair.split_once(',')?;
+        let number =
+            |text: &str, name: &str| text.trim().strip_prefix(name)?.trim().parse::<u64>().ok();
+        Some((
+            number(partition, "partition:")?.try_into().ok()?,
+            number(offset, "offset:")?.try_into().ok()?,
+        ))
+    };
+    text.split(';').map(pair).collect()
+}
+
+impl Point {
+    /// Its offset in each of `partitions`. None where it has none, as after the last record's time.
+    pub fn locate(
+        &self,
+        consumer: &BaseConsumer<Health>,
+        partitions: &[(String, i32)],
+    ) -> KafkaResult<Vec<Option<i64>>> {
+        let asked = match self {
+            Point::Given(offsets) => {
+                return Ok(partitions.iter().map(|it| offsets.get(&it.1).copied()).collect());
+            }
+            _ if partitions.is_empty() => return Ok(Vec::new()),
+            Point::Earliest => Offset::Beginning,
+            Point::Latest | Point::Group => Offset::End,
+            Point::Time(millis) => Offset::Offset(*millis),
+        };
+        let mut list = TopicPartitionList::new();
+        partitions
+            .iter()
+            .try_for_each(|(topic, number)| list.add_partition_offset(topic, *number, asked))?;
+        let found = match self {
+            Point::Group => consumer.committed_offsets(list, CALL),
+            _ => consumer.offsets_for_times(list, CALL),
+        }?;
+        let offset = |(topic, number): &(String, i32)| {
+            let Some(entry) = found.find_partition(topic, *number) else { return Ok(None) };
+            entry.error().map(|()| entry.offset().to_raw().filter(|&offset| offset >= 0))
+        };
+        partitions.iter().map(offset).collect()
+    }
+}

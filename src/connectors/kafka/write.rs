@@ -1,0 +1,316 @@
+//! Turns changes into records, and sends them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::Header;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use super::client::{Health, cannot_start};
+use super::offsets::CALL;
+use super::{Kafka, Part, Topics, decode};
+use crate::connectors::{ChangeKind, Changelog, Sink, SinkContext, TableSpec, Writer};
+use crate::error::{Error, Result};
+use crate::formats::{Draft, Encoder, Options};
+use crate::types::{Batch, DataType, Value, calendar};
+
+/// How long a job that has been told to stop still waits for a broker that takes nothing.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// How often, in milliseconds, records that are on their way are looked after.
+const PULSE: i64 = 100;
+
+const DEFAULTS: [(&str, &str); 4] = [
+    // Without it a retry could repeat a record, or put a key's changes out of order.
+    ("enable.idempotence", "true"),
+    // The same partition for a key as the Java client gives it.
+    ("partitioner", "murmur2_random"),
+    ("message.timeout.ms", "0"),
+    // When it is full the job waits, which is how a slow broker slows the input.
+    ("queue.buffering.max.kbytes", "32768"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Partitioner {
+    ByKey,
+    Fixed,
+    RoundRobin,
+}
+
+impl Partitioner {
+    pub fn configure(options: &mut Options) -> Result<Partitioner> {
+        let names =
+            [("default", Self::ByKey), ("fixed", Self::Fixed), ("round-robin", Self::RoundRobin)];
+        Ok(options.choice("sink.partitioner", &names)?.unwrap_or(Self::ByKey))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Target {
+    table: Arc<Kafka>,
+    key: Option<Arc<dyn Encoder>>,
+    value: Arc<dyn Encoder>,
+    /// The metadata that is written: its place among all, its key and its type.
+    metadata: Vec<(usize, &'static str, DataType)>,
+    physical: usize,
+}
+
+impl Target {
+    pub fn new(table: Kafka, spec: &TableSpec) -> Result<Target> {
+        let mut metadata = Vec::new();
+        for &at in spec.persisted {
+            let name = &spec.metadata[at].0;
+            let is_it = |(key, _): &(&str, _)| {
+                *key == name.text && ["topic", "timestamp", "headers"].contains(key)
+            };
+            let (key, ty) = decode::metadata().into_iter().find(is_it).ok_or_else(|| {
+                Error::sql(format!("the metadata '{}' cannot be written", name.text))
+                    .at(&name.span)
+                    .help("declare its column as METADATA VIRTUAL")
+            })?;
+            metadata.push((at, key, ty));
+        }
+        if !matches!(&table.topics, Topics::Named(names) if names.len() == 1)
+            && metadata.iter().all(|it| it.1 != "topic")
+        {
+            return Err(Error::sql("a table of several topics must say of each row where it goes")
+                .help("add the column `topic STRING METADATA`"));
+        }
+        let encoder = |part: &Part| part.format.encoder(&part.fields, spec.zone);
+        let (key, value) = (table.key.as_ref().map(encoder).transpose()?, encoder(&table.value)?);
+        Ok(Target { table: Arc::new(table), key, value, metadata, physical: spec.physical.len() })
+    }
+
+    fn topics(&self) -> &[String] {
+        if let Topics::Named(names) = &self.table.topics { names } else { &[] }
+    }
+
+    fn written(&self, key: &str, rows: &Batch, row: usize) -> Value {
+        let at = self.metadata.iter().position(|it| it.1 == key);
+        at.map(|at| rows.columns[self.physical + at].value(row)).into()
+    }
+
+    fn topic<'a>(&'a self, named: &'a Value) -> Result<&'a str> {
+        match (&self.table.topics, named) {
+            (Topics::Named(names), Value::Null) if names.len() == 1 => Ok(&names[0]),
+            (Topics::Named(names), Value::Text(name)) if names.iter().any(|it| **it == **name) => {
+                Ok(name)
+            }
+            (Topics::Matching(pattern), Value::Text(name))
+                if pattern.is_match(name) && !name.contains('\0') =>
+            {
+                Ok(name)
+            }
+            _ => Err(Error::data(format!(
+                "a row's topic, {}, is none of those of table `{}`",
+                crate::formats::excerpt(named.bytes()),
+                self.table.name
+            ))),
+        }
+    }
+}
+
+impl Sink for Target {
+    fn accepts_updates(&self) -> bool {
+        self.table.is_upsert || self.table.value.format.is_updating()
+    }
+
+    fn is_upsert(&self) -> bool {
+        self.table.is_upsert
+    }
+
+    fn metadata(&self) -> Vec<(usize, DataType)> {
+        self.metadata.iter().map(|(at, _, ty)| (*at, ty.clone())).collect()
+    }
+
+    fn creates(&self) -> Vec<String> {
+        self.topics().iter().map(|topic| self.table.identity(topic)).collect()
+    }
+
+    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
+        let Kafka { properties, partitioner, .. } = &*self.table;
+        let mut config = properties.config(&DEFAULTS)?;
+        if config.get("acks").is_some_and(|acks| !["all", "-1"].contains(&acks)) {
+            config.set("enable.idempotence", "false").set("max.in.flight", "1");
+        }
+        if *partitioner == Partitioner::RoundRobin {
+            config.set("sticky.partitioning.linger.ms", "0");
+        }
+        let producer =
+            config.create_with_context(Health::new(&properties.servers)).map_err(cannot_start)?;
+        Ok(Some(Box::new(RecordWriter {
+            target: self.clone(),
+            link: Link { producer, context: context.clone() },
+            drafts: Default::default(),
+            has_topics: false,
+            next_look: None,
+        })))
+    }
+}
+
+/// The connection, and the waiting for it.
+struct Link {
+    producer: BaseProducer<Health>,
+    context: SinkContext,
+}
+
+impl Link {
+    /// Takes the reports that have come, or that come in `wait`.
+    fn look(&self, wait: Duration) -> Result<()> {
+        self.producer.poll(wait);
+        let mut left = self.producer.in_flight_count();
+        // Each call takes one report, and there may be many.
+        while left > 0 {
+            self.producer.poll(Duration::ZERO);
+            left = Some(self.producer.in_flight_count()).filter(|&now| now < left).unwrap_or(0);
+        }
+        self.producer.context().tell(&self.context.console);
+        self.producer.context().check()
+    }
+
+    /// Tries until `is_done`, for as long as the job goes on.
+    fn persist(&self, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+        let mut stopping = None;
+        while !is_done()? {
+            self.look(Duration::from_millis(5))?;
+            if (self.context.is_stopping)()
+                && stopping.get_or_insert_with(Instant::now).elapsed() > GRACE
+            {
+                let broker = &self.producer.context().broker;
+                return Err(Error::outside(format!(
+                    "the job was stopped before {broker} had taken all its rows"
+                )));
+            }
+        }
+        self.producer.context().check()
+    }
+
+    /// Asking for a topic has the broker create it, where that is allowed.
+    fn require(&self, topic: &str) -> Result<()> {
+        let (health, mut missing_since) = (self.producer.context(), None);
+        self.persist(|| match self.producer.client().fetch_metadata(Some(topic), CALL / 4) {
+            Err(error) => health.judge(&error, "write").map(|()| false),
+            Ok(metadata) => {
+                health.set_away(false);
+                match metadata.topics().first().and_then(|topic| topic.error()).map(Code::from) {
+                    None => Ok(true),
+                    Some(Code::UnknownTopicOrPartition)
+                        if missing_since.get_or_insert_with(Instant::now).elapsed() > 3 * CALL =>
+                    {
+                        Err(Error::outside(format!(
+                            "{} has no topic `{topic}`, and does not create it",
+                            health.broker
+                        )))
+                    }
+                    Some(code) => health
+                        .judge(
+                            &KafkaError::MetadataFetch(code),
+                            &format!("write to topic `{topic}`"),
+                        )
+                        .map(|()| false),
+                }
+            }
+        })
+    }
+
+    fn send(&self, record: BaseRecord<[u8], [u8]>) -> Result<()> {
+        let mut unsent = Some(record);
+        self.persist(|| {
+            let Some(record) = unsent.take() else { return Ok(true) };
+            match self.producer.send(record) {
+                Ok(()) => Ok(true),
+                Err((KafkaError::MessageProduction(Code::QueueFull), record)) => {
+                    unsent = Some(record);
+                    Ok(false)
+                }
+                Err((error, record)) => Err(self
+                    .producer
+                    .context()
+                    .refusal(&format!("write to topic `{}`", record.topic), &error)),
+            }
+        })
+    }
+}
+
+struct RecordWriter {
+    target: Target,
+    link: Link,
+    /// For the key and the value.
+    drafts: [Draft; 2],
+    has_topics: bool,
+    next_look: Option<i64>,
+}
+
+impl RecordWriter {
+    fn require_topics(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.has_topics, true) {
+            self.target.topics().iter().try_for_each(|topic| self.link.require(topic))?;
+        }
+        Ok(())
+    }
+}
+
+impl Writer for RecordWriter {
+    fn write(&mut self, changes: &Changelog) -> Result<()> {
+        self.require_topics()?;
+        let (target, rows, [key_draft, value_draft]) =
+            (&self.target, changes.signed(), &mut self.drafts);
+        let part = |part: &Part| {
+            rows.with_columns(part.columns.iter().map(|&at| rows.columns[at].clone()).collect())
+        };
+        let (table, keys, values) =
+            (&target.table, target.table.key.as_ref().map(part), part(&target.table.value));
+        // Changes without a key keep their order only within one partition.
+        let is_fixed = table.partitioner == Partitioner::Fixed
+            || keys.is_none() && table.value.format.is_updating();
+        for row in (0..rows.len)
+            .filter(|&row| !table.is_upsert || changes.kind(row) != ChangeKind::UpdateBefore)
+        {
+            let named = target.written("topic", &rows, row);
+            let topic = target.topic(&named)?;
+            if value_draft.subject.strip_suffix("-value") != Some(topic) {
+                (key_draft.subject, value_draft.subject) =
+                    (format!("{topic}-key"), format!("{topic}-value"));
+            }
+            let mut record = BaseRecord::<[u8], [u8]>::to(topic);
+            record.key = target
+                .key
+                .as_ref()
+                .zip(keys.as_ref())
+                .map(|(it, keys)| it.encode(keys, row, key_draft))
+                .transpose()?;
+            if !table.is_upsert || changes.kind(row).adds() {
+                record.payload = Some(target.value.encode(&values, row, value_draft)?);
+            }
+            record.partition = is_fixed.then_some(0);
+            if let Value::Timestamp(nanos) = target.written("timestamp", &rows, row) {
+                let early = || Error::data("the timestamp of a Kafka record cannot be before 1970");
+                record.timestamp =
+                    Some(Some(calendar::to_millis(nanos)).filter(|&it| it >= 0).ok_or_else(early)?);
+            }
+            for (name, value) in target.written("headers", &rows, row).entries() {
+                let header =
+                    Header { key: name.str(), value: (!value.is_null()).then(|| value.bytes()) };
+                record.headers = Some(record.headers.unwrap_or_default().insert(header));
+            }
+            self.link.send(record)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: i64, now: i64) -> Result<()> {
+        self.require_topics()?;
+        self.link.look(Duration::ZERO)?;
+        self.next_look = (self.link.producer.in_flight_count() > 0).then_some(now + PULSE);
+        Ok(())
+    }
+
+    fn timer(&self) -> Option<i64> {
+        self.next_look
+    }
+
+    fn finish(&mut self, _: bool) -> Result<()> {
+        self.link.persist(|| Ok(self.link.producer.in_flight_count() == 0))
+    }
+}

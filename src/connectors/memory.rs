@@ -1,0 +1,189 @@
+//! A table without a connector: a log in memory, to which INSERT appends and which queries follow.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use super::{Changelog, Chunk, Connector, Opened, Partition, Readiness, Request, Script, Sink};
+use super::{SinkContext, Source, TableSpec, Waker, Writer, lock};
+use crate::error::{Error, Result};
+use crate::formats::Options;
+use crate::types::{Batch, Column, Field, Value, Zone, cast};
+
+const CHUNK_ROWS: usize = 8192;
+
+#[derive(Default)]
+pub(crate) struct Log(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Each with the columns that the table then had.
+    batches: Vec<(Arc<[Field]>, Batch)>,
+    writers: usize,
+    readers: Vec<Weak<dyn Fn() + Send + Sync>>,
+}
+
+impl Log {
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = lock(&self.0);
+        change(&mut state);
+        state.readers.retain(|reader| reader.strong_count() > 0);
+        let readers: Vec<_> = state.readers.iter().filter_map(Weak::upgrade).collect();
+        drop(state);
+        readers.iter().for_each(|wake| wake());
+    }
+}
+
+impl std::fmt::Debug for Log {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Log")
+    }
+}
+
+#[derive(Clone)]
+struct Memory {
+    name: String,
+    log: Arc<Log>,
+    fields: Arc<[Field]>,
+    zone: Zone,
+    /// In batch mode a query reads the rows that are there when it starts.
+    is_snapshot: bool,
+}
+
+pub(super) fn configure(spec: &TableSpec, _: &mut Options) -> Result<Box<dyn Connector>> {
+    super::no_metadata(spec)?;
+    Ok(Box::new(Memory {
+        name: format!("table `{}`", spec.name),
+        log: Arc::clone(spec.log),
+        fields: spec.physical.into(),
+        zone: spec.zone.clone(),
+        is_snapshot: spec.batch_mode,
+    }))
+}
+
+impl Connector for Memory {
+    fn source(self: Box<Self>, _: &TableSpec) -> Result<Option<Arc<dyn Source>>> {
+        Ok(Some(Arc::new(*self)))
+    }
+
+    fn sink(self: Box<Self>, _: &TableSpec, overwrite: bool) -> Result<Option<Arc<dyn Sink>>> {
+        super::no_overwrite(overwrite, "a table without a connector")?;
+        Ok(Some(Arc::new(*self)))
+    }
+}
+
+impl Source for Memory {
+    fn is_bounded(&self) -> bool {
+        self.is_snapshot
+    }
+
+    fn open(&self, request: &Request) -> Result<Opened> {
+        request.script.wake_at_end(request.waker);
+        let mut state = lock(&self.log.0);
+        state.readers.push(Waker::downgrade(request.waker));
+        Ok(Opened::one(Follower {
+            table: self.clone(),
+            wanted: request.columns.iter().map(|&column| self.fields[column].clone()).collect(),
+            script: Arc::clone(request.script),
+            _waker: Arc::clone(request.waker),
+            end: self.is_snapshot.then_some(state.batches.len()),
+            next: (0, 0),
+        }))
+    }
+}
+
+struct Follower {
+    table: Memory,
+    wanted: Vec<Field>,
+    script: Arc<Script>,
+    /// The log and the script wake it for as long as it holds this.
+    _waker: Waker,
+    /// How many batches it reads, if it does not follow the log.
+    end: Option<usize>,
+    /// A batch, and a row of it.
+    next: (usize, usize),
+}
+
+impl Follower {
+    /// Columns are found by name, since ALTER TABLE may have changed them.
+    fn select(&self, stored: &[Field], rows: &Batch) -> Result<Batch> {
+        let column = |Field { name, ty, .. }: &Field| {
+            let Some(at) = stored.iter().position(|field| field.name == *name) else {
+                return Ok(Column::repeat(ty, &Value::Null, rows.len));
+            };
+            let (column, from) = (&rows.columns[at], &stored[at].ty);
+            if from == ty {
+                return Ok(Column { ty: ty.clone(), data: column.data.clone() });
+            } else if !cast::exists(from, ty) {
+                return Err(cast::no_cast(from, ty).context(format!("column `{name}`")));
+            }
+            let values =
+                column.values().map(|value| cast::cast(&value, from, ty, &self.table.zone));
+            Ok(Column::from_values(ty, values.collect::<Result<Vec<_>, Error>>()?))
+        };
+        Ok(Batch::new(self.wanted.iter().map(column).collect::<Result<_>>()?, rows.len))
+    }
+}
+
+impl Partition for Follower {
+    fn name(&self) -> String {
+        self.table.name.clone()
+    }
+
+    fn unit(&self) -> &'static str {
+        "row"
+    }
+
+    fn readiness(&mut self) -> Readiness {
+        // Asked first: once the script has ended, no further writer can come.
+        let is_over = self.script.has_ended();
+        let state = lock(&self.table.log.0);
+        if self.next.0 < self.end.unwrap_or(state.batches.len()) {
+            Readiness::Ready
+        } else if self.end.is_some() || is_over && state.writers == 0 {
+            Readiness::Ended
+        } else {
+            Readiness::Waiting
+        }
+    }
+
+    fn next_chunk(&mut self, most_records: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
+        let (mut room, mut parts) = (most_records.unwrap_or(CHUNK_ROWS), Vec::new());
+        let state = lock(&self.table.log.0);
+        let batches = &state.batches[..self.end.unwrap_or(state.batches.len())];
+        while let Some((fields, batch)) = batches.get(self.next.0).filter(|_| room > 0) {
+            let (number, row) = self.next;
+            let count = room.min(batch.len - row);
+            parts.push(self.select(fields, &batch.slice(row, count))?);
+            self.next =
+                if row + count == batch.len { (number + 1, 0) } else { (number, row + count) };
+            room -= count;
+        }
+        Ok((!parts.is_empty()).then(|| Box::new(Batch::concat(&parts)) as Box<dyn Chunk>))
+    }
+}
+
+impl Sink for Memory {
+    fn accepts_updates(&self) -> bool {
+        false
+    }
+
+    fn open(&self, _: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
+        self.log.change(|state| state.writers += 1);
+        Ok(Some(Box::new(Appender(self.clone()))))
+    }
+}
+
+struct Appender(Memory);
+
+impl Writer for Appender {
+    fn write(&mut self, changes: &Changelog) -> Result<()> {
+        let rows = Batch { marks: None, ..changes.rows.clone() }.compacted();
+        self.0.log.change(|state| state.batches.push((Arc::clone(&self.0.fields), rows)));
+        Ok(())
+    }
+}
+
+impl Drop for Appender {
+    fn drop(&mut self) {
+        self.0.log.change(|state| state.writers -= 1);
+    }
+}

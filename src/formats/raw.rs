@@ -1,0 +1,151 @@
+//! The format `raw`: each message, or each line of a file, is the value of the one column.
+
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+
+use super::messages::rows_of;
+use super::{Decoder, Draft, Encoder, Format, Messages, Opening, Options, Projection, Rows};
+use super::{Scanner, excerpt};
+use crate::error::{Error, Result};
+use crate::types::{Batch, DataType, Field, Value, Zone, cast};
+
+#[derive(Clone)]
+struct Raw {
+    ty: DataType,
+    little_endian: bool,
+    latin1: bool,
+}
+
+pub(super) fn configure(options: &mut Options, fields: &[Field]) -> Result<Arc<dyn Format>> {
+    let [Field { ty, .. }] = fields else {
+        let message = format!("the format 'raw' holds one column, not {}", fields.len());
+        return Err(options.error("format", message).help("compute any others from it"));
+    };
+    if !ty.is_text() && !ty.is_binary() && width(ty).is_none() {
+        return Err(options.error("format", format!("the format 'raw' cannot hold the type {ty}")));
+    }
+    let orders = [("big-endian", false), ("little-endian", true)];
+    let charsets = [("UTF-8", false), ("ISO-8859-1", true)];
+    Ok(Arc::new(Raw {
+        ty: ty.clone(),
+        little_endian: options.choice("raw.endianness", &orders)?.unwrap_or(false),
+        latin1: options.choice("raw.charset", &charsets)?.unwrap_or(false),
+    }))
+}
+
+/// How many bytes a number or a boolean takes.
+fn width(ty: &DataType) -> Option<usize> {
+    match ty {
+        DataType::Boolean => Some(1),
+        DataType::Float => Some(4),
+        DataType::Double => Some(8),
+        _ => Some(ty.integer_bits()? as usize / 8),
+    }
+}
+
+impl Raw {
+    fn read(&self, bytes: &[u8]) -> Result<Value> {
+        let wrong = |why: String| Error::data(format!("cannot read {}: {why}", excerpt(bytes)));
+        let Some(width) = width(&self.ty) else {
+            return Ok(match std::str::from_utf8(bytes) {
+                _ if self.ty.is_binary() => Value::Bytes(bytes.into()),
+                _ if self.latin1 => {
+                    bytes.iter().copied().map(char::from).collect::<String>().into()
+                }
+                Ok(text) => Value::text(text),
+                Err(_) => return Err(wrong("it is not UTF-8".to_owned()).help("read it as BYTES")),
+            });
+        };
+        if bytes.len() != width {
+            return Err(wrong(format!("{} takes {width} bytes, not {}", self.ty, bytes.len())));
+        }
+        let append = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
+        let bits = if self.little_endian {
+            bytes.iter().rfold(0, append)
+        } else {
+            bytes.iter().fold(0, append)
+        };
+        Ok(match self.ty {
+            DataType::Boolean => Value::Bool(bits != 0),
+            DataType::Float => Value::Float(f32::from_bits(bits as u32).into()),
+            DataType::Double => Value::Float(f64::from_bits(bits)),
+            _ => Value::Int(cast::wrap(bits as i64, width as u32 * 8)),
+        })
+    }
+}
+
+impl Format for Raw {
+    fn open(&self, projection: &Arc<Projection>, _: &[u8], _: bool) -> Result<Option<Opening>> {
+        let decoder = Arc::new(Reader(self.clone(), Arc::clone(projection)));
+        Ok(Some(Opening { skip: 0, scanner: Box::new(Lines), decoder }))
+    }
+
+    fn messages(&self, projection: &Arc<Projection>) -> Result<Box<dyn Messages>> {
+        Ok(Box::new(Reader(self.clone(), Arc::clone(projection))))
+    }
+
+    fn encoder(&self, _: &[Field], _: &Zone) -> Result<Arc<dyn Encoder>> {
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+struct Lines;
+
+impl Scanner for Lines {
+    fn last_border(&mut self, bytes: &[u8]) -> Option<usize> {
+        memchr::memrchr(b'\n', bytes).map(|at| at + 1)
+    }
+
+    fn length_of(&self, records: &[u8], count: usize) -> usize {
+        memchr::memchr_iter(b'\n', records).nth(count - 1).map_or(records.len(), |at| at + 1)
+    }
+}
+
+struct Reader(Raw, Arc<Projection>);
+
+impl Messages for Reader {
+    fn decode(&self, messages: &[&[u8]]) -> Rows {
+        let row = |bytes: &&[u8]| self.1.columns.iter().map(|_| self.0.read(bytes)).collect();
+        rows_of(&self.1, messages.iter().map(row))
+    }
+}
+
+impl Decoder for Reader {
+    fn decode(&self, records: Buffer, _: bool) -> Rows {
+        let lines = records.strip_suffix(b"\n").unwrap_or(&records).split(|&byte| byte == b'\n');
+        let lines: Vec<_> = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect();
+        Messages::decode(self, &lines)
+    }
+}
+
+impl Encoder for Raw {
+    fn extension(&self) -> &'static str {
+        "txt"
+    }
+
+    fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]> {
+        let (value, out) = (rows.columns[0].value(row), draft.bytes());
+        match (&value, width(&self.ty)) {
+            (Value::Text(text), _) if self.latin1 => {
+                let lacking =
+                    |_| Error::data(format!("{} is not ISO-8859-1", excerpt(text.as_bytes())));
+                *out = text.chars().map(u8::try_from).collect::<Result<_, _>>().map_err(lacking)?;
+            }
+            (Value::Null, _) | (_, None) => out.extend_from_slice(value.bytes()),
+            (_, Some(width)) => {
+                let bits = match self.ty {
+                    DataType::Boolean => value.is_true().into(),
+                    DataType::Float => (value.float() as f32).to_bits().into(),
+                    DataType::Double => value.float().to_bits(),
+                    _ => value.int() as u64,
+                };
+                out.extend_from_slice(&bits.to_le_bytes()[..width]);
+                if !self.little_endian {
+                    out.reverse();
+                }
+            }
+        }
+        Ok(out)
+    }
+}
