@@ -1,13 +1,23 @@
 //! The one error type, and the places in SQL text that errors point at.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 /// A result whose failure is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error of the program's own, which a [`Source`](crate::Source) or a [`Sink`](crate::Sink) may give.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic")
+}
 
 /// Where the cause of an [`Error`] lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +29,8 @@ pub enum ErrorKind {
     Data,
     /// In the outside world, such as a missing file or a full disk.
     Io,
+    /// In the program's own function, source or sink, which failed or panicked.
+    User,
     /// In plimsoll itself.
     Internal,
 }
@@ -26,10 +38,10 @@ pub enum ErrorKind {
 /// A fault, with its cause, its place in the SQL if it has one, and often a way out.
 ///
 /// `Display` gives the whole report, with the line quoted and the place underlined.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Error(Box<Report>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Report {
     kind: ErrorKind,
     message: String,
@@ -58,6 +70,22 @@ impl Error {
     /// A fault in the outside world that the operating system has no word for.
     pub(crate) fn outside(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Io, message.into())
+    }
+
+    /// Runs the program's own code, which messages call `what`.
+    pub(crate) fn from_user<T>(
+        what: &dyn fmt::Display,
+        run: impl FnOnce() -> Result<T, BoxError>,
+    ) -> Result<T> {
+        let message = match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(cause)) => match cause.downcast_ref::<Error>() {
+                Some(error) => format!("{what} failed: {}", error.message()),
+                None => format!("{what} failed: {cause}"),
+            },
+            Err(payload) => format!("{what} panicked: {}", panic_text(&*payload)),
+        };
+        Err(Self::new(ErrorKind::User, message))
     }
 
     pub(crate) fn internal(message: impl fmt::Display) -> Self {
@@ -112,6 +140,11 @@ impl Error {
         self.0.kind
     }
 
+    /// The bytes of the SQL that it points at, in the text that held the statement or the view.
+    pub fn span(&self) -> Option<Range<usize>> {
+        self.0.span.as_ref().map(|span| span.range.clone())
+    }
+
     /// The cause alone, without the quoted SQL and the advice.
     pub fn message(&self) -> &str {
         &self.0.message
@@ -130,6 +163,13 @@ impl fmt::Display for Error {
         }
         let group = group.elements(help.iter().map(|help| Level::HELP.message(help)));
         f.write_str(&Renderer::plain().render(&[group]))
+    }
+}
+
+/// Like `Display`, since this is what `main` and `unwrap` show.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {self}", self.kind())
     }
 }
 

@@ -7,9 +7,11 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::catalog::Supplied;
 use crate::connectors::{Chunk, Opened, Partition, Readiness, Request, Source, Waker};
 use crate::expr::aggregate::AGGREGATES;
 use crate::expr::functions::FAMILIES;
+use crate::sql::ast::ObjectName;
 use crate::types::{Batch, Column, DataType, Value, calendar};
 use crate::{Changes, Error, Event, Job, Outcome, Result, Session, Statement};
 
@@ -37,7 +39,7 @@ impl Default for Rig {
     fn default() -> Self {
         let (mut session, clock) = (Session::new(), Arc::new(AtomicI64::new(0)));
         let time = Arc::clone(&clock);
-        session.options.clock = Arc::new(move || time.load(SeqCst));
+        session.set_clock(move || time.load(SeqCst));
         session.catalog.settings.zone = crate::types::Zone::utc();
         Rig {
             session,
@@ -62,11 +64,13 @@ impl Rig {
     ) -> Result<Vec<Input>> {
         self.run(&format!("CREATE TABLE {name} ({columns})"))?;
         let inputs: Vec<_> = (0..partitions).map(|_| Input::default()).collect();
-        let table = self.session.catalog.supply(name, |fields| {
+        let path = ObjectName { parts: vec![name.to_owned()], span: Default::default() };
+        self.session.catalog.supply(&path, |fields| {
             let types = fields.iter().map(|field| field.ty.clone()).collect();
-            Arc::new(ByHand { name: name.to_owned(), types, inputs: inputs.clone(), updating })
-        });
-        table.map(|()| inputs)
+            let source = ByHand { name: name.to_owned(), types, inputs: inputs.clone(), updating };
+            Ok(Supplied { fields, source: Some(Arc::new(source)), sink: None })
+        })?;
+        Ok(inputs)
     }
 
     /// Runs statements. A query among them becomes the job.

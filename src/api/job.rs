@@ -1,38 +1,58 @@
 //! A running query, and what it tells its caller.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use super::Changes;
+use super::changes::Shape;
+use super::{Change, Changes, Row};
 use crate::connectors::Remark;
 use crate::error::Result;
 use crate::plan::JobPlan;
-use crate::runtime::{self, Handle, Message, RunOptions, Running};
-use crate::types::{SortKey, Zone};
+use crate::runtime::{self, Handle, Message, Metrics, RunOptions, Running};
 
-/// A query or an `INSERT` that runs on threads of its own. It gets only a little ahead of
-/// [`next_event`](Self::next_event), and dropping it stops it at once.
+/// How often a step asks whether the job has come to rest, if the job says nothing.
+const POLL: Duration = Duration::from_millis(5);
+
+/// A query or an `INSERT` that runs on threads of its own. It gets only a little ahead of its
+/// caller, and dropping it stops it and its threads.
+///
+/// It is an iterator of changes, which ends with the input. [`final_table`](Self::final_table) adds
+/// them up, [`step`](Self::step) gives those that are due so far, and
+/// [`next_event`](Self::next_event) gives whole rounds and all else that there is to tell.
+///
+/// ```
+/// # let mut session = plimsoll::Session::new();
+/// session.create_table("words", "word STRING", ["to", "be", "or", "not", "to", "be"])?;
+/// let mut job = session.query("SELECT word, COUNT(*) AS n FROM words GROUP BY word ORDER BY n DESC, word LIMIT 2")?;
+/// assert_eq!(format!("{:?}", job.final_table()?), "[[be, 2], [to, 2]]");
+/// assert_eq!(job.metrics()[0].rows_out, 6);
+/// # Ok::<(), plimsoll::Error>(())
+/// ```
+#[must_use = "a job stops when it is dropped"]
 pub struct Job {
     running: Running,
-    columns: Option<Arc<[String]>>,
-    zone: Zone,
-    order: Arc<[SortKey]>,
+    /// None if no rows come to the caller.
+    shape: Option<Arc<Shape>>,
     is_bounded: bool,
     /// What comes before anything else that the workers say.
     queued: VecDeque<Result<Event>>,
     has_ended: bool,
     /// The last epoch whose results have all been given.
     closed: Option<u64>,
+    /// What iterating and stepping have taken from the events, and not yet given.
+    changes: VecDeque<Change>,
+    warnings: Vec<String>,
 }
 
 /// Something that a [`Job`] has to tell.
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {
     /// How the query's result has changed, all of one epoch.
     Changes(Changes),
-    /// Whole lines from a table with the `print` connector.
+    /// Whole lines from a table with the `print` connector, or the plan of an `EXPLAIN ANALYZE`.
     Printed {
         /// The lines.
         text: String,
@@ -77,12 +97,12 @@ impl Stopper {
 
 impl Job {
     pub(super) fn start(mut plan: JobPlan, options: &RunOptions) -> Result<Job> {
-        let result = plan.outputs.iter().find(|output| output.table.is_none());
+        let result = plan.outputs.iter().find(|output| output.table.is_none() && !plan.is_analysis);
         Ok(Job {
-            columns: result
-                .map(|output| output.plan.fields.iter().map(|field| field.name.clone()).collect()),
-            zone: plan.settings.zone.clone(),
-            order: result.map_or(&[][..], |output| &output.order).into(),
+            shape: result
+                .map(|output| Shape::new(&output.plan.fields, &plan.settings.zone, &output.order)),
+            changes: VecDeque::new(),
+            warnings: Vec::new(),
             is_bounded: plan.is_bounded(),
             queued: plan.notes.drain(..).map(|note| Ok(Event::Note(note))).collect(),
             has_ended: false,
@@ -93,7 +113,7 @@ impl Job {
 
     /// The names of the result's columns. None for an `INSERT`.
     pub fn columns(&self) -> Option<&[String]> {
-        self.columns.as_deref()
+        self.shape.as_ref().map(|shape| &shape.names[..])
     }
 
     /// Whether it ends by itself.
@@ -117,9 +137,15 @@ impl Job {
         Stopper(self.running.handle.clone())
     }
 
+    /// What each operator has done so far, each after its inputs.
+    pub fn metrics(&self) -> Vec<Metrics> {
+        self.running.handle.metrics()
+    }
+
     /// Waits for the next event, for at most `timeout` if one is given. An error ends the job.
     pub fn next_event(&mut self, timeout: Option<Duration>) -> Result<Event> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self.running.handle.release_input(true);
         loop {
             if let Some(event) = self.receive(deadline) {
                 return event;
@@ -127,9 +153,72 @@ impl Job {
         }
     }
 
+    /// Gives the changes that the input so far and the clock as it stands cause, once all are out.
+    ///
+    /// A job that is only ever stepped takes what its [`Input`](crate::Input)s have been given since
+    /// the last step as one round, up to the batch size. So its changes are the same on every run.
+    pub fn step(&mut self) -> Result<Vec<Change>> {
+        for releases in [false, true] {
+            if releases {
+                self.running.handle.release_input(false);
+            }
+            loop {
+                let event = self.next_caused_event()?;
+                if !self.keep(event) {
+                    break;
+                }
+            }
+        }
+        Ok(self.changes.drain(..).collect())
+    }
+
+    /// Runs to the end, and gives the rows that are left. They are in the order of the query's
+    /// `ORDER BY`, and else in that of their arrival. For an `INSERT` there are none.
+    pub fn final_table(&mut self) -> Result<Vec<Row>> {
+        let (mut rows, mut places) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
+        let mut indexed = 0;
+        for change in self {
+            let Change { kind, row } = change?;
+            if kind.adds() {
+                rows.push(Some(row));
+                continue;
+            }
+            // Most results never retract, so rows are looked up only once one does.
+            for (place, row) in rows.iter().enumerate().skip(indexed) {
+                row.iter()
+                    .for_each(|row: &Row| places.entry(row.packed()).or_default().push(place));
+            }
+            indexed = rows.len();
+            places.get_mut(&row.packed()).and_then(Vec::pop).map(|place| rows[place].take());
+        }
+        let mut rows: Vec<_> = rows.into_iter().flatten().collect();
+        rows.sort_by_cached_key(Row::sort_key);
+        Ok(rows)
+    }
+
+    /// The warnings, notes and printed lines that iterating and stepping have come across since the
+    /// last call. Look here for late rows, and for why nothing comes out.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// False if the event says that no more follow for now.
+    fn keep(&mut self, event: Event) -> bool {
+        match event {
+            Event::Changes(changes) => self.changes.extend(changes.iter()),
+            Event::Note(text)
+            | Event::Warning(text)
+            | Event::Rejected(text)
+            | Event::Printed { text, .. } => {
+                self.warnings.push(text);
+            }
+            Event::TimedOut | Event::Finished => return false,
+        }
+        true
+    }
+
     /// The next event that the input so far and the clock as it stands will cause, and then
-    /// [`Event::TimedOut`]. With it, a test needs no sleeps.
-    #[cfg(feature = "internals")]
+    /// [`Event::TimedOut`].
     pub(crate) fn next_caused_event(&mut self) -> Result<Event> {
         loop {
             if self.queued.is_empty()
@@ -138,8 +227,9 @@ impl Job {
             {
                 return Ok(Event::TimedOut);
             }
-            if let Some(event) = self.receive(None) {
-                return event;
+            match self.receive(Some(Instant::now() + POLL)) {
+                None | Some(Ok(Event::TimedOut)) => {}
+                Some(event) => return event,
             }
         }
     }
@@ -176,12 +266,7 @@ impl Job {
 
     fn event(&mut self, message: Message) -> Option<Event> {
         Some(match message {
-            Message::Changes(parts) => Event::Changes(Changes {
-                parts,
-                names: self.columns.clone()?,
-                zone: self.zone.clone(),
-                order: Arc::clone(&self.order),
-            }),
+            Message::Changes(parts) => Event::Changes(Changes::new(parts, self.shape.as_ref()?)),
             Message::Remark(Remark::Printed { text, to_stderr }) => {
                 Event::Printed { text, to_stderr }
             }
@@ -193,5 +278,19 @@ impl Job {
                 return None;
             }
         })
+    }
+}
+
+impl Iterator for Job {
+    type Item = Result<Change>;
+
+    fn next(&mut self) -> Option<Result<Change>> {
+        while self.changes.is_empty() {
+            match self.next_event(None) {
+                Ok(event) => self.keep(event).then_some(())?,
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        self.changes.pop_front().map(Ok)
     }
 }

@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use super::Job;
+use super::table::quote;
+use super::{Function, Job, Table};
 use crate::catalog::{Catalog, Reply};
-use crate::error::{Result, Span};
+use crate::error::{Error, Result, Span};
 use crate::plan::{JobPlan, bind};
 use crate::runtime::{RunOptions, guarded};
 use crate::sql::{self, ast};
@@ -20,6 +21,18 @@ impl Statement {
     pub fn parse_all(name: &str, text: &str) -> Result<Vec<Statement>> {
         let statements = guarded(|| sql::parse(name, text))?;
         Ok(statements.into_iter().map(|statement| Statement(Arc::new(statement))).collect())
+    }
+
+    /// The one statement of `text`.
+    pub(super) fn parse(text: &str) -> Result<Statement> {
+        let mut all = Statement::parse_all("SQL", text)?;
+        match (all.pop(), all.last()) {
+            (Some(only), None) => Ok(only),
+            (Some(last), _) => Err(Error::sql("expected one statement")
+                .at(&last.0.span)
+                .help("`Session::run` takes several")),
+            (None, _) => Err(Error::sql("expected a statement")),
+        }
     }
 
     /// Whether running it gives a [`Job`] with rows for the caller, as a query or a `SHOW` does.
@@ -52,6 +65,14 @@ pub enum Outcome {
 /// A catalog and its settings, in which statements run.
 ///
 /// Once it is dropped, a table without a connector ends when the jobs that write it have.
+///
+/// ```
+/// let mut session = plimsoll::Session::new();
+/// session.run("CREATE VIEW squares AS SELECT n, n * n AS square FROM (VALUES 1, 2, 3) AS t (n)")?;
+/// let rows = session.query("SELECT SUM(square) FROM squares")?.final_table()?;
+/// assert_eq!(rows[0].to::<i32>()?, 14);
+/// # Ok::<(), plimsoll::Error>(())
+/// ```
 pub struct Session {
     pub(crate) catalog: Catalog,
     pub(crate) options: RunOptions,
@@ -97,6 +118,60 @@ impl Session {
         self.options.batch_size = Some(rows.get());
     }
 
+    /// Has jobs take their processing time from `clock`, in milliseconds since 1970. They look at it
+    /// whenever input comes and at each [`Job::step`].
+    pub fn set_clock(&mut self, clock: impl Fn() -> i64 + Send + Sync + 'static) {
+        self.options.clock = Arc::new(clock);
+    }
+
+    /// Lets SQL call a function by `name`, in any letter case, in place of any built-in one.
+    /// `CREATE FUNCTION other AS 'name'` gives it a further name.
+    pub fn register_function(&mut self, name: &str, function: Function) -> Result<()> {
+        let function =
+            function.bind().map_err(|error| error.context(format!("the function `{name}`")))?;
+        self.catalog.register(name, function);
+        Ok(())
+    }
+
+    /// Runs a script, each statement to its end, and gives its notes and warnings. The rows of its
+    /// queries are dropped.
+    pub fn run(&mut self, script: &str) -> Result<Vec<String>> {
+        let (statements, mut remarks) = (Statement::parse_all("SQL", script)?, Vec::new());
+        self.check(&statements)?;
+        for statement in &statements {
+            match self.execute(statement)? {
+                Outcome::Job(job) if !job.is_bounded() => {
+                    return Err(Error::sql("this statement reads a stream, so it would never end")
+                        .at(&statement.0.span)
+                        .help("start it with `Session::query`, and keep the job"));
+                }
+                Outcome::Job(mut job) => {
+                    job.by_ref().try_for_each(|change| change.map(drop))?;
+                    remarks.extend(job.take_warnings());
+                }
+                Outcome::Note(text) | Outcome::Plan(text) => remarks.push(text),
+                Outcome::Done => {}
+            }
+        }
+        Ok(remarks)
+    }
+
+    /// Starts a query, given as SQL or as a [`Table`], or an `INSERT`.
+    pub fn query(&mut self, query: impl Into<Table>) -> Result<Job> {
+        let statement = Statement::parse(&query.into().to_string())?;
+        let mut catalog = self.catalog.clone();
+        let plan = plan(&mut catalog, &statement)?;
+        let job = guarded(|| Job::start(plan, &self.options))?;
+        self.catalog = catalog;
+        Ok(job)
+    }
+
+    /// Gives a query a name, by which SQL and other tables can read it.
+    pub fn create_view(&mut self, name: &str, query: impl Into<Table>) -> Result<()> {
+        let sql = format!("CREATE VIEW {} AS {}", quote(name), query.into());
+        self.execute(&Statement::parse(&sql)?).map(drop)
+    }
+
     /// Has jobs give each row that they drop as an [`Event::Rejected`](crate::Event::Rejected). An
     /// unreadable record is then counted and passed over, and is no error.
     pub fn set_rejects(&mut self, wanted: bool) {
@@ -130,17 +205,47 @@ impl Session {
 
     /// Gives the plan of a query or an `INSERT`, without running it. Any other statement takes effect.
     pub fn explain(&mut self, statement: &Statement) -> Result<Option<String>> {
+        self.describe(statement, JobPlan::to_string)
+    }
+
+    /// Likewise as a Graphviz drawing, which also says of each result column which columns of the
+    /// tables its values are made of.
+    pub fn explain_as_dot(&mut self, statement: &Statement) -> Result<Option<String>> {
+        self.describe(statement, JobPlan::to_dot)
+    }
+
+    fn describe(
+        &mut self,
+        statement: &Statement,
+        show: fn(&JobPlan) -> String,
+    ) -> Result<Option<String>> {
         guarded(|| {
-            Ok(match prepare(&mut self.catalog, &statement.0)? {
-                Prepared::Finished(Outcome::Plan(text)) => Some(text),
-                Prepared::Planned(plan)
-                    if !matches!(statement.0.kind, ast::StatementKind::Catalog(_)) =>
-                {
-                    Some(plan.to_string())
-                }
-                _ => None,
+            let prepared = match &statement.0.kind {
+                ast::StatementKind::Explain(inner) => prepare(&mut self.catalog.clone(), inner),
+                _ => prepare(&mut self.catalog, &statement.0),
+            };
+            let is_query = !matches!(statement.0.kind, ast::StatementKind::Catalog(_));
+            Ok(if let (Prepared::Planned(plan), true) = (prepared?, is_query) {
+                Some(show(&plan))
+            } else {
+                None
             })
         })
+    }
+}
+
+/// For a statement that only changes the catalog.
+pub(super) fn define(catalog: &mut Catalog, statement: &Statement) -> Result<()> {
+    guarded(|| prepare(catalog, &statement.0)).map(drop)
+}
+
+/// For a statement that must run a job.
+pub(super) fn plan(catalog: &mut Catalog, statement: &Statement) -> Result<JobPlan> {
+    match guarded(|| prepare(catalog, &statement.0))? {
+        Prepared::Planned(plan) => Ok(*plan),
+        Prepared::Finished(_) => Err(Error::sql("expected a query or an INSERT")
+            .at(&statement.0.span)
+            .help("`Session::run` takes any statement")),
     }
 }
 
@@ -176,6 +281,10 @@ fn prepare(catalog: &mut Catalog, statement: &ast::Statement) -> Result<Prepared
                 finished => finished,
             });
         }
+        ast::StatementKind::ExplainAnalyze(inner) => match prepare(&mut catalog.clone(), inner)? {
+            Prepared::Planned(plan) => Ok(JobPlan { is_analysis: true, ..*plan }),
+            finished => return Ok(finished),
+        },
         ast::StatementKind::Catalog(change) => match catalog.execute(change, &bind::Checker)? {
             Reply::Done => return Ok(Prepared::Finished(Outcome::Done)),
             Reply::Note(note) => return Ok(Prepared::Finished(Outcome::Note(note))),

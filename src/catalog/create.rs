@@ -155,7 +155,8 @@ impl Catalog {
         }
         let written = std::mem::take(options);
         set_options(options, &written);
-        let table = Table { name: path.name.clone(), definition, log: Arc::default() };
+        let table =
+            Table { name: path.name.clone(), definition, log: Arc::default(), supplied: None };
         binder.table_columns(self, &table)?;
         Ok(Arc::new(table))
     }

@@ -6,6 +6,7 @@
 mod alter;
 mod containers;
 mod create;
+mod functions;
 mod settings;
 mod show;
 mod show_create;
@@ -17,18 +18,20 @@ use std::sync::Arc;
 
 pub(crate) use settings::{NullTimes, Settings};
 
-use crate::connectors::{Log, Source};
+use crate::connectors::{Log, Sink, Source};
 use crate::error::{Error, Result};
+use crate::expr::user::UserFunction;
 use crate::sql::ast::{
-    CatalogStatement, Name, ObjectKind, ObjectName, Property, Query, TableDefinition,
+    CatalogStatement, ColumnKind, Name, ObjectKind, ObjectName, Property, Query, TableDefinition,
 };
 use crate::types::{Field, Value};
 
 #[derive(Clone)]
 pub(crate) struct Catalog {
     pub settings: Settings,
-    /// The tables whose rows come from the program, and not from a connector.
-    supplied: Vec<(Arc<Table>, Arc<dyn Source>)>,
+    /// The program's functions by the names that it gave them, and by those that SQL knows, in upper case.
+    registered: BTreeMap<String, Arc<UserFunction>>,
+    functions: BTreeMap<String, Arc<UserFunction>>,
     /// What `USE` chose.
     namespace: Namespace,
     catalogs: BTreeMap<String, Container>,
@@ -74,6 +77,22 @@ pub(crate) struct Table {
     pub definition: TableDefinition,
     /// Its rows, if it has no connector.
     pub log: Arc<Log>,
+    pub supplied: Option<Supplied>,
+}
+
+/// What stands for the connector of a table that the program has made.
+#[derive(Clone)]
+pub(crate) struct Supplied {
+    /// The physical columns that it was made with.
+    pub fields: Vec<Field>,
+    pub source: Option<Arc<dyn Source>>,
+    pub sink: Option<Arc<dyn Sink>>,
+}
+
+impl std::fmt::Debug for Supplied {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.fields.fmt(f)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -112,7 +131,8 @@ impl Default for Catalog {
         let namespace = Namespace::new("default_catalog", "default_database");
         Catalog {
             settings: Settings::default(),
-            supplied: Vec::new(),
+            registered: BTreeMap::new(),
+            functions: BTreeMap::new(),
             catalogs: [(namespace.catalog.clone(), containers::in_memory(&namespace))].into(),
             databases: [(namespace.clone(), Container::default())].into(),
             namespace,
@@ -134,33 +154,26 @@ impl Catalog {
         self.visible(&path).cloned().ok_or_else(|| self.no_object("table", name, &path))
     }
 
-    /// Has a table read from the source that `make` gives for its physical columns.
-    #[cfg(feature = "internals")]
+    /// Gives a table what `make` makes of its physical columns, in place of a connector.
     pub fn supply(
         &mut self,
-        name: &str,
-        make: impl FnOnce(&[Field]) -> Arc<dyn Source>,
+        name: &ObjectName,
+        make: impl FnOnce(Vec<Field>) -> Result<Supplied>,
     ) -> Result<()> {
-        let name = ObjectName { parts: vec![name.to_owned()], span: Default::default() };
-        if let Object::Table(table) = self.lookup(&name, &self.namespace)? {
+        let path = self.namespace.qualify(name);
+        if let Some(Object::Table(table)) = self.permanent.get_mut(&path) {
             let physical =
                 table.definition.columns.iter().filter_map(|column| match &column.kind {
-                    crate::sql::ast::ColumnKind::Physical { ty, .. } => {
-                        Some(Field::new(&column.name.text, ty.clone()))
-                    }
+                    ColumnKind::Physical { ty, nullable } => Some(Field {
+                        name: column.name.text.clone(),
+                        ty: ty.clone(),
+                        nullable: *nullable,
+                    }),
                     _ => None,
                 });
-            let source = make(&physical.collect::<Vec<_>>());
-            self.supplied.push((table, source));
+            Arc::make_mut(table).supplied = Some(make(physical.collect())?);
         }
         Ok(())
-    }
-
-    pub fn supplied(&self, table: &Table) -> Option<Arc<dyn Source>> {
-        self.supplied
-            .iter()
-            .find(|(other, _)| std::ptr::eq(&**other, table))
-            .map(|(_, source)| Arc::clone(source))
     }
 
     /// Runs a statement. If it fails, nothing has changed.
@@ -183,6 +196,9 @@ impl Catalog {
             CreateDatabase(create) => self.create_database(create)?,
             CreateTable(create) => self.create_table(create, binder)?,
             CreateView(create) => self.create_view(create, binder)?,
+            CreateFunction { name, mode, identifier } => {
+                self.create_function(name, *mode, identifier)?
+            }
             Alter { kind, name, if_exists, .. } if *if_exists && !self.exists(*kind, name) => {}
             Alter { kind: kind @ (ObjectKind::Table | ObjectKind::View), name, change, .. } => {
                 self.alter_object(*kind, name, change, binder)?;
@@ -192,7 +208,7 @@ impl Catalog {
             Drop { kind, name, temporary, if_exists, cascade } => match kind {
                 ObjectKind::Catalog => self.drop_catalog(name)?,
                 ObjectKind::Database => self.drop_database(name, *cascade)?,
-                ObjectKind::Function => return Err(missing("user-defined function", name)),
+                ObjectKind::Function => self.drop_function(name)?,
                 _ => self.drop_object(*kind, name, *temporary, *if_exists)?,
             },
             ShowSettings => return Ok(self.show_settings()),
@@ -215,7 +231,7 @@ impl Catalog {
                 let found = [self.temporary.get(&path), self.permanent.get(&path)];
                 found.into_iter().flatten().any(|object| object.kind() == kind)
             }
-            ObjectKind::Function => false,
+            ObjectKind::Function => self.functions.contains_key(&functions::key(name)),
         }
     }
 

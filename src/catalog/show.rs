@@ -43,7 +43,8 @@ impl Catalog {
             }
             Listing::Functions { user_only, database: name } => {
                 database(name)?;
-                ("function", binder.function_names().into_iter().filter(|_| !user_only).collect())
+                let built_in = binder.function_names().into_iter().filter(|_| !user_only);
+                ("function", built_in.chain(self.function_names().map(str::to_owned)).collect())
             }
             Listing::Columns(name) => return self.columns(name, wanted, binder),
         };
@@ -77,10 +78,14 @@ impl Catalog {
             ObjectKind::Function => {
                 let (known, wanted) =
                     (binder.function_names(), name.parts.join(".").to_uppercase());
-                if !known.contains(&wanted) {
+                let is_own = self.function(&wanted).is_some();
+                if !is_own && !known.contains(&wanted) {
                     return Err(missing("function", name).suggest(&wanted, known));
                 }
-                let facts = [["is system function", "true"], ["is temporary", "false"]];
+                let facts = [
+                    ["is system function", "true"],
+                    ["is temporary", if is_own { "true" } else { "false" }],
+                ];
                 return Ok(text_rows(HEADER, facts));
             }
             ObjectKind::Catalog => {

@@ -36,7 +36,7 @@ impl Catalog {
                 (parts.join("."), &self.databases[&namespace])
             }
             ObjectKind::Function => {
-                let message = "SHOW CREATE FUNCTION is not supported: all functions are built in";
+                let message = "SHOW CREATE FUNCTION is not supported";
                 return Err(Error::sql(message).at(&name.span));
             }
         };

@@ -8,6 +8,7 @@ mod datagen;
 mod faker;
 mod filesystem;
 mod generated;
+pub(crate) mod handed;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod live;
@@ -25,13 +26,14 @@ mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use handed::Gate;
 pub(crate) use memory::Log;
 pub(crate) use script::Script;
 pub use sink::ChangeKind;
-pub(crate) use sink::{Changelog, Sink, SinkContext, Writer};
+pub(crate) use sink::*;
 pub(crate) use source::*;
 pub(crate) use timing::Timing;
-pub(crate) use values::Values;
+pub(crate) use values::{Values, select};
 
 use crate::error::{Error, Result, Span};
 use crate::formats::Options;

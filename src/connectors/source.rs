@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Console, Script};
+use super::{Console, Gate, Script};
 use crate::error::{Error, Result};
 use crate::formats::{Fault, Rows};
 use crate::types::{Batch, Value};
@@ -48,8 +48,26 @@ pub(crate) struct Request<'a> {
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has news"))]
     pub console: &'a Console,
     pub script: &'a Arc<Script>,
+    pub gate: &'a Arc<Gate>,
     /// Whether an unreadable record is listed and passed over, and the text of records is kept.
     pub rejects: bool,
+}
+
+impl Request<'_> {
+    /// Calls `open` with a request of a reader that polls, outside any job.
+    pub fn plain<T>(columns: &[usize], open: impl FnOnce(&Request) -> T) -> T {
+        let (waker, console, gate): (Waker, Console, Arc<Gate>) =
+            (Arc::new(|| ()), Arc::new(|_| ()), Arc::default());
+        gate.release(true);
+        open(&Request {
+            columns,
+            waker: &waker,
+            console: &console,
+            script: &Arc::default(),
+            gate: &gate,
+            rejects: false,
+        })
+    }
 }
 
 #[derive(Default)]
@@ -106,7 +124,6 @@ pub(crate) enum Readiness {
     /// It has been caught up with. The partition calls its [`Waker`] when that changes.
     Waiting,
     /// Likewise, but rows may be on their way, so the silence does not make it idle.
-    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     Fetching,
     /// Nothing for this long, as with a rate limit.
     After(Duration),
@@ -141,6 +158,8 @@ pub(crate) struct Decoded {
     /// For a [`Request`] with `rejects`: all of those, and the text of the record on each line.
     pub rejected: Vec<Fault>,
     pub text: Option<RecordText>,
+    /// The watermark that the source itself sets after these rows.
+    pub watermark: Option<i64>,
 }
 
 pub(crate) type RecordText = Arc<dyn Fn(u32) -> Option<String> + Send + Sync>;

@@ -2,9 +2,17 @@
 
 use super::{Chunk, Opened, Partition, Readiness, Request, Source};
 use crate::error::Result;
-use crate::types::Batch;
+use crate::types::{Batch, Column, DataType, Value};
 
 pub(crate) struct Values(pub Batch);
+
+/// A column past those of `rows` is that of `SOURCE_WATERMARK()`, which no row moves.
+pub(crate) fn select(rows: &Batch, columns: &[usize]) -> Batch {
+    let absent = || Column::repeat(&DataType::Timestamp(3), &Value::Null, rows.len);
+    rows.with_columns(
+        columns.iter().map(|&at| rows.columns.get(at).cloned().unwrap_or_else(absent)).collect(),
+    )
+}
 
 impl Source for Values {
     fn is_bounded(&self) -> bool {
@@ -12,8 +20,7 @@ impl Source for Values {
     }
 
     fn open(&self, request: &Request) -> Result<Opened> {
-        let columns = request.columns.iter().map(|&column| self.0.columns[column].clone());
-        Ok(Opened::one(Values(self.0.with_columns(columns.collect()))))
+        Ok(Opened::one(Values(select(&self.0, request.columns))))
     }
 }
 

@@ -4,6 +4,8 @@
 //! and moves to `(e + 1, w')` to close it. The watermark with which an input closed `e` is thus the
 //! event time of its frontier, and timely has already taken the minimum over workers and inputs.
 //! Frontiers keep no history, so a source closes `e + 1` only once every operator has closed `e`.
+//! In a program's own dataflow nothing holds the input back, and an epoch whose watermark was missed
+//! gets that of an earlier one.
 
 use timely::dataflow::operators::Capability;
 use timely::order::Product;
@@ -26,6 +28,11 @@ pub(crate) fn open_epoch(frontier: &[Time]) -> Option<u64> {
     frontier.iter().map(|time| epoch_of(time.outer)).min()
 }
 
+/// The first epoch that an input has not closed, and the watermark with which it closed the one before.
+pub(super) fn read(frontier: &[Time]) -> Option<(u64, i64)> {
+    Some((open_epoch(frontier)?, frontier.iter().map(|time| time.inner).min()?.saturating_sub(1)))
+}
+
 pub(crate) struct Clock {
     /// None once the output has ended.
     capability: Option<Capability<Time>>,
@@ -46,14 +53,12 @@ impl Clock {
         self.capability.as_ref()
     }
 
-    /// The watermark with which an input closed the open epoch, if it has.
-    pub fn read(&self, frontier: &[Time]) -> Option<i64> {
-        let Some(time) = frontier.iter().min_by_key(|time| time.outer) else { return Some(END) };
-        debug_assert!(
-            epoch_of(time.outer) <= self.epoch + 1,
-            "a source ran ahead of the operators"
-        );
-        (epoch_of(time.outer) > self.epoch).then(|| time.inner.saturating_sub(1))
+    /// Leaves out the epochs before this one, in which nothing has happened.
+    pub fn skip_to(&mut self, epoch: u64) {
+        if epoch > self.epoch {
+            self.epoch = epoch - 1;
+            self.close(NO_WATERMARK);
+        }
     }
 
     /// Closes the open epoch. A watermark lower than the last does not turn the clock back.

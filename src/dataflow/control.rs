@@ -15,6 +15,8 @@ pub(crate) struct Control {
     /// The processing times of the last few epochs. Only two are ever open.
     times: [AtomicI64; 4],
     timer: AtomicI64,
+    /// Whether the job is part of a program's own dataflow, whose timestamps are its epochs.
+    pub is_embedded: bool,
 }
 
 impl Control {
@@ -25,7 +27,12 @@ impl Control {
             workers: Mutex::default(),
             times: Default::default(),
             timer: AtomicI64::new(NO_TIMER),
+            is_embedded: false,
         }
+    }
+
+    pub fn embedded() -> Self {
+        Control { is_embedded: true, ..Control::new() }
     }
 
     /// Called by each worker before it first parks.
@@ -64,6 +71,9 @@ impl Control {
 
     /// The processing time of an open epoch.
     pub fn now(&self, epoch: u64) -> i64 {
+        if self.is_embedded {
+            return epoch as i64;
+        }
         self.times[epoch as usize % self.times.len()].load(SeqCst)
     }
 

@@ -8,7 +8,7 @@ use timely::dataflow::operators::generic::Operator as _;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::Stamp;
 
-use super::clock::epoch_of;
+use super::clock::{self, epoch_of};
 use super::exchange::{Route, split};
 use super::{Batches, Clock, Control, END, Meter, Parcel, Time};
 use crate::error::Result;
@@ -46,6 +46,24 @@ pub(super) trait Operator {
     /// The watermark, or the processing time, that the next of the results that it holds waits for.
     fn awaited(&mut self) -> Option<i64> {
         None
+    }
+
+    /// How many keys and rows it holds. It is asked after every epoch, so it must be quick.
+    fn held(&self) -> usize {
+        0
+    }
+}
+
+/// Stands in for an operator that has failed in a program's own dataflow, which must not hang.
+struct Void;
+
+impl Operator for Void {
+    fn push(&mut self, _: usize, _: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
+        Ok(tick.timeless())
     }
 }
 
@@ -91,7 +109,7 @@ pub(super) fn held(watermark: i64, delay: i64) -> i64 {
 /// The logic of a stateless operator: from a batch and the processing time, any number of batches.
 pub(super) type Step = Box<dyn FnMut(Batch, i64, &mut Vec<Batch>) -> Result<()>>;
 
-fn epoch_in(stamp: &Stamp<Time>) -> u64 {
+pub(super) fn epoch_in(stamp: &Stamp<Time>) -> u64 {
     stamp.iter().map(|time| epoch_of(time.outer)).min().unwrap_or_default()
 }
 
@@ -114,12 +132,16 @@ pub(super) fn relay<'s>(input: Batches<'s>, mut logic: Relay) -> Batches<'s> {
 pub(super) fn stateless<'s>(
     input: Batches<'s>,
     control: &Arc<Control>,
+    meter: Option<Meter>,
     mut step: Step,
 ) -> Batches<'s> {
-    let control = Arc::clone(control);
+    let (control, worker) = (Arc::clone(control), input.scope().index());
     let logic = move |Parcel { batch, place, to }, epoch, made: &mut Vec<Parcel>| {
         let mut batches = Vec::new();
         control.or_fail(step(batch, control.now(epoch), &mut batches));
+        meter.iter().for_each(|meter| {
+            meter.record(worker, |it| batches.iter().for_each(|batch| it.count(batch)))
+        });
         made.extend(batches.into_iter().filter(|batch| batch.len > 0).map(|batch| Parcel {
             batch,
             place,
@@ -180,24 +202,29 @@ pub(super) fn stateful<'s>(
                     parcels.clear();
                 });
             }
-            let Some(active) = driver.as_mut().filter(|_| !control.is_stopped()) else { return };
-            if active.tick.is_none() {
-                let read = |side: usize| {
-                    frontiers.get(side).map_or(Some(END), |it| active.clock.read(&it.frontier()))
-                };
-                let (Some(first), Some(second)) = (read(0), read(1)) else { return };
-                active.open(Tick {
-                    now: control.now(active.clock.epoch()),
-                    watermarks: [first, second],
-                });
+            let Some(active) = driver.as_mut() else { return };
+            match (control.is_stopped(), control.is_embedded) {
+                (true, true) => active.operator = Box::new(Void),
+                (true, false) => return,
+                (false, _) => {}
+            }
+            (0..2).for_each(|side| {
+                active.observe(side, frontiers.get(side).and_then(|it| clock::read(&it.frontier())))
+            });
+            if active.tick.is_none() && !active.open(&control) {
+                return;
             }
             let watermark =
                 active.tick.as_ref().map(|tick| tick.watermarks[0].min(tick.watermarks[1]));
-            let Some(closed) = control.or_fail(active.work()) else { return };
+            let Some(closed) = control.or_fail(active.work()) else { return activator.activate() };
             meter.record(worker, |reading| {
-                reading.rows_out += active.out.iter().map(|batch| batch.len as u64).sum::<u64>();
+                active.out.iter().for_each(|batch| reading.count(batch));
                 if closed.is_some() {
                     (reading.watermark, reading.awaited) = (watermark, active.operator.awaited());
+                }
+                // What it held before the end says more than the nothing after it.
+                if watermark != Some(END) || reading.held == 0 {
+                    reading.held = active.operator.held() as u64;
                 }
             });
             let batches = active.out.drain(..).filter(|batch| batch.len > 0);
@@ -213,6 +240,9 @@ pub(super) fn stateful<'s>(
                 Some(watermark) => {
                     active.operator.timer().inspect(|&time| control.set_timer(time));
                     active.clock.close(watermark);
+                    if active.next_epoch().is_some() {
+                        activator.activate();
+                    }
                 }
             }
         }
@@ -225,6 +255,9 @@ struct Driver {
     clock: Clock,
     /// By epoch, since the next one's rows come early.
     arrived: BTreeMap<u64, Vec<(usize, Parcel)>>,
+    /// For each input, the epochs that it has been seen to close, with its watermarks. The first is
+    /// the last that counts for an epoch before the open one.
+    closings: [VecDeque<(u64, i64)>; 2],
     /// Set while an epoch is in hand, with what is left of it.
     tick: Option<Tick>,
     left: VecDeque<(usize, Parcel)>,
@@ -237,18 +270,60 @@ impl Driver {
             operator,
             clock,
             arrived: BTreeMap::new(),
+            closings: Default::default(),
             tick: None,
             left: VecDeque::new(),
             out: Vec::new(),
         }
     }
 
-    fn open(&mut self, tick: Tick) {
-        let mut parcels = self.arrived.remove(&self.clock.epoch()).unwrap_or_default();
+    /// `frontier` is an input's open epoch and watermark, or None once it has ended.
+    fn observe(&mut self, side: usize, frontier: Option<(u64, i64)>) {
+        let closed = match frontier {
+            _ if self.closings[side].back().is_some_and(|last| last.1 == END) => None,
+            Some((open, watermark)) => open.checked_sub(1).map(|closed| (closed, watermark)),
+            None => {
+                let has_rows =
+                    |parcels: &Vec<(usize, Parcel)>| parcels.iter().any(|it| it.0 == side);
+                let last = self.arrived.iter().rfind(|(_, parcels)| has_rows(parcels));
+                let seen = self.closings[side].back().map_or(0, |last| last.0 + 1);
+                Some((
+                    last.map_or(seen, |(epoch, _)| seen.max(*epoch)).max(self.clock.epoch()),
+                    END,
+                ))
+            }
+        };
+        let closings = &mut self.closings[side];
+        closings
+            .extend(closed.filter(|closed| closings.back().is_none_or(|last| last.0 < closed.0)));
+    }
+
+    /// The first epoch that has something to do, of those that every input has closed.
+    fn next_epoch(&self) -> Option<u64> {
+        let lasts = [self.closings[0].back()?, self.closings[1].back()?];
+        let open = lasts.iter().filter(|last| last.1 != END).map(|last| last.0).min();
+        let closed = open.unwrap_or(lasts[0].0.max(lasts[1].0));
+        Some(self.arrived.keys().next().map_or(closed, |&first| first.min(closed)))
+            .filter(|&it| it >= self.clock.epoch())
+    }
+
+    /// Takes an epoch in hand, if there is one.
+    fn open(&mut self, control: &Control) -> bool {
+        let Some(epoch) = self.next_epoch() else { return false };
+        self.clock.skip_to(epoch);
+        let watermarks = self.closings.each_mut().map(|closings| {
+            while closings.get(1).is_some_and(|next| next.0 <= epoch) {
+                closings.pop_front();
+            }
+            closings.front().filter(|first| first.0 <= epoch).map_or(NO_WATERMARK, |first| first.1)
+        });
+        let tick = Tick { now: control.now(epoch), watermarks };
+        let mut parcels = self.arrived.remove(&epoch).unwrap_or_default();
         parcels.sort_by_key(|(side, parcel)| (1 - side, parcel.place));
         self.left = parcels.into();
         self.operator.open(&tick, &mut self.out);
         self.tick = Some(tick);
+        true
     }
 
     /// Works for one turn. Gives the output's watermark if that finished the epoch.

@@ -19,14 +19,16 @@ use super::operators::join::{
 use super::operators::limit::Limit;
 use super::operators::over::{StreamingOver, TableOver};
 use super::operators::pattern::MatchRecognize;
+use super::operators::process::UserProcess;
 use super::operators::sink::{SharedWriter, Sink};
 use super::operators::sort::{FinalSort, TimeSort};
 use super::operators::stateless;
 use super::operators::top_n::{RunningTopN, WindowTopN};
 use super::operators::watermark::ApplyWatermark;
-use super::{Batches, Control, LateRows, Meter, Parcel, Time};
+use super::{Batches, Control, LateRows, Meter, Parcel, Stopwatch, Time};
 use crate::catalog::NullTimes;
 use crate::plan::*;
+use crate::types::Origin;
 
 /// What all workers are built from.
 pub(crate) struct Shared {
@@ -39,6 +41,29 @@ pub(crate) struct Shared {
     pub made_partitions: HashMap<NodeId, usize>,
 }
 
+impl Shared {
+    /// With `lists_late`, the late rows are kept until they are taken.
+    pub fn new(plan: JobPlan, control: Arc<Control>, workers: usize, lists_late: bool) -> Shared {
+        let nodes = plan.nodes();
+        let timed = nodes.iter().filter(|node| node.op.domain() == Some(Domain::Event));
+        let made = nodes.iter().filter(|node| matches!(node.op, Operator::Watermark { .. }));
+        Shared {
+            late: timed.map(|node| (node.id(), LateRows::new(lists_late))).collect(),
+            meters: nodes.iter().map(|node| (node.id(), Meter::new(workers))).collect(),
+            made_partitions: made
+                .map(|node| node.id())
+                .zip((0..=Origin::MAX_PARTITION).rev())
+                .collect(),
+            control,
+            plan,
+        }
+    }
+
+    pub fn late_rows(&self) -> u64 {
+        self.late.values().map(|late| late.account().dropped).sum()
+    }
+}
+
 pub(crate) struct Renderer<'a, 'o, 's> {
     shared: &'a Shared,
     outer: Scope<'o, u64>,
@@ -47,6 +72,7 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     probe: ProbeHandle<Time>,
     /// The scans whose rows are those of one partition.
     ordered: &'a HashSet<NodeId>,
+    pub stopwatch: Stopwatch,
     built: HashMap<NodeId, Batches<'s>>,
     arranged: HashMap<Arrangement, JoinInput<'o, u64>>,
 }
@@ -63,7 +89,16 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         scans: HashMap<NodeId, Batches<'s>>,
         ordered: &'a HashSet<NodeId>,
     ) -> Self {
-        Renderer { shared, outer, inner, probe, ordered, built: scans, arranged: HashMap::new() }
+        Renderer {
+            shared,
+            outer,
+            inner,
+            probe,
+            ordered,
+            stopwatch: Stopwatch::default(),
+            built: scans,
+            arranged: HashMap::new(),
+        }
     }
 
     /// Builds an output. Its rows are gathered on the first worker, unless they are not `wanted`.
@@ -90,16 +125,22 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         )
     }
 
-    fn node(&mut self, node: &Plan) -> Batches<'s> {
+    pub(super) fn node(&mut self, node: &Plan) -> Batches<'s> {
         if !self.built.contains_key(&node.id()) {
+            let first = self.inner.worker().peek_identifier();
             let batches = self.build(node);
+            self.stopwatch.assign(first..self.inner.worker().peek_identifier(), &self.meter(node));
             self.built.insert(node.id(), batches);
         }
         self.built[&node.id()].clone()
     }
 
     fn stateless(&self, input: Batches<'s>, step: Step) -> Batches<'s> {
-        driver::stateless(input, &self.shared.control, step)
+        driver::stateless(input, &self.shared.control, None, step)
+    }
+
+    fn meter(&self, node: &Node) -> Meter {
+        self.shared.meters[&node.id()].clone()
     }
 
     /// `node` is the one whose results the operator makes, if it is not a mere helper.
@@ -112,8 +153,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         let is_single =
             inputs.iter().all(|(_, route)| matches!(route, Route::By(keys) if keys.is_empty()));
         let logic = Some(logic).filter(|_| !is_single || self.inner.index() == 0);
-        let meter =
-            node.map_or_else(|| Meter::new(1), |node| self.shared.meters[&node.id()].clone());
+        let meter = node.map_or_else(|| Meter::new(1), |node| self.meter(node));
         driver::stateful(node.map_or("Helper", name), inputs, &self.shared.control, meter, logic)
             .probe_with(&self.probe)
     }
@@ -211,6 +251,9 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             Operator::Sort { keys, strategy: SortStrategy::AtEnd } => {
                 (&[], Box::new(FinalSort::new(keys.clone())))
             }
+            Operator::Process { partition, function, .. } => {
+                (partition, Box::new(UserProcess::new(function, partition, node)))
+            }
             Operator::Limit { offset, count } => {
                 (&[], Box::new(Limit { skip: *offset, take: count.unwrap_or(u64::MAX) }))
             }
@@ -227,16 +270,23 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             ),
             _ => {
                 let input = self.node(input);
-                return self.stateless(input, stateless::step(node));
+                return driver::stateless(
+                    input,
+                    &self.shared.control,
+                    Some(self.meter(node)),
+                    stateless::step(node),
+                );
             }
         };
         self.keyed(node, keys, logic)
     }
 
     fn union(&mut self, node: &Node) -> Batches<'s> {
-        let count = node.inputs.len() as u64;
+        let (count, worker) = (node.inputs.len() as u64, self.inner.index());
         let branch = |(input, number): (&Plan, u64)| {
+            let meter = self.meter(node);
             let tag = move |mut parcel: Parcel, _, made: &mut Vec<Parcel>| {
+                meter.record(worker, |reading| reading.count(&parcel.batch));
                 parcel.place.branch = parcel.place.branch.wrapping_mul(count).wrapping_add(number);
                 made.push(parcel);
             };
@@ -319,7 +369,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
     }
 
     fn unpack(&self, rows: Pairs<'o, u64>, node: &Node) -> Batches<'s> {
-        differential::unpack(rows, self.inner, node).probe_with(&self.probe)
+        differential::unpack(rows, self.inner, node, self.meter(node)).probe_with(&self.probe)
     }
 
     /// The node's inputs, with what has been idle for its `ttl` retracted again. Rows are routed by

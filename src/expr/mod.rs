@@ -7,6 +7,7 @@ mod evaluate;
 pub(crate) mod functions;
 mod registry;
 mod tree;
+pub(crate) mod user;
 
 pub(crate) use compare::Comparison;
 pub(crate) use registry::{Context, Function, Site, call, scalar_functions};

@@ -11,7 +11,6 @@ use crate::types::{Batch, Value};
 
 pub(crate) trait Messages: Send + Sync {
     /// Each message counts as one line, whatever it holds.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has messages"))]
     fn decode(&self, messages: &[&[u8]]) -> Rows;
 }
 

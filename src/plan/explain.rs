@@ -10,13 +10,22 @@ use crate::types::{SortKey, text};
 
 impl fmt::Display for JobPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(&|_| String::new(), f)
+    }
+}
+
+/// Gives what to add to the line of a node.
+type Remarks<'a> = &'a dyn Fn(&Plan) -> String;
+
+impl JobPlan {
+    pub fn write(&self, remarks: Remarks, f: &mut dyn Write) -> fmt::Result {
         let roots: Vec<_> = self.outputs.iter().map(|output| Arc::clone(&output.plan)).collect();
         let mut labels = shared_nodes(&roots).into_iter().map(|id| (id, None)).collect();
         for output in &self.outputs {
             if let Some(table) = &output.table {
                 writeln!(f, "Insert into {}", table.name)?;
             }
-            write_tree(&output.plan, usize::from(output.table.is_some()), &mut labels, f)?;
+            write_tree(&output.plan, usize::from(output.table.is_some()), &mut labels, remarks, f)?;
         }
         Ok(())
     }
@@ -27,6 +36,7 @@ fn write_tree(
     node: &Plan,
     depth: usize,
     labels: &mut HashMap<NodeId, Option<usize>>,
+    remarks: Remarks,
     f: &mut dyn Write,
 ) -> fmt::Result {
     write!(f, "{}", "  ".repeat(depth))?;
@@ -45,13 +55,13 @@ fn write_tree(
         (0..node.width()).filter(|&column| node.roles[column].domain().is_some()).collect();
     facts.extend((!times.is_empty()).then(|| format!("time [{}]", names(&times))));
     facts.extend(state::bound(node).map(|bound| format!("state {}", bound.describe())));
-    writeln!(
-        f,
-        "{} ({})",
-        format!("{} {}", name(node), details(node)).trim_end(),
-        facts.join("; ")
-    )?;
-    node.inputs.iter().try_for_each(|input| write_tree(input, depth + 1, labels, f))
+    writeln!(f, "{} ({}){}", title(node), facts.join("; "), remarks(node))?;
+    node.inputs.iter().try_for_each(|input| write_tree(input, depth + 1, labels, remarks, f))
+}
+
+/// The operator's name, and what it does.
+pub(crate) fn title(node: &Node) -> String {
+    format!("{} {}", name(node), details(node)).trim_end().to_owned()
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {
@@ -89,6 +99,7 @@ pub(crate) fn name(node: &Node) -> &'static str {
         Operator::Recognize(_) => "MatchRecognize",
         Operator::Sort { keys, .. } if keys.is_empty() => "FinalTable",
         Operator::Sort { .. } => "Sort",
+        Operator::Process { .. } => "Process",
         Operator::Limit { .. } => "Limit",
         Operator::Normalize { .. } => "Normalize",
         Operator::Watermark { .. } => "ApplyWatermark",
@@ -211,6 +222,9 @@ fn details(node: &Node) -> String {
         Operator::Sort { keys, .. } => order(keys),
         Operator::Limit { offset, count } => {
             format!("{} offset={offset}", count.map_or("all".to_owned(), |count| count.to_string()))
+        }
+        Operator::Process { partition, function, .. } => {
+            format!("{} {}", function.name, columns("partition", partition))
         }
         Operator::Normalize { key, .. } => columns("keys", key),
         Operator::Watermark { watermark, .. } => show(watermark),

@@ -4,6 +4,7 @@
 
 pub(crate) mod bind;
 mod choose;
+mod dot;
 mod explain;
 mod node;
 mod operator;
@@ -15,7 +16,7 @@ mod windows;
 
 use std::sync::Arc;
 
-pub(crate) use explain::name;
+pub(crate) use explain::{name, title};
 pub(crate) use node::{Node, NodeId, Plan, post_order, recursive_nodes};
 pub(crate) use operator::*;
 pub(crate) use properties::Role;
@@ -32,6 +33,8 @@ pub(crate) struct JobPlan {
     pub settings: Settings,
     /// What the user should know before it starts.
     pub notes: Vec<String>,
+    /// Whether it is run to be measured, so that its rows go nowhere.
+    pub is_analysis: bool,
 }
 
 pub(crate) struct Output {
@@ -127,7 +130,7 @@ impl JobPlan {
             }
             output.plan = root;
         }
-        Ok(JobPlan { outputs, settings: settings.clone(), notes })
+        Ok(JobPlan { outputs, settings: settings.clone(), notes, is_analysis: false })
     }
 
     /// What its sinks create: see [`Sink::creates`].

@@ -133,7 +133,13 @@ impl Node {
     pub fn passed_inputs(op: &Operator) -> usize {
         use Operator::*;
         match op {
-            Scan(_) | Project(_) | Union | Aggregate(_) | Recognize(_) | Recursive { .. } => 0,
+            Scan(_)
+            | Project(_)
+            | Union
+            | Aggregate(_)
+            | Recognize(_)
+            | Recursive { .. }
+            | Process { .. } => 0,
             Join(join) if join.kind.pairs() => 2,
             _ => 1,
         }

@@ -11,6 +11,7 @@ use super::pattern::Recognize;
 use crate::connectors::{Source, Timing};
 use crate::expr::Expr;
 use crate::expr::aggregate::Aggregate;
+use crate::expr::user::{Bound, Process};
 use crate::types::{Field, SortKey, Value};
 
 #[derive(Clone, PartialEq)]
@@ -39,6 +40,13 @@ pub(crate) enum Operator {
     TopN(TopN),
     Over(Over),
     Recognize(Box<Recognize>),
+    /// One of the program's own. It reads every column, and gives its keys and then its results.
+    Process {
+        partition: Vec<usize>,
+        function: Arc<Bound<dyn Process>>,
+        /// Whether its input has a watermark.
+        is_timed: bool,
+    },
     Sort {
         keys: Vec<SortKey>,
         strategy: SortStrategy,
@@ -359,7 +367,9 @@ impl Operator {
             Self::Watermark { time, .. } => vec![time],
             Self::Window { time, partition, .. } => partition.iter_mut().chain([time]).collect(),
             Self::Sort { keys, .. } => with(&mut [], keys),
-            Self::Normalize { key, .. } => with(key, &mut []),
+            Self::Normalize { key, .. } | Self::Process { partition: key, .. } => {
+                with(key, &mut [])
+            }
             Self::Over(over) => with(&mut over.partition, &mut over.order),
             Self::Recognize(it) => {
                 with(&mut it.partition, &mut it.order).into_iter().chain(&mut it.columns).collect()
@@ -455,6 +465,7 @@ impl Operator {
                 _ => None,
             },
             Self::Over(over) => over.streaming,
+            Self::Process { is_timed, .. } => is_timed.then_some(Domain::Event),
             Self::Recognize(recognize) => recognize.domain,
             Self::Sort { strategy: SortStrategy::ByTime(domain), .. } => Some(*domain),
             _ => None,

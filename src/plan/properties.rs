@@ -80,6 +80,17 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         Operator::TopN(top) => node.top(top),
         Operator::Over(over) => node.over(over),
         Operator::Recognize(recognize) => node.recognition(recognize),
+        Operator::Process { partition, function, .. } => {
+            let keys: Vec<_> =
+                partition.iter().map(|&key| node.inputs[0].fields[key].clone()).collect();
+            let results =
+                if let DataType::Row(fields) = &function.types.output { &fields[..] } else { &[] };
+            keys.iter().chain(results).for_each(|field| node.add(field.clone(), Role::Plain));
+            node.updates = None;
+            if function.body.retracts() {
+                node.set_updates(&format!("the function `{}`", function.name));
+            }
+        }
         Operator::Sort { strategy: SortStrategy::AtEnd, .. } => node.updates = None,
         Operator::Sort { keys, strategy: SortStrategy::ByTime(Domain::Event) } => {
             node.hold_rows(keys[0].column, "the ORDER BY");

@@ -10,6 +10,8 @@ pub(super) enum StateBound {
     Ttl(i64),
     /// It holds no more than a fixed number of rows.
     Fixed,
+    /// It is the program's to say.
+    Own,
     /// It grows with whatever this names.
     Grows(&'static str),
 }
@@ -20,6 +22,7 @@ impl StateBound {
             Self::Time(Domain::Event) => "until the watermark passes".to_owned(),
             Self::Time(Domain::Processing) => "until the clock passes".to_owned(),
             Self::Ttl(ttl) => format!("until idle for {}", text::show_duration(ttl)),
+            Self::Own => "as the function keeps it".to_owned(),
             Self::Fixed => "of a fixed size".to_owned(),
             Self::Grows(with) => format!("for {with}"),
         }
@@ -70,6 +73,7 @@ pub(super) fn bound(node: &Node) -> Option<StateBound> {
         Operator::Sort { strategy: SortStrategy::ByTime(domain), .. } => Time(*domain),
         Operator::Sort { .. } | Operator::Recursive { .. } => Grows("every row"),
         Operator::Normalize { key, ttl } => keyed(key, *ttl, false),
+        Operator::Process { .. } => StateBound::Own,
         Operator::Limit { .. } | Operator::Watermark { .. } => Fixed,
         _ => return None,
     })

@@ -13,7 +13,9 @@ use super::ledger::{Ledger, Summary};
 use super::readers::{Readers, groups_of};
 use super::watermarks::Table;
 use super::{RunOptions, source};
-use crate::connectors::{Chunk, Console, Discovery, Partition, Readiness, Request, Waker, lock};
+use crate::connectors::{
+    Chunk, Console, Discovery, Gate, Partition, Readiness, Request, Waker, lock,
+};
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, NodeId, Operator, Plan};
@@ -34,6 +36,7 @@ pub(super) struct Feed {
     ordered: OnceLock<HashSet<NodeId>>,
     pub options: RunOptions,
     control: Arc<Control>,
+    gate: Arc<Gate>,
     cutting: Mutex<Cutting>,
     ledger: Mutex<Ledger>,
     /// Mirrors the ledger's, which workers ask for at every step.
@@ -82,6 +85,7 @@ impl Feed {
             ordered: OnceLock::new(),
             options: options.clone(),
             control: Arc::clone(control),
+            gate: Arc::default(),
             cutting: Mutex::default(),
             ledger: Mutex::new(Ledger { now: i64::MIN, ..Ledger::default() }),
             is_halted: AtomicBool::new(false),
@@ -91,7 +95,14 @@ impl Feed {
             let Operator::Scan(scan) = &node.op else { continue };
             let columns: Vec<_> = scan.columns.iter().map(|(column, _)| *column).collect();
             let (script, rejects) = (&options.script, options.rejects);
-            let request = Request { columns: &columns, waker: &waker, console, script, rejects };
+            let request = Request {
+                columns: &columns,
+                waker: &waker,
+                console,
+                script,
+                gate: &feed.gate,
+                rejects,
+            };
             let opened = scan.source.open(&request).map_err(|error| error.at(&node.span))?;
             ledger.tables.push(Table::new(source::timing_of(node), feed.groups[number].0));
             ledger.tables[number].is_discovering = opened.discovery.is_some();
@@ -291,13 +302,19 @@ impl Feed {
         self.ledger().fault.clone()
     }
 
-    #[cfg(feature = "internals")]
+    pub fn release_input(&self, for_good: bool) {
+        if self.gate.release(for_good) {
+            self.control.wake();
+        }
+    }
+
     pub fn is_idle_after(&self, epoch: Option<u64>) -> bool {
         let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
         let now = ledger.now.max((self.options.clock)());
         let is_idle = !ledger.is_halted
             && ledger.started == epoch.map_or(0, |epoch| epoch + 1)
-            && self.is_due(&mut cutting, &mut ledger, now).is_err();
+            && self.is_due(&mut cutting, &mut ledger, now).is_err()
+            && !cutting.readers.is_fetching();
         // The clock may have been set, which wakes nobody.
         self.control.wake();
         is_idle

@@ -69,6 +69,8 @@ pub(super) struct Summary {
     pub lines: u64,
     pub rows: u64,
     pub watermark: i64,
+    /// The watermark that the source itself has set after its rows.
+    pub given: Option<i64>,
     /// Under `max-jump`, the watermark that each row would make: each depends on those before.
     pub proposed: Option<Vec<i64>>,
     pub fault: Option<(u32, Error)>,
@@ -124,12 +126,13 @@ impl Account {
                 None
             }
         };
+        self.watermark = self.watermark.max(summary.given.unwrap_or(NO_WATERMARK));
         if table.has_outgrown_order() {
             marks = Some(vec![table.watermark; summary.rows as usize]);
         }
         self.stride = (before != NO_WATERMARK).then(|| self.watermark.saturating_sub(before));
         (self.line, self.rows) = (line + summary.lines, self.rows + summary.rows);
-        if summary.lines > 0 {
+        if summary.lines > 0 || summary.given.is_some() {
             (self.last_read, self.silent_since, self.is_idle) = (Some(now), None, false);
             table.has_read(self.watermark);
         }

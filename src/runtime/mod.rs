@@ -2,6 +2,7 @@
 
 mod feed;
 mod ledger;
+mod metrics;
 mod readers;
 mod rejects;
 mod report;
@@ -18,14 +19,15 @@ use std::sync::{Arc, Mutex};
 use timely::communication::{Allocator, WorkerGuards};
 
 pub(crate) use feed::WallClock;
+pub use metrics::Metrics;
 
 use self::feed::Feed;
 use self::rejects::Rejects;
 use crate::connectors::{Changelog, Console, Remark, Script, SinkContext, lock};
-use crate::dataflow::{Control, END, LateRows, Meter, Shared};
-use crate::error::{Error, Result};
-use crate::plan::{Domain, JobPlan, Operator};
-use crate::types::{NO_WATERMARK, Origin};
+use crate::dataflow::{Control, END, Shared};
+use crate::error::{Error, Result, panic_text};
+use crate::plan::JobPlan;
+use crate::types::NO_WATERMARK;
 
 /// How many epochs' results may wait for the caller, before the job waits for it.
 const BACKLOG: usize = 4;
@@ -76,8 +78,7 @@ impl Handle {
 
     /// The rows read, the least watermark of the tables that have not ended, and the late rows.
     pub fn status(&self) -> (u64, Option<String>, u64) {
-        let (job, late) =
-            (&self.0, self.0.shared.late.values().map(|late| late.account().dropped).sum());
+        let (job, late) = (&self.0, self.0.shared.late_rows());
         let ledger = job.feed.ledger();
         let timed = job
             .feed
@@ -91,8 +92,16 @@ impl Handle {
         (rows, least.map(|(scan, table)| report::show_time(job, scan, table.watermark)), late)
     }
 
+    pub fn metrics(&self) -> Vec<Metrics> {
+        self.0.shared.plan.nodes().iter().map(|node| metrics::of(&self.0, node)).collect()
+    }
+
+    /// Lets the job see what has been given to input handles so far, or with `for_good` all of it.
+    pub fn release_input(&self, for_good: bool) {
+        self.0.feed.release_input(for_good);
+    }
+
     /// Whether `epoch` is the last, until more input comes or the clock moves.
-    #[cfg(feature = "internals")]
     pub fn is_idle_after(&self, epoch: Option<u64>) -> bool {
         self.0.feed.is_idle_after(epoch)
     }
@@ -103,7 +112,15 @@ impl Handle {
         let rejected = job.rejects.iter().map(|rejects| rejects.take(job, u64::MAX));
         let warnings = report::warnings(job).into_iter().map(Remark::Warning).map(Message::Remark);
         let rejected = rejected.filter(|lines| !lines.is_empty()).map(Message::Rejected);
-        (rejected.chain(warnings).collect(), job.shared.control.error().cloned())
+        let analysis = job
+            .shared
+            .plan
+            .is_analysis
+            .then(|| Remark::Printed { text: metrics::analysis(job), to_stderr: false });
+        (
+            rejected.chain(warnings).chain(analysis.map(Message::Remark)).collect(),
+            job.shared.control.error().cloned(),
+        )
     }
 }
 
@@ -138,22 +155,13 @@ pub(crate) fn start(plan: JobPlan, options: &RunOptions) -> Result<Running> {
     let own_feed = Arc::clone(&feed);
     let is_stopping = Arc::new(move || own_feed.is_halted());
     let context = SinkContext { console, is_stopping };
-    let writers = plan.outputs.iter().map(|output| worker::open_writer(output, &context, &sender));
+    let writers = plan.outputs.iter().map(|output| match plan.is_analysis {
+        true => Ok(None),
+        false => worker::open_writer(output, &context, &sender),
+    });
     let writers = writers.collect::<Result<Vec<_>>>()?;
 
-    let nodes = plan.nodes();
-    let timed = nodes.iter().filter(|node| node.op.domain() == Some(Domain::Event));
-    let made = nodes.iter().filter(|node| matches!(node.op, Operator::Watermark { .. }));
-    let shared = Shared {
-        late: timed.map(|node| (node.id(), LateRows::new(options.rejects))).collect(),
-        meters: nodes.iter().map(|node| (node.id(), Meter::new(options.workers))).collect(),
-        made_partitions: made
-            .map(|node| node.id())
-            .zip((0..=Origin::MAX_PARTITION).rev())
-            .collect(),
-        control: Arc::clone(&control),
-        plan,
-    };
+    let shared = Shared::new(plan, Arc::clone(&control), options.workers, options.rejects);
     let rejects = options.rejects.then(Rejects::default);
     let job = Arc::new(Job { shared, feed, rejects, is_complete: AtomicBool::new(false) });
     let (allocators, others) = timely::CommunicationConfig::Process(options.workers)
@@ -180,11 +188,6 @@ pub(crate) fn start(plan: JobPlan, options: &RunOptions) -> Result<Running> {
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     /// Pages that are not touched cost nothing.
     const STACK_SIZE: usize = 64 << 20;
-    stacker::grow(STACK_SIZE, || catch_unwind(AssertUnwindSafe(work))).unwrap_or_else(|payload| {
-        let text = payload
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(payload.downcast_ref::<&str>().copied());
-        Err(Error::internal(text.unwrap_or("a panic")))
-    })
+    let outcome = stacker::grow(STACK_SIZE, || catch_unwind(AssertUnwindSafe(work)));
+    outcome.unwrap_or_else(|payload| Err(Error::internal(panic_text(&*payload))))
 }

@@ -162,6 +162,17 @@ impl Readers {
         !matches!(self.readers[index].partition.readiness(), Readiness::Ready | Readiness::Fetching)
     }
 
+    /// Whether rows are on their way to any partition.
+    pub fn is_fetching(&mut self) -> bool {
+        let mut open = self.groups.iter().flat_map(|group| &group.members);
+        open.any(|(_, index)| {
+            matches!(
+                self.readers[*index].partition.readiness(),
+                Readiness::Fetching | Readiness::Ready
+            )
+        })
+    }
+
     pub fn has_endings(&self) -> bool {
         !self.ended.is_empty()
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow_buffer::BooleanBuffer;
 use timely::dataflow::channels::pushers::Output;
@@ -30,6 +30,7 @@ const LEAST_JUMP: i64 = 60_000;
 
 pub(super) struct Source {
     job: Arc<Job>,
+    worker: usize,
     activator: Activator,
     /// On every operator that closes epochs.
     operators: ProbeHandle<Time>,
@@ -146,6 +147,7 @@ impl Source {
             job.feed.scans.iter().map(|_| builder.new_output()).unzip();
         let source = Rc::new(RefCell::new(Source {
             job: Arc::clone(job),
+            worker: scope.index(),
             activator: scope.activator_for(builder.operator_info().address),
             operators,
             outputs,
@@ -221,6 +223,7 @@ impl Source {
     }
 
     fn decode(&mut self, Task { number, scan, partition, chunk }: Task) {
+        let started = Instant::now();
         let Decoded {
             batch,
             mut row_lines,
@@ -231,6 +234,7 @@ impl Source {
             first_ignored,
             rejected,
             text,
+            watermark: given,
         } = match chunk {
             Ok(chunk) => chunk.map(Chunk::decode).unwrap_or_default(),
             Err(error) => Decoded { fault: Some((0, error)), ..Decoded::default() },
@@ -263,7 +267,12 @@ impl Source {
                 .map(|row| if made.is_null(row) { NO_WATERMARK } else { made.ints()[row] })
                 .collect()
         });
+        self.job.shared.meters[&node.id()].record(self.worker, |reading| {
+            reading.count(&batch);
+            reading.busy += started.elapsed();
+        });
         let summary = Summary {
+            given: given.filter(|_| watermark_of(node).is_some()),
             partition,
             first_line,
             lines,

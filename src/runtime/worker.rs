@@ -17,7 +17,7 @@ use super::silence::Silence;
 use super::source::Source;
 use super::{Job, Message, report};
 use crate::connectors::{Changelog, Remark, SinkContext, Writer};
-use crate::dataflow::{Renderer, SharedWriter, Time, open_epoch};
+use crate::dataflow::{Renderer, SharedWriter, Stopwatch, Time, open_epoch};
 use crate::error::Result;
 use crate::plan::Output;
 
@@ -87,6 +87,7 @@ fn work(
     };
     let mut worker =
         Worker::new(WorkerConfig::default(), allocator, Some(std::time::Instant::now()));
+    let stopwatch = Stopwatch::start(&worker);
     let (operators, outputs) = (ProbeHandle::new(), ProbeHandle::new());
     let writers: Vec<Option<SharedWriter>> =
         writers.into_iter().map(|writer| writer.map(|it| Rc::new(RefCell::new(it)))).collect();
@@ -95,6 +96,7 @@ fn work(
             let (source, scans) = Source::build(inner, job, operators.clone());
             let mut renderer =
                 Renderer::new(&job.shared, outer, inner, operators.clone(), scans, ordered);
+            renderer.stopwatch = stopwatch;
             for (number, output) in job.shared.plan.outputs.iter().enumerate() {
                 let writer = writers.get(number).cloned().flatten();
                 renderer.output(output, wanted[number], writer).probe_with(&outputs);

@@ -212,7 +212,6 @@ fn errors_name_the_cause() {
         ("TABLE t /*+ OPTIONS('a') */", "expected `=`, found `)`"),
         ("SELECT 1 GROUP BY CUBE(a,b,c,d,e,f,g,h,i,j,k,l,m)", "more than 4096 grouping sets"),
         ("CREATE TABLE t (a INT PRIMARY KEY)", "write NOT ENFORCED"),
-        ("CREATE TEMPORARY SYSTEM FUNCTION f AS 'a.B'", "written in Java, Scala or Python"),
         ("CREATE MATERIALIZED TABLE t AS VALUES 1", "MATERIALIZED TABLE is not supported"),
         ("DELETE FROM t", "DELETE is not supported"),
     ] {

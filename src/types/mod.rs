@@ -2,6 +2,7 @@
 
 pub(crate) mod arrow;
 mod batch;
+pub(crate) mod bridge;
 mod builder;
 pub(crate) mod calendar;
 pub(crate) mod cast;

@@ -52,7 +52,8 @@ def copy(folder: Path, form: str, options: str) -> Path:
         for name in ("theirs", "ours")
     )
     sql = f"{tables} INSERT INTO ours SELECT * FROM theirs; SELECT * FROM theirs"
-    command = [Path(sys.argv[1]).resolve(), "run", "--set", "table.local-time-zone=UTC", "-e", sql]
+    binary = str(Path(sys.argv[1]).resolve())
+    command = [binary, "run", "--set", "table.local-time-zone=UTC", "-e", sql]
     run = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, encoding="utf-8", check=True)
     lines = run.stdout.splitlines()
     assert lines[:2] == [SHOWN, f"+I[{', '.join(['NULL'] * len(FULL))}]"], lines[:2]

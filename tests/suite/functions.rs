@@ -162,7 +162,10 @@ fn values(query: &str) -> plimsoll::Result<String> {
     rig.set_clock(NOW);
     rig.run(&format!("SET 'execution.runtime-mode' = 'batch'; {query}"))?;
     let epochs = rig.settle()?;
-    let firsts = epochs.iter().flat_map(|epoch| epoch.iter()).flat_map(|row| row.texts().next());
+    let firsts = epochs
+        .iter()
+        .flat_map(|epoch| epoch.iter())
+        .flat_map(|it| it.row.texts().next().map(|text| text.map(String::from)));
     Ok(Vec::from_iter(firsts.map(|text| text.unwrap_or("NULL".into()))).join(", "))
 }
 

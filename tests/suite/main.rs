@@ -11,11 +11,14 @@ mod functions;
 mod harness;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod library;
 mod made_up;
 mod patterns;
 mod planning;
 mod plans;
 mod relational;
+#[cfg(unix)]
+mod shell;
 mod silence;
 mod sinks;
 mod slt;

@@ -39,7 +39,7 @@ fn counts_at(rig: &mut Rig, now: i64) -> Vec<String> {
     epochs
         .iter()
         .flat_map(|it| it.iter())
-        .map(|change| change.texts().nth(1).flatten().unwrap().into())
+        .map(|change| change.row.texts().nth(1).flatten().unwrap().into())
         .collect()
 }
 

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::{Span, SpanRelativeTo};
+use plimsoll::Session;
+
+use crate::run::RunArgs;
 
 /// Every pair of workers has channels, so their cost grows with the square of this.
 const MOST_WORKERS: usize = 256;
@@ -18,6 +21,7 @@ Examples:
   plimsoll run daily.sql --var DAY=2025-01-31 --set table.local-time-zone=UTC --format csv
   tail -f access.log | plimsoll run errors.sql --for 10min
   plimsoll explain report.sql
+  plimsoll shell -i tables.sql
 
 Exit status: 0; 1 for a fault in SQL, data or the outside world; 2 for a wrong call.";
 
@@ -37,16 +41,18 @@ pub enum Command {
     Run(RunArgs),
     /// Print the plan of each query and INSERT, without running it
     #[command(override_usage = "plimsoll explain [FILE.sql]... [-e SQL]... [OPTIONS]")]
-    Explain(ScriptArgs),
-}
+    Explain {
+        #[command(flatten)]
+        script: ScriptArgs,
 
-impl Command {
-    pub fn script(&self) -> &ScriptArgs {
-        match self {
-            Command::Run(args) => &args.script,
-            Command::Explain(args) => args,
-        }
-    }
+        /// Draw the plan for Graphviz, with the source columns of each result column
+        #[arg(long)]
+        dot: bool,
+    },
+    /// Type statements, and watch their results
+    Shell(ShellArgs),
+    /// Print a script that completes these commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -60,6 +66,12 @@ pub struct ScriptArgs {
     #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
     pub texts: Vec<String>,
 
+    #[command(flatten)]
+    pub common: CommonArgs,
+}
+
+#[derive(Args)]
+pub struct CommonArgs {
     /// Start with a setting, as SET would; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = pair)]
     pub settings: Vec<(String, String)>,
@@ -74,14 +86,7 @@ pub struct ScriptArgs {
 }
 
 #[derive(Args)]
-pub struct RunArgs {
-    #[command(flatten)]
-    pub script: ScriptArgs,
-
-    /// How to print results
-    #[arg(long, value_enum, default_value_t = Format::Changelog)]
-    pub format: Format,
-
+pub struct EngineArgs {
     /// Worker threads for each query [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = workers)]
     pub workers: Option<NonZeroUsize>,
@@ -89,14 +94,30 @@ pub struct RunArgs {
     /// The most rows to read at a time; 1 shows the effect of each row
     #[arg(long, value_name = "ROWS", value_parser = count)]
     pub batch_size: Option<NonZeroUsize>,
+}
 
-    /// Write each late or unreadable row to FILE as a line of JSON, and go on
-    #[arg(long, value_name = "FILE")]
-    pub rejects: Option<PathBuf>,
+impl EngineArgs {
+    pub fn configure(&self, session: &mut Session) {
+        self.workers.inspect(|&workers| session.set_workers(workers));
+        self.batch_size.inspect(|&rows| session.set_batch_size(rows));
+    }
+}
 
-    /// Stop after this long, as Ctrl-C does: 500ms, 30s, 10min, 2h
-    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
-    pub time_limit: Option<Duration>,
+#[derive(Args)]
+pub struct ShellArgs {
+    /// Run this file first; may be repeated
+    #[arg(short, long, value_name = "INIT.sql")]
+    pub init: Vec<PathBuf>,
+
+    /// How to print results [default: table on a terminal, else changelog]
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
+
+    #[command(flatten)]
+    pub engine: EngineArgs,
+
+    #[command(flatten)]
+    pub common: CommonArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -127,7 +148,7 @@ fn workers(text: &str) -> Result<NonZeroUsize, String> {
     workers.ok_or_else(|| format!("expected a whole number from 1 to {MOST_WORKERS}"))
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let span = text.trim().parse::<Span>();
     let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     signed.and_then(Duration::try_from).map_err(|_| "expected a number and a unit, such as 30s")

@@ -15,6 +15,7 @@ pub struct Control(Arc<Mutex<State>>);
 struct State {
     jobs: Vec<Stopper>,
     stopped: bool,
+    is_signalled: bool,
     failure: Option<Failure>,
 }
 
@@ -55,7 +56,7 @@ impl Control {
         self.lock().failure.is_some()
     }
 
-    pub fn outcome(self) -> Result<(), Failure> {
+    pub fn outcome(&self) -> Result<(), Failure> {
         self.lock().failure.take().map_or(Ok(()), Err)
     }
 
@@ -69,17 +70,11 @@ impl Control {
     /// The first signal stops the jobs in good order, and a second ends the process.
     #[cfg(unix)]
     pub fn stop_on_signal(&self) -> Result<(), Failure> {
-        use signal_hook::consts::{SIGINT, SIGTERM};
-
-        let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])
-            .map_err(Failure::io("cannot listen for Ctrl-C"))?;
-        self.in_background(move |control| {
-            for (earlier, signal) in signals.forever().enumerate() {
-                if earlier > 0 {
-                    signal_hook::low_level::exit(128 + signal);
-                }
-                control.stop();
-            }
+        let control = self.clone();
+        on_signal(move |_| {
+            let is_first = !std::mem::replace(&mut control.lock().is_signalled, true);
+            control.stop();
+            is_first
         })
     }
 
@@ -89,4 +84,18 @@ impl Control {
         let thread = thread::Builder::new().spawn(move || work(control));
         thread.map(drop).map_err(Failure::io("cannot start a thread"))
     }
+}
+
+/// Calls `handle` for each SIGINT or SIGTERM, with whether it is SIGTERM. False ends the process.
+#[cfg(unix)]
+pub fn on_signal(mut handle: impl FnMut(bool) -> bool + Send + 'static) -> Result<(), Failure> {
+    use signal_hook::consts::{SIGINT, SIGTERM};
+
+    let signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]);
+    let mut signals = signals.map_err(Failure::io("cannot listen for Ctrl-C"))?;
+    Control::default().in_background(move |_| {
+        if let Some(signal) = signals.forever().find(|&signal| !handle(signal == SIGTERM)) {
+            signal_hook::low_level::exit(128 + signal);
+        }
+    })
 }

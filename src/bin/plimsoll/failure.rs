@@ -10,6 +10,8 @@ pub enum Failure {
     Fault(plimsoll::Error),
     /// The same, met by the command line itself. `action` reads like "cannot read q.sql".
     Io { action: String, cause: io::Error },
+    /// The shell cannot do what one of its own commands asks.
+    Refusal(String),
     /// The library refused the value of a flag.
     WrongCall(plimsoll::Error),
     /// The reader of the results has seen enough, as `head` does.
@@ -25,6 +27,7 @@ impl Failure {
         let (report, status) = match self {
             Failure::Fault(error) => (error.to_string(), 1),
             Failure::Io { action, cause } => (format!("error: {action}: {cause}"), 1),
+            Failure::Refusal(message) => (format!("error: {message}"), 1),
             Failure::WrongCall(error) => (error.to_string(), 2),
             Failure::ClosedPipe => return ExitCode::SUCCESS,
         };

@@ -1,24 +1,26 @@
 //! The command line, which uses the public library alone.
 //!
-//! [`args`] and [`script`] turn the call into statements, and [`run`] executes them. [`results`]
+//! [`args`] and [`script`] turn the call into statements, and [`run`] or [`shell`] executes them. [`results`]
 //! gives each query's changes their format, and everything is printed through one [`screen`].
 
 mod args;
 mod control;
 mod failure;
+mod follow;
 mod results;
 mod run;
 mod screen;
 mod script;
+mod shell;
 mod status;
 mod table;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use plimsoll::{Session, Statement};
+use clap::{CommandFactory, Parser};
+use plimsoll::Session;
 
-use crate::args::{Cli, Command, ScriptArgs};
+use crate::args::{Cli, Command, CommonArgs, ScriptArgs};
 use crate::failure::Failure;
 use crate::screen::Screen;
 
@@ -26,30 +28,53 @@ use crate::screen::Screen;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let screen = Screen::new(command.script().quiet);
-    let outcome =
-        prepare(command.script(), &screen).and_then(|(session, statements)| match &command {
-            Command::Run(args) => run::run(session, &statements, args, &screen),
-            Command::Explain(_) => explain(session, &statements, &screen),
-        });
-    outcome.map_or_else(|failure| failure.report(&screen), |()| ExitCode::SUCCESS)
-}
-
-fn prepare(args: &ScriptArgs, screen: &Screen) -> Result<(Session, Vec<Statement>), Failure> {
-    let mut session = Session::new();
-    for (key, value) in &args.settings {
-        if let Some(note) = session.set(key, value).map_err(Failure::WrongCall)? {
-            screen.note(&note);
+    match Cli::parse().command {
+        Command::Run(args) => in_session(&args.script.common, |session, screen| {
+            run::run(session, &script::load(&args.script, screen)?, &args, screen)
+        }),
+        Command::Explain { script, dot } => {
+            in_session(&script.common, |session, screen| explain(session, &script, dot, screen))
         }
+        Command::Shell(args) => {
+            in_session(&args.common, |session, screen| shell::run(session, &args, screen))
+        }
+        Command::Completions { shell } => on_screen(false, |screen| {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
+            screen.print(&String::from_utf8_lossy(&script))
+        }),
     }
-    Ok((session, script::load(args, screen)?))
 }
 
-fn explain(mut session: Session, statements: &[Statement], screen: &Screen) -> Result<(), Failure> {
-    let mut plans = Vec::new();
-    for statement in statements {
-        plans.extend(session.explain(statement)?.map(|plan| format!("{}\n", plan.trim_end())));
+fn on_screen(quiet: bool, work: impl FnOnce(&Screen) -> Result<(), Failure>) -> ExitCode {
+    let screen = Screen::new(quiet);
+    work(&screen).map_or_else(|failure| failure.report(&screen), |()| ExitCode::SUCCESS)
+}
+
+fn in_session(
+    args: &CommonArgs,
+    work: impl FnOnce(Session, &Screen) -> Result<(), Failure>,
+) -> ExitCode {
+    on_screen(args.quiet, |screen| {
+        let mut session = Session::new();
+        for (key, value) in &args.settings {
+            session.set(key, value).map_err(Failure::WrongCall)?.inspect(|note| screen.note(note));
+        }
+        work(session, screen)
+    })
+}
+
+fn explain(
+    mut session: Session,
+    args: &ScriptArgs,
+    dot: bool,
+    screen: &Screen,
+) -> Result<(), Failure> {
+    let (mut plans, explain) =
+        (Vec::new(), if dot { Session::explain_as_dot } else { Session::explain });
+    for statement in &script::load(args, screen)? {
+        plans
+            .extend(explain(&mut session, statement)?.map(|plan| format!("{}\n", plan.trim_end())));
     }
     if plans.is_empty() {
         screen.note("there is no query or INSERT to explain");

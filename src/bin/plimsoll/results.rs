@@ -1,5 +1,7 @@
 //! Prints the changes of one query in one of the four formats.
 
+use std::fmt::Write;
+
 use plimsoll::{Change, ChangeKind, Changes};
 
 use crate::args::Format;
@@ -20,7 +22,7 @@ pub struct Lines {
     header: String,
     /// What each line starts with.
     prefix: String,
-    write: fn(Change, &mut String),
+    write: fn(&Change, &mut String),
 }
 
 impl Results {
@@ -30,8 +32,8 @@ impl Results {
             number.map_or(String::new(), |number| format!("{before}{number}{after}"))
         };
         let mut header = String::new();
-        let (prefix, write): (_, fn(Change, &mut String)) = match format {
-            Format::Changelog => (mark("query ", "> "), |change, out| change.write_text(out)),
+        let (prefix, write): (_, fn(&Change, &mut String)) = match format {
+            Format::Changelog => (mark("query ", "> "), |change, out| _ = write!(out, "{change}")),
             Format::Json => (format!("{{{}", mark("\"query\":", ",")), write_json),
             Format::Csv => {
                 header = mark("", ",") + "op";
@@ -59,7 +61,7 @@ impl Results {
             Results::Lines(lines) => lines.print(changes, screen),
             Results::Table { table, stale, .. } => {
                 changes.iter().for_each(|change| {
-                    table.apply(change.kind(), change.sort_key(), change.texts())
+                    table.apply(change.kind, change.row.sort_key(), change.row.texts())
                 });
                 *stale = true;
                 Ok(())
@@ -91,10 +93,10 @@ impl Lines {
         let mut text = String::new();
         for change in changes.iter() {
             text.push_str(&self.prefix);
-            (self.write)(change, &mut text);
+            (self.write)(&change, &mut text);
             text.push('\n');
             // Another query may print between two pieces, but not between -U and +U.
-            if text.len() >= PIECE && change.kind() != ChangeKind::UpdateBefore {
+            if text.len() >= PIECE && change.kind != ChangeKind::UpdateBefore {
                 screen.print(&text)?;
                 text.clear();
             }
@@ -104,15 +106,15 @@ impl Lines {
 }
 
 /// The prefix has opened the object.
-fn write_json(change: Change, out: &mut String) {
-    out.extend(["\"op\":\"", change.kind().symbol(), "\",\"row\":"]);
-    change.write_json(out);
+fn write_json(change: &Change, out: &mut String) {
+    out.extend(["\"op\":\"", change.kind.symbol(), "\",\"row\":"]);
+    change.row.write_json(out);
     out.push('}');
 }
 
-fn write_csv(change: Change, out: &mut String) {
-    out.push_str(change.kind().symbol());
-    change.texts().for_each(|text| write_csv_field(text.as_deref(), out));
+fn write_csv(change: &Change, out: &mut String) {
+    out.push_str(change.kind.symbol());
+    change.row.texts().for_each(|text| write_csv_field(text.as_deref(), out));
 }
 
 /// Appends a comma and a field. Quotes tell the empty string from NULL.

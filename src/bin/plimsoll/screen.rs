@@ -114,6 +114,11 @@ impl Screen {
         }
     }
 
+    /// For a job behind a prompt, which must draw nothing.
+    pub fn without_progress(&self) -> Screen {
+        Screen { stderr_is_terminal: false, ..self.clone() }
+    }
+
     pub fn shows_progress(&self) -> bool {
         self.stderr_is_terminal && !self.quiet && !console::is_dumb()
     }

@@ -1,6 +1,7 @@
 //! Reads the SQL of a call, fills in its variables, and parses it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use plimsoll::Statement;
 use regex::{Captures, Regex};
@@ -11,13 +12,7 @@ use crate::screen::Screen;
 
 /// The statements of the files, and then those of `-e`.
 pub fn load(args: &ScriptArgs, screen: &Screen) -> Result<Vec<Statement>, Failure> {
-    let mut scripts = Vec::new();
-    for path in &args.files {
-        let name = path.display().to_string();
-        let text =
-            std::fs::read_to_string(path).map_err(Failure::io(format!("cannot read {name}")))?;
-        scripts.push((name, text));
-    }
+    let mut scripts = args.files.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
     for (index, text) in args.texts.iter().enumerate() {
         let name = if args.texts.len() == 1 { "-e".into() } else { format!("-e #{}", index + 1) };
         scripts.push((name, text.clone()));
@@ -25,15 +20,31 @@ pub fn load(args: &ScriptArgs, screen: &Screen) -> Result<Vec<Statement>, Failur
 
     let mut statements = Vec::new();
     for (name, text) in scripts {
-        let (text, unfilled) = fill(text.trim_start_matches('\u{feff}'), &args.variables);
-        for variable in unfilled {
-            screen.note(&format!(
-                "`${{{variable}}}` in {name} is left as it is; --var {variable}=VALUE fills it"
-            ));
-        }
-        statements.extend(Statement::parse_all(&name, &text)?);
+        statements.extend(parse(&name, &text, &args.common.variables, screen)?);
     }
     Ok(statements)
+}
+
+/// A file's name and its text.
+pub fn read(path: &Path) -> Result<(String, String), Failure> {
+    let name = path.display().to_string();
+    let text = std::fs::read_to_string(path).map_err(Failure::io(format!("cannot read {name}")))?;
+    Ok((name, text))
+}
+
+pub fn parse(
+    name: &str,
+    text: &str,
+    variables: &[(String, String)],
+    screen: &Screen,
+) -> Result<Vec<Statement>, Failure> {
+    let (text, unfilled) = fill(text.trim_start_matches('\u{feff}'), variables);
+    for variable in unfilled {
+        screen.note(&format!(
+            "`${{{variable}}}` in {name} is left as it is; --var {variable}=VALUE fills it"
+        ));
+    }
+    Ok(Statement::parse_all(name, &text)?)
 }
 
 /// Also gives the names that have no value. They are no error, since `${name}` is valid in a

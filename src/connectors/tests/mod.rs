@@ -82,7 +82,7 @@ impl Table {
 
     fn open(&self, columns: &[usize]) -> Result<Vec<Box<dyn Partition>>> {
         let (source, _) = source(&self.spec(), &mut Vec::new())?;
-        with_request(columns, |request| Ok(source.open(request)?.partitions))
+        Request::plain(columns, |request| Ok(source.open(request)?.partitions))
     }
 
     /// What every partition holds, in the form of [`Transcript`].
@@ -124,7 +124,7 @@ impl Table {
         let format =
             formats::configure(&mut Options::new(&self.options, &self.span), &self.physical);
         let schema = records::Schema::new(&self.spec(), format.unwrap(), &[], &[]).unwrap();
-        with_request(&self.all_columns(), |request| schema.select(request))
+        Request::plain(&self.all_columns(), |request| schema.select(request))
             .partition(|_, _| Ok(Value::Null))
             .unwrap()
     }
@@ -160,17 +160,6 @@ impl Table {
         writer.write(&self.inserts(rows))?;
         writer.finish(true)
     }
-}
-
-fn with_request<T>(columns: &[usize], open: impl FnOnce(&Request) -> T) -> T {
-    let (waker, console): (Waker, Console) = (Arc::new(|| ()), Arc::new(|_| ()));
-    open(&Request {
-        columns,
-        waker: &waker,
-        console: &console,
-        script: &Arc::default(),
-        rejects: false,
-    })
 }
 
 /// Rows as `LINE+[VALUES]`, then any fault as `LINE!MESSAGE`, or the count of ignored records.

@@ -30,7 +30,7 @@ pub(super) use top_n::{ranked_rows, top_n};
 use super::clock::epoch_of;
 use super::driver::PIECE;
 use super::state::repeated;
-use super::{Batches, Control, Parcel, Time};
+use super::{Batches, Control, Meter, Parcel, Time};
 use crate::error::Result;
 use crate::plan::Node;
 use crate::types::{Batch, DataType, Row};
@@ -115,6 +115,7 @@ pub(super) fn unpack<'s>(
     pairs: Pairs<'_, u64>,
     inner: Scope<'s, Time>,
     node: &Node,
+    meter: Meter,
 ) -> Batches<'s> {
     let (types, is_insert_only, worker) = (node.types(), node.updates.is_none(), inner.index());
     let mut sequence = 0..;
@@ -125,6 +126,7 @@ pub(super) fn unpack<'s>(
                 for piece in updates.chunks_mut(PIECE) {
                     let batch = batch_of(&types, piece);
                     let batch = if is_insert_only { repeated(&batch) } else { batch };
+                    meter.record(worker, |reading| reading.count(&batch));
                     output.session(&capability).give(Parcel::new(
                         batch,
                         worker,

@@ -46,6 +46,10 @@ impl KeepFirst {
 }
 
 impl Operator for KeepFirst {
+    fn held(&self) -> usize {
+        self.seen.keys.len() + self.waiting.len()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         self.waiting.first()
     }
@@ -101,6 +105,10 @@ impl KeepLast {
 }
 
 impl Operator for KeepLast {
+    fn held(&self) -> usize {
+        self.rows.keys.len()
+    }
+
     fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
         self.rows.expire(tick.now, |_| false);
     }

@@ -7,6 +7,7 @@ pub(super) mod join;
 pub(super) mod limit;
 pub(super) mod over;
 pub(super) mod pattern;
+pub(super) mod process;
 pub(super) mod sink;
 pub(super) mod sort;
 pub(super) mod stateless;

@@ -39,6 +39,10 @@ impl TimeSort {
 }
 
 impl Operator for TimeSort {
+    fn held(&self) -> usize {
+        self.waiting.len()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         self.waiting.first()
     }
@@ -93,6 +97,10 @@ impl FinalSort {
 }
 
 impl Operator for FinalSort {
+    fn held(&self) -> usize {
+        self.rows.0
+    }
+
     fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         self.rows.0 += batch.len;
         let retracts = batch.weights.is_some();

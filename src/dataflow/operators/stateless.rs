@@ -71,7 +71,7 @@ pub(in crate::dataflow) fn requiring_times(columns: Vec<usize>, node: &Node) -> 
 }
 
 /// The milliseconds of a time column. Only in batch mode can it be finer.
-pub(super) fn times(column: &Column) -> Result<Cow<'_, [i64]>> {
+pub(in crate::dataflow) fn times(column: &Column) -> Result<Cow<'_, [i64]>> {
     if column.nulls().is_some() {
         return Err(Error::data("a row's time is NULL, so it has no place in time")
             .help("filter such rows out"));

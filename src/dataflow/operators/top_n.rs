@@ -93,6 +93,10 @@ impl Partition {
 }
 
 impl Operator for RunningTopN {
+    fn held(&self) -> usize {
+        self.partitions.keys.len()
+    }
+
     fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
         self.partitions.expire(tick.now, |_| false);
     }
@@ -247,6 +251,10 @@ impl WindowTopN {
 }
 
 impl Operator for WindowTopN {
+    fn held(&self) -> usize {
+        self.buffer.len()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         self.buffer.awaited()
     }
@@ -257,7 +265,7 @@ impl Operator for WindowTopN {
             let newer: usize = held[1..].iter().map(|batch| batch.len.max(16)).sum();
             if !self.updating && newer > held[0].len.max(PIECE) {
                 let (kept, _) = self.rank(held, 0);
-                self.buffer.open.insert(end, [vec![kept.compacted()], Vec::new()]);
+                self.buffer.replace(end, kept.compacted());
             }
         }
         Ok(())

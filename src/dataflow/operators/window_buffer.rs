@@ -13,11 +13,12 @@ pub(super) struct WindowBuffer {
     late: LateRows,
     /// By the window's end: the changes on each input.
     pub open: BTreeMap<i64, [Vec<Batch>; 2]>,
+    len: usize,
 }
 
 impl WindowBuffer {
     pub fn new(windows: Windows, domain: Domain, late: LateRows) -> Self {
-        WindowBuffer { windows, domain, late, open: BTreeMap::new() }
+        WindowBuffer { windows, domain, late, open: BTreeMap::new(), len: 0 }
     }
 
     /// Files each row under the `window_end` in its column `end`, and gives the windows touched.
@@ -26,6 +27,7 @@ impl WindowBuffer {
             batch = self.late.admit(batch, end, |end| self.windows.closes_at(end));
         }
         batch.marks = None;
+        self.len += batch.len;
         let ends = batch.columns[end].ints();
         let file = |(end, rows): (i64, Batch)| {
             self.open.entry(end).or_default()[input].push(rows.compacted());
@@ -40,6 +42,17 @@ impl WindowBuffer {
             .first_entry()
             .filter(|first| self.windows.closes_at(*first.key()) <= time)
             .map(|first| first.remove())
+            .inspect(|sides| self.len -= count(sides))
+    }
+
+    /// Puts fewer rows in the place of those of a window's first input.
+    pub fn replace(&mut self, end: i64, rows: Batch) {
+        self.len += rows.len;
+        self.len -= self.open.insert(end, [vec![rows], Vec::new()]).as_ref().map_or(0, count);
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn awaited(&self) -> Option<i64> {
@@ -49,4 +62,8 @@ impl WindowBuffer {
     pub fn timer(&self) -> Option<i64> {
         Some(self.awaited().filter(|_| self.domain == Domain::Processing)? + 1)
     }
+}
+
+fn count(sides: &[Vec<Batch>; 2]) -> usize {
+    sides.iter().flatten().map(|batch| batch.len).sum()
 }

@@ -40,6 +40,10 @@ impl Keys {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
     /// One more than the greatest number given so far.
     pub fn slots(&self) -> usize {
         self.spans.len()

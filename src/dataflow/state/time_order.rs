@@ -14,11 +14,12 @@ pub(in crate::dataflow) struct TimeOrder {
     /// By the time of their first row, and their number.
     runs: BTreeMap<(i64, u64), Batch>,
     arrivals: u64,
+    len: usize,
 }
 
 impl TimeOrder {
     pub fn new(due: usize, ties: &[SortKey]) -> Self {
-        TimeOrder { due, ties: ties.to_vec(), runs: BTreeMap::new(), arrivals: 0 }
+        TimeOrder { due, ties: ties.to_vec(), runs: BTreeMap::new(), arrivals: 0, len: 0 }
     }
 
     fn by_time(&self, batch: Batch) -> Batch {
@@ -33,10 +34,15 @@ impl TimeOrder {
 
     pub fn push(&mut self, batch: Batch) {
         if batch.len > 0 {
+            self.len += batch.len;
             let run = self.by_time(batch).compacted();
             self.runs.insert((run.columns[self.due].ints()[0], self.arrivals), run);
             self.arrivals += 1;
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     /// When the first row is due.
@@ -61,6 +67,7 @@ impl TimeOrder {
                 };
                 self.runs.insert((next, number), rest);
             }
+            self.len -= count;
             parts.push((number, run.slice(0, count)));
         }
         parts.sort_by_key(|(number, _)| *number);

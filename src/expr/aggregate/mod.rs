@@ -7,12 +7,16 @@
 mod declarations;
 mod state;
 mod total;
+mod user;
 
 pub(crate) use declarations::{AGGREGATES, Arguments, bind};
 pub(crate) use state::State;
 pub(crate) use total::Total;
 
+use std::sync::Arc;
+
 use super::Expr;
+use super::user::{Accumulate, Bound};
 use crate::error::Span;
 use crate::types::{DataType, SortKey, Value, Zone};
 
@@ -48,6 +52,8 @@ pub(crate) enum Kind {
     /// The one row of a scalar subquery, as a ROW around its value.
     Single,
     Collect,
+    /// The input is a ROW of the arguments.
+    User(Arc<Bound<dyn Accumulate>>),
     /// The input is a ROW of the number and its frequency. The fraction may be an array of them.
     Percentile(Value),
     /// The input is a ROW of the item and then any keys to order by.
@@ -98,12 +104,15 @@ impl Aggregate {
             Kind::Count | Kind::Sum | Kind::Avg | Kind::Variance { .. } => Algebra::Linear,
             Kind::Extreme { greatest, .. } => Algebra::Extreme { greatest },
             Kind::Single | Kind::Collect | Kind::Percentile(_) => Algebra::Holistic,
-            Kind::Arrival { .. } | Kind::Gather { .. } => Algebra::Ordered,
+            Kind::Arrival { .. } | Kind::Gather { .. } | Kind::User(_) => Algebra::Ordered,
         }
     }
 
     /// Whether its state grows with the number of its inputs.
     pub fn keeps_inputs(&self, retracts: bool) -> bool {
+        if let Kind::User(function) = &self.kind {
+            return self.distinct || retracts && !function.body.retracts();
+        }
         let picks = matches!(self.kind, Kind::Extreme { .. } | Kind::Arrival { .. } | Kind::Single);
         self.distinct || if picks { retracts } else { self.algebra() != Algebra::Linear }
     }

@@ -7,6 +7,7 @@ use std::hash::{Hash, Hasher};
 
 use foldhash::fast::FixedState;
 
+use super::user::UserState;
 use super::{Aggregate, Algebra, Gathered, Kind, Total};
 use crate::error::{Error, Result};
 use crate::expr::functions::write_json;
@@ -27,6 +28,7 @@ pub(crate) enum State {
     Log(VecDeque<Value>),
     /// The count of each input, before a state that sees it once.
     Distinct(Box<(HashMap<Value, i64, FixedState>, State)>),
+    User(UserState),
 }
 
 impl State {
@@ -39,6 +41,9 @@ impl State {
             }
             (Kind::Count | Kind::Sum | Kind::Avg, _) if call.ty.is_integer() => {
                 State::Integers(0, 0)
+            }
+            (Kind::User(function), _) if !retracts || function.body.retracts() => {
+                State::User(UserState::new(function))
             }
             (_, Algebra::Linear) => State::Total(Box::default()),
             (_, Algebra::Ordered) => State::Log(VecDeque::new()),
@@ -71,6 +76,11 @@ impl State {
                 *count += weight;
             }
             State::Total(total) => total.add(0, call, value, weight),
+            State::User(state) => {
+                if let Kind::User(function) = &call.kind {
+                    state.add(function, value, weight);
+                }
+            }
             State::Rounded(sum, count) => {
                 *sum += value.float() * weight as f64;
                 *count += weight;
@@ -120,6 +130,11 @@ impl State {
             (State::Rounded(sum, count), State::Rounded(x, n)) => {
                 (*sum, *count) = (*sum + x, *count + n)
             }
+            (State::User(state), State::User(more)) => {
+                if let Kind::User(function) = &call.kind {
+                    state.merge(function, more);
+                }
+            }
             (_, State::Kept(value)) => self.add(call, value, 1),
             (_, State::Bag(counts)) => {
                 counts.iter().for_each(|(value, n)| self.add(call, value, *n))
@@ -131,7 +146,7 @@ impl State {
                 }
                 _ => parts.0.iter().for_each(|(value, n)| self.add(call, value, *n)),
             },
-            (_, State::Integers(..) | State::Total(_) | State::Rounded(..)) => {
+            (_, State::Integers(..) | State::Total(_) | State::Rounded(..) | State::User(_)) => {
                 unreachable!("the states are of one call")
             }
         }
@@ -142,6 +157,15 @@ impl State {
         Ok(match (self, &call.kind) {
             (State::Distinct(parts), _) => parts.1.value(call)?,
             (State::Total(total), _) => total.value(0, call),
+            (State::User(state), Kind::User(function)) => {
+                state.value(function).map_err(|it| it.at(&call.span))?
+            }
+            (State::User(_), _) => Value::Null,
+            (State::Log(log), Kind::User(function)) => {
+                let mut state = UserState::new(function);
+                log.iter().for_each(|input| state.add(function, input, 1));
+                State::User(state).value(call)?
+            }
             (State::Integers(_, count), Kind::Count) => Value::Int(*count),
             (State::Integers(_, ..=0) | State::Rounded(_, 0), _) => Value::Null,
             (State::Integers(sum, count), _) => Value::Int(call.of_integer_sum(*sum, *count)),
@@ -177,6 +201,7 @@ impl Hash for State {
             State::Bag(counts) => (counts.len(), counts.first_key_value()).hash(hasher),
             State::Log(log) => (log.len(), log.front()).hash(hasher),
             State::Distinct(parts) => parts.1.hash(hasher),
+            State::User(_) => {}
         }
     }
 }

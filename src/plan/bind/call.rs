@@ -3,10 +3,17 @@
 use super::expr::{Clause, ExprBinder, Pending};
 use super::*;
 use crate::expr::aggregate::{self, Aggregate, Arguments, Kind};
+use crate::expr::user::Body;
 use crate::types::SortKey;
 
-pub(super) fn is_aggregate(name: &str) -> bool {
-    AGGREGATES.iter().any(|aggregate| aggregate.names.contains(&name))
+impl Binder<'_> {
+    /// The program's functions hide those that are built in.
+    pub(super) fn is_aggregate(&self, name: &str) -> bool {
+        match self.catalog.function(name) {
+            Some(function) => matches!(function.body, Body::Aggregate(_)),
+            None => AGGREGATES.iter().any(|aggregate| aggregate.names.contains(&name)),
+        }
+    }
 }
 
 pub(super) fn sort_key(key: &ast::OrderKey, column: usize) -> SortKey {
@@ -29,7 +36,7 @@ impl ExprBinder<'_, '_> {
             )
             .at(span));
         }
-        if is_aggregate(name) {
+        if self.binder.is_aggregate(name) {
             if !self.clause.aggregates {
                 let error = self.clause.refuse(&format!("the aggregate {name}"), span);
                 return Err(if self.clause.name == "WHERE" {
@@ -48,10 +55,11 @@ impl ExprBinder<'_, '_> {
                 Error::sql(format!("{name} needs a window: add OVER (ORDER BY ..)")).at(span)
             );
         }
-        let is_scalar =
-            crate::expr::scalar_functions().any(|function| function.names.contains(&name));
+        let own = self.binder.catalog.function(name);
+        let is_scalar = own.is_some()
+            || crate::expr::scalar_functions().any(|function| function.names.contains(&name));
         if !is_scalar && !group::FUNCTIONS.contains(&name) {
-            return Err(unknown(call));
+            return Err(unknown(call).suggest(name, self.binder.catalog.function_names()));
         }
         if call.distinct
             || call.filter.is_some()
@@ -67,6 +75,9 @@ impl ExprBinder<'_, '_> {
             return self.group_call(call, span);
         }
         let args = self.bind_all(&call.args)?;
+        if let Some(function) = own {
+            return self.binder.user_call(function, call, args, span);
+        }
         crate::expr::call(name, args, &self.binder.context, span)
             .unwrap_or_else(|| Err(unknown(call)))
     }
@@ -99,7 +110,10 @@ impl ExprBinder<'_, '_> {
         if !over {
             self.mentions.truncate(mentions);
         }
-        aggregate::bind(&call.name, arguments).unwrap_or_else(|| Err(unknown(call)))
+        match self.binder.catalog.function(&call.name) {
+            Some(function) => user::aggregate(function, call, arguments),
+            None => aggregate::bind(&call.name, arguments).unwrap_or_else(|| Err(unknown(call))),
+        }
     }
 }
 

@@ -4,7 +4,6 @@ use super::expr::{Clause, ExprBinder};
 use super::scope::Named;
 use super::*;
 use crate::expr::{Comparison, Op};
-use crate::plan::properties::unnested_fields;
 use crate::sql::ast::{JoinConstraint, TableKind};
 use crate::types::text;
 
@@ -51,11 +50,17 @@ impl Binder<'_> {
         let plan = match &table.kind {
             TableKind::Named { name, options, .. } => self.named(name, options)?,
             TableKind::Subquery { query, .. } => self.query(query, false)?,
-            TableKind::Unnest { .. } => {
+            TableKind::Function { name, args } if !self.spreads(table) => match self
+                .catalog
+                .function(&name.text)
+            {
+                Some(function) => self.process(function, name.span.text(), args, &table.span)?,
+                None => self.table_function(name, args, &table.span)?,
+            },
+            TableKind::Unnest { .. } | TableKind::Function { .. } => {
                 let scope = Scope::new(table::unit(&table.span), None);
                 return self.unnest(&scope, table, false);
             }
-            TableKind::Function { name, args } => self.table_function(name, args, &table.span)?,
             TableKind::MatchRecognize(clause) => self.match_recognize(clause)?,
             TableKind::Join(join) if table.alias.is_none() => return self.join(join, hints),
             TableKind::Join(join) => self.join(join, hints)?.visible(),
@@ -66,29 +71,13 @@ impl Binder<'_> {
 
     /// Each row of `left` with each element of its collection.
     fn unnest(&mut self, left: &Scope, table: &ast::Table, outer: bool) -> Result<Scope> {
-        let TableKind::Unnest { operands, ordinality } = &table.kind else {
-            return self.from(table, &[]);
-        };
-        let [operand] = &operands[..] else {
-            return Err(Error::sql("UNNEST takes one collection")
-                .at(&table.span)
-                .help("join one UNNEST for each"));
-        };
         let mut binder = ExprBinder::new(self, left, Clause::of_rows("UNNEST"));
-        let mut collection = [binder.bind(operand)?];
-        if unnested_fields(&collection[0].ty).is_none() {
-            let message = format!(
-                "UNNEST needs an ARRAY, a MAP or a MULTISET, but this is {}",
-                collection[0].ty
-            );
-            return Err(Error::sql(message).at(&operand.span));
-        }
+        let (collection, ordinality) = binder.collection(table)?;
+        let mut collection = [collection];
         let (wide, places) =
             binder.plan_subqueries(&left.plan, &mut collection)?.extend(collection);
-        let plan = wide.then(
-            Operator::Unnest { column: places[0], ordinality: *ordinality, outer },
-            &table.span,
-        );
+        let plan =
+            wide.then(Operator::Unnest { column: places[0], ordinality, outer }, &table.span);
         let added = wide.width()..plan.width();
         let mut right = aliased(&plan.select(added.clone()), table)?;
         if let (Some(alias), [only]) =
@@ -117,7 +106,7 @@ impl Binder<'_> {
             }
             constraint => *constraint == JoinConstraint::None,
         };
-        let is_unnest = matches!(clause.right.kind, TableKind::Unnest { .. });
+        let is_unnest = self.spreads(&clause.right);
         if is_unnest && is_unconditional && matches!(kind, JoinKind::Inner | JoinKind::Left) {
             return self.unnest(&left, &clause.right, kind == JoinKind::Left);
         }

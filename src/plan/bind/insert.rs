@@ -37,9 +37,20 @@ impl Binder<'_> {
     pub(super) fn write(&mut self, plan: &Plan, target: &Target, span: &Span) -> Result<Output> {
         let table = target.table;
         let schema = self.schema(table)?;
-        let sink = self.connect(table, &schema, target.options, |spec, notes| {
-            connectors::sink(spec, target.overwrite, notes)
-        })?;
+        let sink = match &table.supplied {
+            Some(supplied) => {
+                let wanted = if target.overwrite { "overwritten" } else { "written" };
+                table::from_program(
+                    table,
+                    supplied.sink.clone().filter(|_| !target.overwrite),
+                    wanted,
+                    span,
+                )?
+            }
+            None => self.connect(table, &schema, target.options, |spec, notes| {
+                connectors::sink(spec, target.overwrite, notes)
+            })?,
+        };
         let metadata = sink.metadata();
         let written = metadata.iter().map(|(at, _)| &schema.stored[schema.physical + at]);
         let fields: Vec<_> =

@@ -14,6 +14,7 @@ mod scope;
 mod select;
 mod subquery;
 mod table;
+mod user;
 mod window;
 
 use std::sync::Arc;

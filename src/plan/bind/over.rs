@@ -1,6 +1,6 @@
 //! Window functions: `f(..) OVER (..)`.
 
-use super::call::{is_aggregate, sort_key, unknown};
+use super::call::{sort_key, unknown};
 use super::expr::{Clause, ExprBinder, Pending};
 use super::*;
 use crate::expr::Op;
@@ -85,7 +85,7 @@ impl ExprBinder<'_, '_> {
 
     fn over_call(&mut self, call: &ast::Call, span: &Span) -> Result<OverCall> {
         let name = call.name.as_str();
-        if is_aggregate(name) {
+        if self.binder.is_aggregate(name) {
             return Ok(OverCall::Aggregate(self.aggregate(call, span, true)?));
         }
         if !FUNCTIONS.contains(&name) {

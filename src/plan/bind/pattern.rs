@@ -3,7 +3,7 @@
 //! An expression is first bound like any other, with its variables and navigations pending. It is
 //! then split into what it reads of a match, and what it computes from that.
 
-use super::call::{is_aggregate, sort_key};
+use super::call::sort_key;
 use super::expr::{Clause, ExprBinder, Pending};
 use super::*;
 use crate::expr::Op;
@@ -166,7 +166,7 @@ impl ExprBinder<'_, '_> {
                     Error::sql(format!("{name} has the wrong number of arguments")).at(span)
                 );
             }
-            _ if is_aggregate(name) => {
+            _ if self.binder.is_aggregate(name) => {
                 let aggregate = self.aggregate(call, span, false)?;
                 let (input, ty) = (aggregate.input.clone(), aggregate.ty.clone());
                 let star = call.star_of.as_ref().map(|name| names.require(name)).transpose()?;

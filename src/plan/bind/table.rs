@@ -83,6 +83,26 @@ fn time_attribute(scope: &Scope, time: &ast::Name) -> Result<(usize, DataType)> 
     Ok((column, millis))
 }
 
+/// The source or the sink of a table that the program has made, if it has that.
+pub(super) fn from_program<T>(
+    table: &Table,
+    end: Option<T>,
+    wanted: &str,
+    span: &Span,
+) -> Result<T> {
+    let stored = table.definition.columns.iter().filter_map(|column| match &column.kind {
+        ColumnKind::Physical { ty, .. } | ColumnKind::Metadata { ty, .. } => Some(ty),
+        ColumnKind::Computed(_) => None,
+    });
+    let refuse = |why: &str| {
+        Error::sql(format!("table `{}` cannot be {wanted}: {why}", table.name)).at(span)
+    };
+    if !stored.eq(table.supplied.iter().flat_map(|it| &it.fields).map(|field| &field.ty)) {
+        return Err(refuse("its stored columns are not those that the program made it with"));
+    }
+    end.ok_or_else(|| refuse("the program made it for the other direction"))
+}
+
 /// A scan of rows that are already known.
 pub(super) fn constant(fields: Vec<Field>, rows: &[Vec<Value>], span: &Span) -> Plan {
     let types: Vec<_> = fields.iter().map(|field| field.ty.clone()).collect();
@@ -278,9 +298,13 @@ impl Binder<'_> {
     }
 
     fn scan(&mut self, table: &Table, hints: &[ast::Property], span: &Span) -> Result<Plan> {
-        let schema = self.schema(&with_exact_time(table))?;
-        let (source, timing) = match self.catalog.supplied(table) {
-            Some(source) => (source, self.connect(table, &schema, hints, Timing::of)?),
+        let exact = table.supplied.is_none().then(|| with_exact_time(table));
+        let schema = self.schema(exact.as_ref().unwrap_or(table))?;
+        let (source, timing) = match &table.supplied {
+            Some(supplied) => {
+                let source = from_program(table, supplied.source.clone(), "read", span)?;
+                (source, self.connect(table, &schema, hints, Timing::of)?)
+            }
             None => self.connect(table, &schema, hints, connectors::source)?,
         };
         let key = schema.primary_key(table);

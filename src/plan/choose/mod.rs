@@ -58,6 +58,10 @@ impl Chooser<'_> {
                 let top = TopN::of_all(Vec::new(), offset, count);
                 Ok(self.top_n(top, input, span))
             }
+            Operator::Process { partition, function, .. } => {
+                let is_timed = input.roles.iter().any(|role| role.domain() == Some(Domain::Event));
+                Ok(input.then(Operator::Process { partition, function, is_timed }, span))
+            }
             Operator::Normalize { key, ttl } => {
                 Ok(input.then(Operator::Normalize { key, ttl: self.ttl(ttl) }, span))
             }

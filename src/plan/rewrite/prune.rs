@@ -146,7 +146,7 @@ fn prune_node(node: &Node, wanted: BTreeSet<usize>, timed: bool) -> Pruned {
         Operator::TopN(top) if !wanted.contains(&passed) => {
             (top.numbered, own) = (false, Vec::new())
         }
-        Operator::Recursive { .. } | Operator::Previous { .. } => {
+        Operator::Recursive { .. } | Operator::Previous { .. } | Operator::Process { .. } => {
             needed.extend(0..widths.iter().sum())
         }
         _ => {}

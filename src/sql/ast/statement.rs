@@ -23,6 +23,7 @@ pub(crate) enum StatementKind {
     },
     /// Of one of the three above.
     Explain(Box<Statement>),
+    ExplainAnalyze(Box<Statement>),
     Catalog(CatalogStatement),
 }
 
@@ -53,6 +54,12 @@ pub(crate) enum CatalogStatement {
     CreateDatabase(CreateContainer),
     CreateTable(Box<CreateTable>),
     CreateView(Box<CreateView>),
+    /// Another name for the function that the program has registered as `identifier`.
+    CreateFunction {
+        name: ObjectName,
+        mode: CreateMode,
+        identifier: Name,
+    },
     Alter {
         kind: ObjectKind,
         name: ObjectName,

@@ -14,6 +14,11 @@ const TYPES: &str = "BOOLEAN TINYINT SMALLINT INT INTEGER BIGINT FLOAT REAL DOUB
     MAP MULTISET ROW";
 
 impl Parser {
+    pub fn lone_type(&mut self) -> Result<DataType> {
+        let (ty, _) = self.data_type()?;
+        if self.at_end() { Ok(ty) } else { Err(self.expected("the end of the type")) }
+    }
+
     /// A type, and whether it admits NULL.
     pub(super) fn data_type(&mut self) -> Result<(DataType, bool)> {
         self.nested(|this| {

@@ -1,7 +1,7 @@
 //! CREATE, ALTER and DROP.
 
 use super::{Parser, unsupported};
-use crate::error::{Error, Result, Span};
+use crate::error::{Error, Result};
 use crate::sql::ast::{
     CatalogStatement, Change, ColumnDefinition, ColumnKind, CreateContainer, CreateMode,
     CreateTable, CreateView, Feature, Like, Merge, Name, ObjectKind, ObjectName, Position,
@@ -69,7 +69,15 @@ impl Parser {
                 let view = CreateView { name, mode, temporary, columns, comment, query };
                 CatalogStatement::CreateView(Box::new(view))
             }
-            ObjectKind::Function => return Err(no_functions("CREATE FUNCTION", &opening)),
+            ObjectKind::Function => {
+                self.expect("AS")?;
+                let identifier = Name { span: self.here(), text: self.string()? };
+                self.after("LANGUAGE", Self::name)?;
+                if self.eat("USING") {
+                    self.list(|this| this.name().and_then(|_| this.string()))?;
+                }
+                CatalogStatement::CreateFunction { name, mode, identifier }
+            }
             _ if !is_plain => return Err(unsupported(opening.text(), &opening)),
             ObjectKind::Catalog => {
                 CatalogStatement::CreateCatalog(self.create_container(name, mode)?)
@@ -206,7 +214,8 @@ impl Parser {
         self.eat("TEMPORARY");
         let kind = self.object_kind()?;
         if kind == ObjectKind::Function {
-            return Err(no_functions("ALTER FUNCTION", &self.since(start)));
+            return Err(unsupported("ALTER FUNCTION", &self.since(start))
+                .help("drop it, and create it anew"));
         }
         let if_exists = self.eat("IF EXISTS");
         let name = self.object_name()?;
@@ -288,11 +297,4 @@ fn declare(table: &mut TableDefinition, element: TableElement) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn no_functions(statement: &str, span: &Span) -> Error {
-    let reason = "plimsoll cannot load functions written in Java, Scala or Python";
-    Error::sql(format!("{statement} is not supported: {reason}"))
-        .at(span)
-        .help("SHOW FUNCTIONS lists those that are built in")
 }

@@ -30,8 +30,6 @@ const REFUSED: &[&str] = &[
     "ADD JAR",
     "REMOVE JAR",
     "SHOW JARS",
-    "SHOW JOBS",
-    "STOP JOB",
     "SHOW MODELS",
     "SHOW CONNECTIONS",
     "SHOW PROCEDURES",
@@ -87,6 +85,7 @@ impl Parser {
 
     /// Details are dropped, since there is one form of plan.
     fn explain(&mut self) -> Result<StatementKind> {
+        let analyzes = self.eat("ANALYZE");
         while self.eat_any(EXPLAIN_DETAILS).is_some() && self.eat(",") {}
         self.eat("PLAN FOR");
         let start = self.start();
@@ -94,11 +93,14 @@ impl Parser {
         if let StatementKind::Catalog(_) = kind {
             return Err(Error::sql("EXPLAIN needs a statement that runs a query").at(&span));
         }
-        Ok(StatementKind::Explain(Box::new(Statement { kind, span })))
+        let explain = if analyzes { StatementKind::ExplainAnalyze } else { StatementKind::Explain };
+        Ok(explain(Box::new(Statement { kind, span })))
     }
 
     fn statement_kind(&mut self) -> Result<StatementKind> {
         self.refuse(REFUSED)?;
+        self.refuse(&["SHOW JOBS", "STOP JOB"])
+            .map_err(|it| it.help("that is a command of `plimsoll shell`"))?;
         self.eat("EXECUTE");
         if self.peek(0).is_any("SELECT WITH VALUES TABLE (") {
             return Ok(StatementKind::Query(Box::new(self.query()?)));

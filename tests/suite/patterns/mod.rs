@@ -83,7 +83,7 @@ impl Table {
         };
         let epochs = self.rig.settle()?;
         let rows = epochs.iter().flat_map(|changes| changes.iter()).map(|change| {
-            let texts = change.texts().map(|text| show(text.as_deref().unwrap_or("NULL")));
+            let texts = change.row.texts().map(|text| show(text.as_deref().unwrap_or("NULL")));
             texts.collect::<Vec<_>>().join(" ")
         });
         Ok(rows.collect())

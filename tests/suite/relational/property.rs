@@ -145,9 +145,9 @@ impl Case {
 
     fn compare(&mut self, may_retract: bool) -> Result<(), Box<dyn Error>> {
         for change in self.rig.settle()?.iter().flat_map(|epoch| epoch.iter()) {
-            let row = change.texts().map(|text| text.map(|text| text.parse()).transpose());
+            let row = change.row.texts().map(|text| text.map(|text| text.parse()).transpose());
             let row: Row = row.collect::<Result<_, _>>()?;
-            match (change.kind(), self.result.iter().position(|it| *it == row)) {
+            match (change.kind, self.result.iter().position(|it| *it == row)) {
                 (ChangeKind::Insert, _) => self.result.push(row),
                 _ if !may_retract => return Err(format!("{change:?} is no insert").into()),
                 (ChangeKind::UpdateAfter, _) => self.result.push(row),

@@ -42,10 +42,10 @@ fn word(text: &str) -> String {
 /// What the input so far and the clock have caused.
 fn settle(rig: &mut Rig) -> Changelog {
     let epochs = rig.settle().unwrap_or_else(|error| panic!("{error}"));
-    let line = |change: plimsoll::Change<'_>| {
+    let line = |change: plimsoll::Change| {
         let words: Vec<_> =
-            change.texts().map(|it| word(it.as_deref().unwrap_or("NULL"))).collect();
-        (words.join(" "), if change.kind().symbol().starts_with('+') { 1 } else { -1 })
+            change.row.texts().map(|it| word(it.as_deref().unwrap_or("NULL"))).collect();
+        (words.join(" "), if change.kind.symbol().starts_with('+') { 1 } else { -1 })
     };
     epochs.iter().flat_map(|changes| changes.iter()).map(line).collect()
 }

@@ -37,6 +37,10 @@ impl RunningAggregate {
 }
 
 impl Operator for RunningAggregate {
+    fn held(&self) -> usize {
+        self.table.len()
+    }
+
     fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
         while let Some(id) = self.expiry.pop(tick.now) {
             self.table.remove(id);

@@ -189,6 +189,10 @@ impl SessionAggregate {
 }
 
 impl Operator for SessionAggregate {
+    fn held(&self) -> usize {
+        self.sessions.keys.len()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         let (time, id) = self.timers.first(i64::MAX)?;
         self.sessions[id].iter().any(|session| session.is_changed).then_some(time)

@@ -34,6 +34,10 @@ impl Table {
         Table { layout, keys, states, groups: Vec::new(), changed: Vec::new(), emitted: Vec::new() }
     }
 
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
     pub fn has_group(&self, key: &[u8]) -> bool {
         self.keys.find(key).is_some()
     }

@@ -143,6 +143,10 @@ impl WindowAggregate {
 }
 
 impl Operator for WindowAggregate {
+    fn held(&self) -> usize {
+        self.slices.values().map(Table::len).sum()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         let unsent = self
             .slices

@@ -24,6 +24,7 @@ const NOWHERE: Address = (u32::MAX, 0);
 struct Store {
     keys: Keys,
     newest: Vec<Address>,
+    len: usize,
     /// One for each batch: its rows, and for each the next older one with the same key.
     blocks: Vec<(Rows, Vec<Address>)>,
 }
@@ -41,6 +42,7 @@ impl Store {
         if self.blocks.last().is_none_or(|(rows, _)| rows.len() + batch.len > 256) {
             self.blocks.push(Default::default());
         }
+        self.len += batch.len;
         let block = self.blocks.len() - 1;
         let (rows, older) = &mut self.blocks[block];
         rows.extend(&batch.columns.iter().collect::<Vec<_>>(), batch.len);
@@ -63,6 +65,10 @@ impl HashJoin {
 }
 
 impl Operator for HashJoin {
+    fn held(&self) -> usize {
+        self.sides.iter().map(|store| store.len).sum()
+    }
+
     fn push(&mut self, side: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let (batch, other) = (Batch { marks: None, ..batch }, &self.sides[1 - side]);
         let keys = self.joiner.keys_of(side, &batch);

@@ -29,6 +29,7 @@ struct Side {
     rows: Keyed<VecDeque<Entry>>,
     /// At the time of each key's first row.
     timers: Timers,
+    len: usize,
 }
 
 struct Entry {
@@ -45,8 +46,13 @@ impl IntervalJoin {
         domain: Domain,
         late: LateRows,
     ) -> Self {
-        let side =
-            |time, reach| Side { time, reach, rows: Keyed::new(None), timers: Timers::default() };
+        let side = |time, reach| Side {
+            time,
+            reach,
+            rows: Keyed::new(None),
+            timers: Timers::default(),
+            len: 0,
+        };
         let [left, right] = joiner.on_sides(times);
         IntervalJoin {
             joiner,
@@ -63,6 +69,10 @@ impl IntervalJoin {
 }
 
 impl Operator for IntervalJoin {
+    fn held(&self) -> usize {
+        self.sides.iter().map(|side| side.len).sum()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         let padded = self
             .sides
@@ -124,6 +134,7 @@ impl Operator for IntervalJoin {
             }
         }
         let own = &mut self.sides[side];
+        own.len += batch.len;
         for (row, packed) in batch.pack().iter().enumerate() {
             // A NULL key is kept like any other, since nothing looks it up.
             let id = own.rows.touch(keys.rows.get(row), tick.now);
@@ -153,6 +164,7 @@ impl Operator for IntervalJoin {
             while let Some(id) = own.timers.pop(finished) {
                 let entries = &mut own.rows[id];
                 let gone = entries.drain(..entries.partition_point(|entry| entry.time <= finished));
+                own.len -= gone.len();
                 unmatched.extend(
                     gone.filter(|entry| !entry.matched && self.joiner.kind.keeps_unmatched(side)),
                 );

@@ -47,6 +47,10 @@ impl LookupJoin {
 }
 
 impl Operator for LookupJoin {
+    fn held(&self) -> usize {
+        self.table.keys.len() + self.waiting.iter().flatten().map(|batch| batch.len).sum::<usize>()
+    }
+
     fn push(&mut self, side: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
         match &mut self.waiting {
             _ if side == 1 => self.update(&batch, tick.now),

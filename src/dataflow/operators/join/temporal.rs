@@ -86,6 +86,10 @@ impl TemporalJoin {
 }
 
 impl Operator for TemporalJoin {
+    fn held(&self) -> usize {
+        self.versions.keys.len() + self.waiting.len()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         Some(self.waiting.first()?.saturating_add(1))
     }

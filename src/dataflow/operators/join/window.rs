@@ -71,6 +71,10 @@ impl WindowJoin {
 }
 
 impl Operator for WindowJoin {
+    fn held(&self) -> usize {
+        self.buffer.len()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         self.buffer.awaited()
     }

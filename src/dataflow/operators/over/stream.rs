@@ -166,6 +166,10 @@ impl StreamingOver {
 }
 
 impl Operator for StreamingOver {
+    fn held(&self) -> usize {
+        self.keys.keys.len() + self.waiting.len()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         self.waiting.first()
     }

@@ -106,6 +106,10 @@ impl TableOver {
 }
 
 impl Operator for TableOver {
+    fn held(&self) -> usize {
+        self.partitions.keys.len()
+    }
+
     fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
         self.partitions.expire(tick.now, |_| false);
     }

@@ -205,6 +205,12 @@ impl MatchRecognize {
 }
 
 impl Operator for MatchRecognize {
+    fn held(&self) -> usize {
+        self.searches.keys.len()
+            + self.waiting.len()
+            + self.unsorted.iter().map(|batch| batch.len).sum::<usize>()
+    }
+
     fn awaited(&mut self) -> Option<i64> {
         let shows_timeouts = self.program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts;
         let deadline = shows_timeouts.then(|| self.deadlines.first(END)).flatten();

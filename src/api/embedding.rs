@@ -1,0 +1,232 @@
+//! SQL inside a program's own timely worker.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use differential_dataflow::{AsCollection, VecCollection};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use timely::dataflow::Scope;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::ToStream;
+use timely::dataflow::operators::generic::Operator as _;
+
+use super::session::plan;
+use super::tables::declare;
+use super::{Session, Statement, Table};
+use crate::catalog::Catalog;
+use crate::connectors::{Opened, Readiness, Request, Source};
+use crate::dataflow::embedding::{self, Timed};
+use crate::dataflow::{Control, Shared};
+use crate::error::{Error, Result};
+use crate::plan::{Operator, Scan};
+use crate::types::{Batch, DataType, Value, bridge};
+
+/// Runs SQL on differential collections, inside a dataflow of your own.
+///
+/// The dataflow's timestamps are milliseconds, and **its frontier is the watermark**: with
+/// `WATERMARK FOR ts AS SOURCE_WATERMARK()`, a row is late if its `ts` is before the timestamp at which
+/// it comes. `ts - INTERVAL '5' SECOND` allows it that much. A window's result has the last timestamp
+/// that was closed when it fired. The timestamp is also the processing time.
+///
+/// `examples/between_operators.rs` is a whole program. Every worker must build the same queries.
+pub struct Embedding<'s> {
+    scope: Scope<'s, u64>,
+    catalog: Catalog,
+    /// Takes the faults in the rows of all its tables.
+    control: Arc<Control>,
+    tables: Vec<(Arc<dyn Source>, Timed<'s>)>,
+}
+
+/// Tells how an embedded query is doing on this worker.
+pub struct Health {
+    shared: Shared,
+}
+
+impl Health {
+    /// The first error, if there has been one. Time goes on after it, but results are missing.
+    pub fn check(&self) -> Result<()> {
+        self.shared.control.error().cloned().map_or(Ok(()), Err)
+    }
+
+    /// How many rows have been dropped for being late.
+    pub fn late_rows(&self) -> u64 {
+        self.shared.late_rows()
+    }
+}
+
+/// Stands in the catalog for a collection.
+struct Collection {
+    is_updating: bool,
+}
+
+impl Source for Collection {
+    fn is_bounded(&self) -> bool {
+        false
+    }
+
+    fn is_updating(&self) -> bool {
+        self.is_updating
+    }
+
+    fn open(&self, _: &Request) -> Result<Opened> {
+        Err(Error::internal("a collection was read outside its dataflow"))
+    }
+}
+
+impl Session {
+    /// Lets queries run in `scope`, with this session's settings, views, functions and bounded tables.
+    pub fn embed<'s>(&self, scope: Scope<'s, u64>) -> Embedding<'s> {
+        Embedding {
+            scope,
+            catalog: self.catalog.clone(),
+            control: Arc::new(Control::embedded()),
+            tables: Vec::new(),
+        }
+    }
+}
+
+impl<'s> Embedding<'s> {
+    /// Makes a collection a table. `columns` is what stands between the parentheses of `CREATE TABLE`.
+    pub fn add_table<D: Serialize + 'static>(
+        &mut self,
+        name: &str,
+        columns: &str,
+        rows: VecCollection<'s, u64, D, isize>,
+    ) -> Result<()> {
+        self.add(name, columns, rows, true)
+    }
+
+    /// Likewise one that never retracts, as pattern matching and interval joins need.
+    pub fn add_insert_only<D: Serialize + 'static>(
+        &mut self,
+        name: &str,
+        columns: &str,
+        rows: VecCollection<'s, u64, D, isize>,
+    ) -> Result<()> {
+        self.add(name, columns, rows, false)
+    }
+
+    fn add<D: Serialize + 'static>(
+        &mut self,
+        name: &str,
+        columns: &str,
+        rows: VecCollection<'s, u64, D, isize>,
+        is_updating: bool,
+    ) -> Result<()> {
+        let (source, control): (Arc<dyn Source>, _) =
+            (Arc::new(Collection { is_updating }), Arc::clone(&self.control));
+        declare(&mut self.catalog, name, columns, |row_type, _| {
+            let batches = rows.inner.unary(Pipeline, "ToBatches", |_, _| {
+                move |input, output| {
+                    input.for_each(|capability, updates: &mut Vec<(D, u64, isize)>| {
+                        updates.sort_by_key(|(_, time, _)| *time);
+                        for same in updates.chunk_by(|a, b| a.1 == b.1) {
+                            let Some(batch) =
+                                control.or_fail(row_type.batch(same.iter().map(|it| &it.0)))
+                            else {
+                                break;
+                            };
+                            let weights = same.iter().map(|it| it.2 as i64).collect();
+                            output.session(&capability).give((same[0].1, batch.weighted(weights)));
+                        }
+                        updates.clear();
+                    });
+                }
+            });
+            self.tables.push((Arc::clone(&source), batches));
+            Ok((Some(source), None))
+        })
+    }
+
+    /// Builds a query, and gives its result.
+    pub fn query<D: DeserializeOwned + Clone + 'static>(
+        &self,
+        query: impl Into<Table>,
+    ) -> Result<(VecCollection<'s, u64, D, isize>, Health)> {
+        let plan = plan(&mut self.catalog.clone(), &Statement::parse(&query.into().to_string())?)?;
+        if plan.outputs.iter().any(|output| output.table.is_some()) {
+            return Err(Error::sql("an embedded statement must be a query"));
+        }
+        let mut inputs = HashMap::new();
+        for node in plan.nodes() {
+            let Operator::Scan(scan) = &node.op else { continue };
+            let input =
+                match self.tables.iter().find(|(source, _)| Arc::ptr_eq(source, &scan.source)) {
+                    Some((_, batches)) => embedding::select(batches.clone(), scan),
+                    None => self
+                        .read_whole(scan)
+                        .map_err(|error| error.at(&node.span))?
+                        .to_stream(self.scope)
+                        .container(),
+                };
+            inputs.insert(node.id(), input);
+        }
+        let (row_type, zone) =
+            (DataType::Row(plan.outputs[0].plan.fields.clone().into()), plan.settings.zone.clone());
+        let (shared, control) =
+            (Shared::new(plan, Arc::clone(&self.control), 1, false), Arc::clone(&self.control));
+        let updates = embedding::render(&shared, self.scope, inputs).unary(
+            Pipeline,
+            "FromBatches",
+            |_, _| {
+                move |input, output| {
+                    input.for_each(|capability, batches: &mut Vec<(u64, Batch)>| {
+                        let mut session = output.session(&capability);
+                        for (time, batch) in batches.drain(..) {
+                            let update = |row| {
+                                let own = bridge::from_row(
+                                    &Value::List(batch.row(row).into()),
+                                    &row_type,
+                                    &zone,
+                                );
+                                Some((
+                                    control.or_fail(own.map_err(Error::from))?,
+                                    time,
+                                    batch.weight(row) as isize,
+                                ))
+                            };
+                            session.give_iterator((0..batch.len).map_while(update));
+                        }
+                    });
+                }
+            },
+        );
+        Ok((updates.container::<Vec<(D, u64, isize)>>().as_collection(), Health { shared }))
+    }
+
+    /// The rows of any other table, which the first worker has at time zero.
+    fn read_whole(&self, scan: &Scan) -> Result<Vec<(u64, Batch)>> {
+        let refusal = || {
+            Error::sql(format!(
+                "table `{}` is no collection, and cannot be read at once",
+                scan.table
+            ))
+            .help("an embedded query reads collections, VALUES, files and tables of given rows")
+        };
+        let columns: Vec<_> = scan.columns.iter().map(|(column, _)| *column).collect();
+        let opened = Request::plain(&columns, |request| {
+            scan.source.is_bounded().then(|| scan.source.open(request))
+        });
+        let opened =
+            opened.transpose()?.filter(|opened| opened.discovery.is_none()).ok_or_else(refusal)?;
+        let mut batches = Vec::new();
+        for mut partition in opened.partitions.into_iter().filter(|_| self.scope.index() == 0) {
+            loop {
+                match partition.readiness() {
+                    Readiness::Ended => break,
+                    Readiness::Ready => {}
+                    _ => std::thread::sleep(std::time::Duration::from_millis(1)),
+                }
+                let Some(decoded) = partition.next_chunk(None)?.map(|chunk| chunk.decode()) else {
+                    continue;
+                };
+                if let Some((_, error)) = decoded.fault.or(decoded.first_ignored) {
+                    return Err(error.context(partition.name()));
+                }
+                batches.push((0, decoded.batch));
+            }
+        }
+        Ok(batches)
+    }
+}

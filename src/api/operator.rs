@@ -1,0 +1,147 @@
+//! Stateful operators written in Rust.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::BoxError;
+use crate::expr::user::{KeyProcess, Process, Turn};
+use crate::types::{Batch, Value, bridge};
+
+/// An algorithm of your own in the middle of a query: see
+/// [`Function::operator`](crate::Function::operator).
+///
+/// Each key has a state, on one worker. No row is dropped for being late before it gets here.
+///
+/// ```
+/// use plimsoll::{Context, Function, Operator, Session};
+///
+/// /// Gives each score that beats its player's record.
+/// struct Records;
+///
+/// impl Operator for Records {
+///     type Input = (String, i32);
+///     type Output = i32;
+///     type State = i32;
+///     const RETRACTS: bool = false;
+///
+///     fn update(&self, best: &mut i32, changes: Vec<((String, i32), i64)>, context: &mut Context<i32>) {
+///         for ((_, score), _) in changes {
+///             if score > *best {
+///                 *best = score;
+///                 context.insert(&score);
+///             }
+///         }
+///     }
+/// }
+///
+/// let mut session = Session::new();
+/// session.register_function("records", Function::operator("record INT", Records))?;
+/// session.create_table("scores", "name STRING, score INT", [("al", 5), ("al", 3), ("al", 8)])?;
+/// let mut job = session.query("SELECT * FROM records(TABLE scores PARTITION BY name)")?;
+/// assert_eq!(format!("{:?}", job.final_table()?), "[[al, 5], [al, 8]]");
+/// # Ok::<(), plimsoll::Error>(())
+/// ```
+pub trait Operator: Send + Sync + 'static {
+    /// A row of the table that it is given. A struct may leave columns out.
+    type Input: DeserializeOwned;
+    /// A row of its own columns.
+    type Output: Serialize;
+    /// What it keeps for a key. It is saved in checkpoints with its serde form.
+    type State: Default + Serialize + DeserializeOwned;
+
+    /// Whether it may delete rows. If not, its result is insert-only.
+    const RETRACTS: bool = true;
+
+    /// Takes one key's changes of one round, in the order of their arrival, each with how often it is
+    /// inserted, or if negative deleted. There are none if only [its time](Context::wake_at) has come.
+    fn update(
+        &self,
+        state: &mut Self::State,
+        changes: Vec<(Self::Input, i64)>,
+        context: &mut Context<Self::Output>,
+    );
+}
+
+/// What an [`Operator`] can know and do for the key in hand.
+pub struct Context<'a, T> {
+    turn: &'a mut Turn,
+    output: PhantomData<fn(T)>,
+}
+
+impl<T: Serialize> Context<'_, T> {
+    /// The watermark after these changes, in milliseconds since 1970. It is `i64::MAX` at the end of
+    /// the input, and None before any has been made.
+    pub fn watermark(&self) -> Option<i64> {
+        self.turn.watermark
+    }
+
+    /// Adds a row to the result.
+    pub fn insert(&mut self, row: &T) {
+        self.emit(row, 1);
+    }
+
+    /// Takes back a row that it has added.
+    pub fn delete(&mut self, row: &T) {
+        self.emit(row, -1);
+    }
+
+    /// Asks for another turn when the watermark has moved on to at least `millis`, or the input has
+    /// ended. It replaces any earlier wish for this key.
+    pub fn wake_at(&mut self, millis: i64) {
+        self.turn.wake_at = Some(millis);
+    }
+
+    /// Frees the key's state after this turn. If the key comes again, it starts anew.
+    pub fn forget(&mut self) {
+        self.turn.forgets = true;
+    }
+
+    fn emit(&mut self, row: &T, weight: i64) {
+        match bridge::to_row(row, &self.turn.types.output, &self.turn.types.zone) {
+            Ok(row) => self.turn.results.push((row, weight)),
+            Err(misfit) => _ = self.turn.failure.get_or_insert(misfit.into()),
+        }
+    }
+}
+
+pub(super) struct Erased<O>(pub O);
+
+impl<O: Operator> Process for Erased<O> {
+    fn retracts(&self) -> bool {
+        O::RETRACTS
+    }
+
+    fn start(self: Arc<Self>, saved: Option<&[u8]>) -> Result<Box<dyn KeyProcess>, BoxError> {
+        Ok(Box::new(Key {
+            operator: self,
+            state: saved.map(postcard::from_bytes).transpose()?.unwrap_or_default(),
+        }))
+    }
+}
+
+struct Key<O: Operator> {
+    operator: Arc<Erased<O>>,
+    state: O::State,
+}
+
+impl<O: Operator> KeyProcess for Key<O> {
+    fn update(&mut self, changes: &Batch, rows: &[u32], turn: &mut Turn) -> Result<(), BoxError> {
+        let change = |&row: &u32| {
+            let values = Value::List(
+                changes.columns.iter().map(|column| column.value(row as usize)).collect(),
+            );
+            bridge::from_row(&values, &turn.types.input, &turn.types.zone)
+                .map(|it| (it, changes.weight(row as usize)))
+        };
+        let changes = rows.iter().map(change).collect::<Result<_, _>>()?;
+        self.operator.0.update(
+            &mut self.state,
+            changes,
+            &mut Context { turn, output: PhantomData },
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,261 @@
+//! The Table API. It writes SQL, so it has the same plans and the same errors.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Expr;
+
+pub(super) fn quote(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+/// A query that is built step by step, for [`Session::query`](crate::Session::query) and
+/// [`Session::create_view`](crate::Session::create_view). It is shown as its SQL, and any text of SQL
+/// converts to one.
+///
+/// ```
+/// use plimsoll::{Session, Table, col};
+///
+/// let mut session = Session::new();
+/// session.create_table("scores", "name STRING, score INT", [("al", 5), ("bo", 3), ("al", 8)])?;
+/// let totals = Table::named("scores")
+///     .group_by([col("name")])
+///     .select([col("name"), col("score").sum().alias("total")])
+///     .filter(col("total").gt(10));
+/// session.create_view("totals", totals)?;
+/// let names = Table::from("SELECT * FROM totals").select([col("name")]);
+/// assert_eq!(session.query(names)?.final_table()?[0].to_string(), "[al]");
+/// # Ok::<(), plimsoll::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Table {
+    from: Origin,
+    alias: Option<String>,
+    /// Those that it has, in the order in which SQL applies them.
+    clauses: Vec<(Clause, String)>,
+}
+
+#[derive(Clone, Debug)]
+enum Origin {
+    Named(String),
+    Query(String),
+    /// A join or a window function.
+    Other(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Clause {
+    Where,
+    GroupBy,
+    OrderBy,
+    Select,
+    Limit,
+}
+
+/// A kind of window for [`Table::window`]. Each is by the time attribute `time`.
+#[derive(Clone, Debug)]
+pub struct Window {
+    function: &'static str,
+    /// What follows the table in the call.
+    rest: String,
+}
+
+impl Window {
+    fn new(function: &'static str, time: &str, lengths: &[Duration]) -> Window {
+        let lengths = list(lengths.iter().map(|&length| Expr::from(length).to_string()));
+        Window { function, rest: format!(", DESCRIPTOR({}), {lengths}", quote(time)) }
+    }
+
+    /// Windows of one size, end to end.
+    pub fn tumble(time: &str, size: Duration) -> Window {
+        Window::new("TUMBLE", time, &[size])
+    }
+
+    /// Windows of one size, one after each `slide`.
+    pub fn hop(time: &str, slide: Duration, size: Duration) -> Window {
+        Window::new("HOP", time, &[slide, size])
+    }
+
+    /// Windows that grow by `step` until they have `size`.
+    pub fn cumulate(time: &str, step: Duration, size: Duration) -> Window {
+        Window::new("CUMULATE", time, &[step, size])
+    }
+
+    /// For each value of the columns `keys`, windows that end after `gap` without a row.
+    pub fn session(time: &str, gap: Duration, keys: &[&str]) -> Window {
+        let mut window = Window::new("SESSION", time, &[gap]);
+        if !keys.is_empty() {
+            window.rest.insert_str(
+                0,
+                &format!(" PARTITION BY ({})", list(keys.iter().map(|key| quote(key)))),
+            );
+        }
+        window
+    }
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+impl Table {
+    fn new(from: Origin) -> Table {
+        Table { from, alias: None, clauses: Vec::new() }
+    }
+
+    /// The table or view with this name, in the database in use.
+    pub fn named(name: &str) -> Table {
+        Table::new(Origin::Named(quote(name)))
+    }
+
+    /// The same rows, with no clause of its own.
+    fn closed(self) -> Table {
+        let alias = self.alias.clone().or(if let Origin::Named(name) = &self.from {
+            Some(name.clone())
+        } else {
+            None
+        });
+        if self.clauses.is_empty() {
+            self
+        } else {
+            Table { alias, ..Table::new(Origin::Query(self.to_string())) }
+        }
+    }
+
+    fn with(self, clause: Clause, text: String) -> Table {
+        // ORDER BY reads the columns both before and after a SELECT, so it goes on either side of one.
+        let fits = |(other, _): &(Clause, String)| {
+            *other < clause || (*other, clause) == (Clause::Select, Clause::OrderBy)
+        };
+        let mut table = if self.clauses.iter().all(fits) { self } else { self.closed() };
+        table.clauses.push((clause, text));
+        table
+    }
+
+    /// As it stands after FROM.
+    fn source(&self) -> String {
+        let alias = self.alias.as_ref().map_or(String::new(), |alias| format!(" AS {alias}"));
+        match &self.from {
+            Origin::Query(query) => {
+                format!("({}\n){alias}", query.trim_end().trim_end_matches(';'))
+            }
+            Origin::Named(text) | Origin::Other(text) => format!("{text}{alias}"),
+        }
+    }
+
+    /// These columns. After [`group_by`](Self::group_by) they are keys and aggregates.
+    pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Table {
+        let item =
+            |it: Expr| it.alias.as_ref().map_or(it.to_string(), |alias| format!("{it} AS {alias}"));
+        self.with(Clause::Select, list(columns.into_iter().map(item)))
+    }
+
+    /// The rows for which the condition holds.
+    pub fn filter(self, condition: Expr) -> Table {
+        self.with(Clause::Where, condition.to_string())
+    }
+
+    /// Groups the rows for the [`select`](Self::select) that must follow.
+    pub fn group_by(self, keys: impl IntoIterator<Item = Expr>) -> Table {
+        self.with(Clause::GroupBy, list(keys.into_iter().map(|key| key.to_string())))
+    }
+
+    /// The rows in order.
+    pub fn order_by(self, keys: impl IntoIterator<Item = Expr>) -> Table {
+        let key = |it: Expr| format!("{it}{}", if it.is_descending { " DESC" } else { "" });
+        self.with(Clause::OrderBy, list(keys.into_iter().map(key)))
+    }
+
+    /// The first rows.
+    pub fn limit(self, count: u64) -> Table {
+        self.with(Clause::Limit, count.to_string())
+    }
+
+    /// Gives it a name for [`Expr::of`], which a join of a table with itself needs.
+    pub fn alias(self, name: &str) -> Table {
+        let table = if let Origin::Other(_) = self.from {
+            Table::from(self.to_string())
+        } else {
+            self.closed()
+        };
+        Table { alias: Some(quote(name)), ..table }
+    }
+
+    /// The pairs of rows for which the condition holds.
+    pub fn join(self, other: impl Into<Table>, on: Expr) -> Table {
+        self.joined("JOIN", other.into(), &on)
+    }
+
+    /// Likewise, and the rows of this table that have no partner, with NULLs.
+    pub fn left_join(self, other: impl Into<Table>, on: Expr) -> Table {
+        self.joined("LEFT JOIN", other.into(), &on)
+    }
+
+    fn joined(self, kind: &str, other: Table, on: &Expr) -> Table {
+        let right = match other.closed() {
+            other @ Table { from: Origin::Other(_), .. } => format!("({})", other.source()),
+            other => other.source(),
+        };
+        Table::new(Origin::Other(format!("{} {kind} {right} ON {on}", self.closed().source())))
+    }
+
+    /// Adds `window_start`, `window_end` and `window_time`. Group by the first two for a result
+    /// for each window.
+    pub fn window(self, Window { function, rest }: Window) -> Table {
+        Table::new(Origin::Other(format!("{function}(TABLE ({self}\n){rest})")))
+    }
+
+    /// The rows of both.
+    pub fn union_all(self, other: impl Into<Table>) -> Table {
+        let [first, second] = [self, other.into()].map(|it| Table::from(it.to_string()).source());
+        Table::from(format!("{first} UNION ALL {second}"))
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let (Origin::Query(query), []) = (&self.from, &self.clauses[..]) {
+            return f.write_str(query);
+        }
+        let text = |wanted| {
+            self.clauses.iter().find(|(clause, _)| *clause == wanted).map(|(_, text)| text.as_str())
+        };
+        write!(f, "SELECT {} FROM {}", text(Clause::Select).unwrap_or("*"), self.source())?;
+        let keywords = [
+            (Clause::Where, "WHERE"),
+            (Clause::GroupBy, "GROUP BY"),
+            (Clause::OrderBy, "ORDER BY"),
+            (Clause::Limit, "LIMIT"),
+        ];
+        let given =
+            keywords.into_iter().filter_map(|(clause, keyword)| Some((keyword, text(clause)?)));
+        given
+            .filter(|(_, text)| !text.is_empty())
+            .try_for_each(|(keyword, text)| write!(f, " {keyword} {text}"))
+    }
+}
+
+impl From<String> for Table {
+    fn from(sql: String) -> Table {
+        Table::new(Origin::Query(sql))
+    }
+}
+
+impl From<&str> for Table {
+    fn from(sql: &str) -> Table {
+        sql.to_owned().into()
+    }
+}
+
+impl From<&String> for Table {
+    fn from(sql: &String) -> Table {
+        sql.clone().into()
+    }
+}
+
+impl From<&Table> for Table {
+    fn from(table: &Table) -> Table {
+        table.clone()
+    }
+}

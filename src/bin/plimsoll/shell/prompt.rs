@@ -1,0 +1,112 @@
+//! Reads lines from a terminal, with history and completion.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+
+use rustyline::completion::Completer;
+use rustyline::error::ReadlineError;
+use rustyline::history::FileHistory;
+use rustyline::{CompletionType, Config, Context, Editor, Helper, highlight, hint, validate};
+
+use crate::failure::Failure;
+
+const KEYWORDS: &str = "ALTER ANALYZE AND AS ASC BETWEEN BIGINT BOOLEAN BY CASE CAST COUNT CREATE CROSS CUMULATE \
+    DATABASES DATE DECIMAL DEFINE DESC DESCRIBE DESCRIPTOR DISTINCT DOUBLE DROP ELSE END ENFORCED EXCEPT EXECUTE \
+    EXISTS EXPLAIN FOR FROM FULL FUNCTIONS GROUP HAVING HELP HOP HOUR INSERT INT INTERSECT INTERVAL INTO JOB JOBS \
+    JOIN KEY LATERAL LEFT LIKE LIMIT MATCH_RECOGNIZE MEASURES METADATA MINUTE NOT NULL ON OR ORDER OVER OVERWRITE \
+    PARTITION PATTERN PRIMARY PROCTIME QUIT RESET RIGHT ROW_NUMBER SECOND SELECT SESSION SET SHOW STATEMENT STOP \
+    STRING SUM SYSTEM_TIME TABLE TABLES TEMPORARY THEN TIMESTAMP TIMESTAMP_LTZ TUMBLE UNION UNNEST USE VALUES VIEW \
+    WATERMARK WHEN WHERE WITH WITHIN";
+
+/// A statement with one of these is kept out of the history file.
+const SECRETS: [&str; 5] = ["password", "secret", "token", "jaas", "user-info"];
+
+pub struct Prompt {
+    editor: Editor<Names, FileHistory>,
+    history: Option<PathBuf>,
+    /// The lines since the last statement.
+    typed: Vec<String>,
+}
+
+/// Those of tables and columns.
+struct Names(BTreeSet<String>);
+
+impl Completer for Names {
+    type Candidate = String;
+
+    fn complete(
+        &self,
+        line: &str,
+        at: usize,
+        _: &Context,
+    ) -> rustyline::Result<(usize, Vec<String>)> {
+        let start = line[..at].trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
+        let typed = &line[start..at];
+        let in_case = |word: &str| {
+            if typed.contains(char::is_lowercase) { word.to_lowercase() } else { word.to_owned() }
+        };
+        let keywords = KEYWORDS.split_whitespace().map(in_case).filter(|_| !typed.is_empty());
+        let all = self
+            .0
+            .iter()
+            .cloned()
+            .chain(["window_start", "window_end", "window_time"].map(String::from))
+            .chain(keywords);
+        let found: BTreeSet<_> = all.filter(|word| word.starts_with(typed)).collect();
+        Ok((start, found.into_iter().collect()))
+    }
+}
+
+impl hint::Hinter for Names {
+    type Hint = String;
+}
+
+impl highlight::Highlighter for Names {}
+
+impl validate::Validator for Names {}
+
+impl Helper for Names {}
+
+fn cannot_read(cause: ReadlineError) -> Failure {
+    Failure::io("cannot read from the terminal")(io::Error::other(cause))
+}
+
+impl Prompt {
+    pub fn new() -> Result<Prompt, Failure> {
+        let config = Config::builder().completion_type(CompletionType::List).max_history_size(1000);
+        let mut editor =
+            Editor::with_config(config.map_err(cannot_read)?.build()).map_err(cannot_read)?;
+        let history = std::env::home_dir().map(|home| home.join(".plimsoll_history"));
+        // The shell works without a history, so a file that cannot be read or written is passed over.
+        history.iter().for_each(|path| _ = editor.load_history(path));
+        Ok(Prompt { editor, history, typed: Vec::new() })
+    }
+
+    pub fn learn(&mut self, names: Vec<String>) {
+        self.editor.set_helper(Some(Names(names.into_iter().collect())));
+    }
+
+    /// Appends a line to an unfinished statement, which Ctrl-C drops instead. False at Ctrl-D.
+    pub fn read(&mut self, text: &mut String) -> Result<bool, Failure> {
+        match self.editor.readline(if text.is_empty() { "plimsoll> " } else { "     ...> " }) {
+            Ok(line) => {
+                text.extend([&line, "\n"]);
+                self.typed.push(line);
+            }
+            Err(ReadlineError::Interrupted) => (*text, self.typed) = Default::default(),
+            Err(ReadlineError::Eof) => return Ok(false),
+            Err(cause) => return Err(cannot_read(cause)),
+        }
+        Ok(true)
+    }
+
+    /// Makes one entry of the lines since the last call.
+    pub fn remember(&mut self) {
+        let entry = std::mem::take(&mut self.typed).join("\n");
+        if !SECRETS.iter().any(|secret| entry.to_lowercase().contains(secret)) {
+            let _ = self.editor.add_history_entry(entry);
+            self.history.iter().for_each(|path| _ = self.editor.append_history(path));
+        }
+    }
+}

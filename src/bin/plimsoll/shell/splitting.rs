@@ -1,0 +1,58 @@
+//! Finds where a statement ends, in text that may be unfinished or wrong.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// A comment, a quoted text or name, a word, or any other character. The first three may be open.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?s)--[^\n]*|/\*.*?(?:\*/|$)|'[^']*'?|`[^`]*`?|\w+|\S")
+        .expect("the pattern is valid")
+});
+
+fn tokens(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
+    TOKEN
+        .find_iter(text)
+        .filter(|token| !token.as_str().starts_with("--") && !token.as_str().starts_with("/*"))
+}
+
+/// Its tokens without comments and semicolons, and in upper case unless quoted.
+pub fn words(text: &str) -> Vec<String> {
+    let word = |token: &str| {
+        if token.starts_with(['\'', '`']) { token.to_owned() } else { token.to_uppercase() }
+    };
+    tokens(text).map(|token| word(token.as_str())).filter(|word| word != ";").collect()
+}
+
+/// The length of the first statement with its semicolon, if all of it is there.
+pub fn first_statement(text: &str) -> Option<usize> {
+    if matches!(&words(text.get(..64).unwrap_or(text))[..], [only] if ["HELP", "QUIT", "EXIT"].contains(&only.as_str()))
+        && text.len() < 64
+    {
+        return Some(text.len());
+    }
+    let (mut before, mut is_in_set) = ([""; 2], false);
+    for token in tokens(text) {
+        let is = |text: &str, word: &str| text.eq_ignore_ascii_case(word);
+        is_in_set |= is(before[1], "STATEMENT") && is(token.as_str(), "SET");
+        if token.as_str() == ";" && (!is_in_set || before[0] == ";" && is(before[1], "END")) {
+            return Some(token.end());
+        }
+        before = [before[1], token.as_str()];
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_semicolon_of_its_own_ends_a_statement() {
+        let set = "EXECUTE STATEMENT SET BEGIN INSERT INTO a SELECT CASE WHEN x THEN 1 END; INSERT INTO b VALUES 1; END;";
+        for whole in ["SELECT ';' AS `;` -- ;\n /* ; */;", "SELECT 'it''s';", set] {
+            assert_eq!(first_statement(&format!("{whole} SELECT 1")), Some(whole.len()));
+            assert_eq!(first_statement(&whole[..whole.len() - 1]), None);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The program's own functions. They belong to the session, and to no database.
+
+use std::sync::Arc;
+
+use super::{Catalog, missing, taken};
+use crate::error::{Error, Result};
+use crate::expr::user::UserFunction;
+use crate::sql::ast::{CreateMode, Name, ObjectKind, ObjectName};
+
+pub(super) fn key(name: &ObjectName) -> String {
+    name.parts.last().map(|name| name.to_uppercase()).unwrap_or_default()
+}
+
+impl Catalog {
+    pub fn register(&mut self, name: &str, function: UserFunction) {
+        let function = Arc::new(function);
+        self.functions.insert(name.to_uppercase(), Arc::clone(&function));
+        self.registered.insert(name.to_owned(), function);
+    }
+
+    /// By its name in upper case.
+    pub fn function(&self, name: &str) -> Option<&UserFunction> {
+        self.functions.get(name).map(|function| &**function)
+    }
+
+    pub fn function_names(&self) -> impl Iterator<Item = &str> {
+        self.functions.keys().map(String::as_str)
+    }
+
+    pub(super) fn create_function(
+        &mut self,
+        name: &ObjectName,
+        mode: CreateMode,
+        identifier: &Name,
+    ) -> Result<()> {
+        let Some(function) = self.registered.get(&identifier.text) else {
+            let message = format!(
+                "no function is registered as '{}', and functions written in Java, Scala or Python cannot be loaded",
+                identifier.text
+            );
+            return Err(Error::sql(message)
+                .at(&identifier.span)
+                .suggest(&identifier.text, self.registered.keys())
+                .help("write it in Rust, and give it to `Session::register_function`")
+                .help("SHOW FUNCTIONS lists those that are built in"));
+        };
+        match self.functions.get(&key(name)) {
+            Some(_) if mode == CreateMode::IfNotExists => {}
+            Some(other) if mode == CreateMode::Create && !Arc::ptr_eq(other, function) => {
+                return Err(taken(ObjectKind::Function, name));
+            }
+            _ => _ = self.functions.insert(key(name), Arc::clone(function)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn drop_function(&mut self, name: &ObjectName) -> Result<()> {
+        self.functions
+            .remove(&key(name))
+            .map(drop)
+            .ok_or_else(|| missing("user-defined function", name))
+    }
+}

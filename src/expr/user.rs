@@ -1,0 +1,168 @@
+//! The program's own functions, with their Rust types taken off.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Expr, Kernel};
+use crate::error::{BoxError, Error, Result, Span};
+use crate::types::{Batch, DataType, Field, Value, Zone};
+
+/// Each takes its arguments as one ROW.
+pub(crate) struct UserFunction {
+    pub parameters: Arc<[Field]>,
+    /// For a table function an ARRAY of ROWs, and for an operator a ROW.
+    pub result: DataType,
+    pub body: Body,
+}
+
+pub(crate) enum Body {
+    Scalar(Arc<Compute>),
+    Table(Arc<Compute>),
+    Aggregate(Arc<dyn Accumulate>),
+    Operator(Arc<dyn Process>),
+}
+
+pub(crate) type Compute = dyn Fn(&Value, &Types) -> Result<Value, BoxError> + Send + Sync;
+
+/// What the values of one call mean.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Types {
+    pub input: DataType,
+    pub output: DataType,
+    pub zone: Zone,
+}
+
+pub(crate) trait Accumulate: Send + Sync {
+    fn retracts(&self) -> bool;
+
+    /// An empty one, or that which was saved.
+    fn start(&self, saved: Option<&[u8]>) -> Result<Box<dyn Accumulator>, BoxError>;
+}
+
+pub(crate) trait Accumulator: Any {
+    fn add(&mut self, input: &Value, weight: i64, types: &Types) -> Result<(), BoxError>;
+
+    fn merge(&mut self, other: &dyn Accumulator);
+
+    fn value(&self, types: &Types) -> Result<Value, BoxError>;
+
+    fn save(&self) -> Result<Vec<u8>, BoxError>;
+
+    fn duplicate(&self) -> Box<dyn Accumulator>;
+}
+
+pub(crate) trait Process: Send + Sync {
+    fn retracts(&self) -> bool;
+
+    /// The state of a new key, or that which was saved.
+    fn start(self: Arc<Self>, saved: Option<&[u8]>) -> Result<Box<dyn KeyProcess>, BoxError>;
+}
+
+pub(crate) trait KeyProcess {
+    /// Takes these `rows` of `changes`.
+    fn update(&mut self, changes: &Batch, rows: &[u32], turn: &mut Turn) -> Result<(), BoxError>;
+}
+
+/// What an operator is told, and what it answers, for one key.
+pub(crate) struct Turn {
+    pub types: Types,
+    pub watermark: Option<i64>,
+    /// Each a ROW, with its weight.
+    pub results: Vec<(Value, i64)>,
+    pub wake_at: Option<i64>,
+    pub forgets: bool,
+    pub failure: Option<Error>,
+}
+
+/// A function's body under the name by which a query calls it.
+pub(crate) struct Bound<F: ?Sized> {
+    pub name: String,
+    pub body: Arc<F>,
+    pub types: Types,
+}
+
+impl<F: ?Sized> Bound<F> {
+    pub fn run<T>(&self, run: impl FnOnce() -> Result<T, BoxError>) -> Result<T> {
+        Error::from_user(&format_args!("the function `{}`", self.name), run)
+    }
+}
+
+impl<F: ?Sized> PartialEq for Bound<F> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.body, &other.body) && self.types == other.types
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for Bound<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl UserFunction {
+    pub fn bound<F: ?Sized>(&self, name: &str, body: &Arc<F>, zone: &Zone) -> Bound<F> {
+        let (input, output) = (DataType::Row(Arc::clone(&self.parameters)), self.result.clone());
+        Bound {
+            name: name.to_owned(),
+            body: Arc::clone(body),
+            types: Types { input, output, zone: zone.clone() },
+        }
+    }
+
+    /// The arguments in the types of the parameters.
+    pub fn fit(&self, name: &str, args: Vec<Expr>, zone: &Zone, span: &Span) -> Result<Vec<Expr>> {
+        let widens = |(arg, Field { ty, .. }): (&Expr, &Field)| {
+            let is_alike = std::mem::discriminant(&arg.ty) == std::mem::discriminant(ty);
+            arg.ty.common(ty).is_some_and(|common| common == *ty || is_alike)
+        };
+        if args.len() != self.parameters.len()
+            || !args.iter().zip(self.parameters.iter()).all(widens)
+        {
+            let list = |types: Vec<&DataType>| {
+                types.iter().map(|it| it.to_string()).collect::<Vec<_>>().join(", ")
+            };
+            let given = list(args.iter().map(|arg| &arg.ty).collect());
+            let wanted = list(self.parameters.iter().map(|field| &field.ty).collect());
+            return Err(Error::sql(format!("cannot apply `{name}` to ({given})"))
+                .at(span)
+                .help(format!("it takes ({wanted})")));
+        }
+        args.into_iter()
+            .zip(self.parameters.iter())
+            .map(|(arg, field)| arg.cast(&field.ty, zone, span))
+            .collect()
+    }
+
+    pub fn call(
+        &self,
+        name: &str,
+        body: &Arc<Compute>,
+        args: Vec<Expr>,
+        zone: &Zone,
+        span: &Span,
+    ) -> Result<Expr> {
+        let (args, bound) = (self.fit(name, args, zone, span)?, self.bound(name, body, zone));
+        let run = move |args: &[Value]| {
+            bound.run(|| (bound.body)(&Value::List(args.into()), &bound.types))
+        };
+        Ok(Expr::call(
+            lasting(name),
+            args,
+            self.result.clone(),
+            Kernel::total(run).nullable(),
+            span,
+        ))
+    }
+}
+
+/// A call is known by a name that lasts, so each name is kept once for the life of the process.
+fn lasting(name: &str) -> &'static str {
+    static NAMES: std::sync::Mutex<Vec<&str>> = std::sync::Mutex::new(Vec::new());
+    let mut names = NAMES.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    if let Some(known) = names.iter().find(|known| **known == name) {
+        return known;
+    }
+    names.push(name.to_owned().leak());
+    names[names.len() - 1]
+}

@@ -1,0 +1,55 @@
+//! Between a program's own serde types and SQL values. The crate's first page has the rules.
+
+mod from_sql;
+mod to_sql;
+
+use std::fmt;
+
+pub(crate) use from_sql::{from_row, from_value};
+pub(crate) use to_sql::{to_row, to_value};
+
+use crate::error::Error;
+
+/// Why a value has no counterpart.
+#[derive(Debug)]
+pub(crate) enum Misfit {
+    /// A NULL met a type that is no `Option`.
+    Null(String),
+    Other(String),
+}
+
+impl Misfit {
+    fn within(self, column: &str) -> Misfit {
+        match self {
+            Misfit::Null(why) => Misfit::Null(format!("`{column}`: {why}")),
+            Misfit::Other(why) => Misfit::Other(format!("`{column}`: {why}")),
+        }
+    }
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Misfit::Null(why) | Misfit::Other(why)) = self;
+        f.write_str(why)
+    }
+}
+
+impl std::error::Error for Misfit {}
+
+impl serde::ser::Error for Misfit {
+    fn custom<T: fmt::Display>(why: T) -> Self {
+        Misfit::Other(why.to_string())
+    }
+}
+
+impl serde::de::Error for Misfit {
+    fn custom<T: fmt::Display>(why: T) -> Self {
+        Misfit::Other(why.to_string())
+    }
+}
+
+impl From<Misfit> for Error {
+    fn from(misfit: Misfit) -> Error {
+        Error::data(misfit.to_string())
+    }
+}

@@ -1,0 +1,100 @@
+//! SQL in a program's own dataflow.
+
+use std::sync::Mutex;
+
+use plimsoll::differential_dataflow::consolidation::consolidate_updates;
+use plimsoll::differential_dataflow::input::Input as _;
+
+use super::*;
+
+type Updates = Vec<((i64, i64), u64, isize)>;
+
+/// Gives `updates` to `e`, of `(n, ts)`, on three workers, stepping only now and then.
+fn run(sql: &'static str, updates: &Updates) -> (Updates, Vec<Result<u64>>) {
+    let (results, updates) = (Arc::new(Mutex::new(Vec::new())), updates.clone());
+    let seen = Arc::clone(&results);
+    let workers = timely::execute(timely::Config::process(3), move |worker| {
+        let seen = Arc::clone(&seen);
+        let (mut input, health) = worker.dataflow(|scope| {
+            let (input, rows) = scope.new_collection();
+            let mut embedding = session(1).embed(scope);
+            embedding.add_table("e", TIMED, rows).unwrap();
+            let (result, health) = embedding.query(sql).unwrap();
+            result.inspect(move |update| seen.lock().unwrap().push(*update));
+            (input, health)
+        });
+        for (number, &(row, time, diff)) in
+            updates.iter().enumerate().skip(worker.index()).step_by(3)
+        {
+            input.advance_to(time);
+            input.update(row, diff);
+            if number % 7 == 0 {
+                input.flush();
+                worker.step();
+            }
+        }
+        drop(input);
+        while worker.step() {}
+        health.check().map(|()| health.late_rows())
+    });
+    let healths = workers.unwrap().join().into_iter().map(Result::unwrap).collect();
+    let mut results = std::mem::take(&mut *results.lock().unwrap());
+    consolidate_updates(&mut results);
+    (results, healths)
+}
+
+fn at(updates: &Updates, time: u64) -> Vec<(i64, i64)> {
+    let mut rows: Updates =
+        updates.iter().filter(|it| it.1 <= time).map(|it| (it.0, 0, it.2)).collect();
+    consolidate_updates(&mut rows);
+    rows.into_iter()
+        .flat_map(|(row, _, count)| std::iter::repeat_n(row, count.try_into().unwrap()))
+        .collect()
+}
+
+/// A row each 10 ms, of which every third is taken back 25 ms later.
+fn changes() -> Updates {
+    let rows = (0..300).map(|n| ((n % 4 * 10, n * 10), n as u64 * 10, 1));
+    let mut all: Updates =
+        rows.clone().chain(rows.step_by(3).map(|(row, time, _)| (row, time + 25, -1))).collect();
+    all.sort_by_key(|update| update.1);
+    all
+}
+
+#[test]
+fn the_result_is_right_at_every_timestamp() {
+    let updates = changes();
+    let (results, _) = run("SELECT n, COUNT(*) FROM e JOIN t ON n = score GROUP BY n", &updates);
+    for time in (0..3100).step_by(5) {
+        let rows = at(&updates, time);
+        let counts = [10, 20, 30].map(|n| (n, rows.iter().filter(|row| row.0 == n).count() as i64));
+        assert_eq!(
+            at(&results, time),
+            Vec::from_iter(counts.into_iter().filter(|it| it.1 > 0)),
+            "at {time}"
+        );
+    }
+}
+
+#[test]
+fn windows_close_by_the_frontier_and_late_changes_are_counted() {
+    let sql = "SELECT window_end, COUNT(*) FROM TUMBLE(TABLE e, DESCRIPTOR(ts), INTERVAL '1' SECOND) GROUP BY window_start, window_end";
+    let (results, healths) = run(sql, &changes());
+    // The retractions of the rows of 990 and 1980 ms come after their windows have closed.
+    assert_eq!(at(&results, u64::MAX), [(1000, 67), (2000, 68), (3000, 67)]);
+    assert!(
+        results.iter().all(|((end, _), time, _)| *time as i64 >= end - 1 || *end == 3000),
+        "{results:?}"
+    );
+    assert_eq!(healths.into_iter().map(Result::unwrap).sum::<u64>(), 2);
+}
+
+#[test]
+fn an_error_is_kept_and_the_dataflow_still_ends() {
+    let (_, healths) = run("SELECT n, 1 / (COUNT(*) - 5) FROM e GROUP BY n", &changes());
+    assert!(
+        healths
+            .iter()
+            .any(|health| health.as_ref().is_err_and(|error| error.message().contains("zero")))
+    );
+}
