@@ -53,6 +53,11 @@ impl Default for Rig {
 }
 
 impl Rig {
+    /// Has each job stop after this many epochs, as if it were told to.
+    pub fn stop_after(&mut self, epochs: Option<u64>) {
+        self.session.options.most_epochs = epochs;
+    }
+
     /// Creates a table that is fed by hand, and gives its partitions. `columns` is all that stands
     /// between the parentheses of CREATE TABLE. Only an `updating` one may have rows retracted.
     pub fn table(

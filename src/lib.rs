@@ -89,6 +89,8 @@ mod dataflow;
 mod error;
 mod expr;
 mod formats;
+#[cfg(test)]
+mod fuzz;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 #[allow(missing_docs)]

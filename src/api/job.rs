@@ -273,6 +273,10 @@ impl Job {
             Message::Remark(Remark::Note(note)) => Event::Note(note),
             Message::Remark(Remark::Warning(warning)) => Event::Warning(warning),
             Message::Rejected(lines) => Event::Rejected(lines),
+            Message::Receipt(answer) => {
+                let _ = answer.send(());
+                return None;
+            }
             Message::Closed(epoch) => {
                 self.closed = Some(epoch);
                 return None;

@@ -128,6 +128,10 @@ struct Key<O: Operator> {
 }
 
 impl<O: Operator> KeyProcess for Key<O> {
+    fn save(&self) -> Result<Vec<u8>, BoxError> {
+        Ok(postcard::to_stdvec(&self.state)?)
+    }
+
     fn update(&mut self, changes: &Batch, rows: &[u32], turn: &mut Turn) -> Result<(), BoxError> {
         let change = |&row: &u32| {
             let values = Value::List(

@@ -1,6 +1,7 @@
 //! Statements, and the session that runs them.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::table::quote;
@@ -8,7 +9,7 @@ use super::{Function, Job, Table};
 use crate::catalog::{Catalog, Reply};
 use crate::error::{Error, Result, Span};
 use crate::plan::{JobPlan, bind};
-use crate::runtime::{RunOptions, guarded};
+use crate::runtime::{Cluster, RunOptions, guarded};
 use crate::sql::{self, ast};
 use crate::types::calendar;
 
@@ -94,6 +95,10 @@ impl Session {
             clock: Arc::new(calendar::now),
             script: Arc::default(),
             rejects: false,
+            state: None,
+            cluster: None,
+            jobs: Arc::default(),
+            most_epochs: None,
         };
         Session { catalog: Catalog::default(), options }
     }
@@ -116,6 +121,31 @@ impl Session {
     /// the changelog shows the effect of each row. It changes no final result.
     pub fn set_batch_size(&mut self, rows: NonZeroUsize) {
         self.options.batch_size = Some(rows.get());
+    }
+
+    /// Has jobs keep checkpoints in `folder`, and resume from those that are there. They are told apart
+    /// by the order in which they are started. [`Stopper::stop`](crate::Stopper::stop) takes a last
+    /// checkpoint, and dropping a job does not.
+    pub fn set_state_folder(&mut self, folder: impl Into<PathBuf>) {
+        self.options.state = Some(folder.into());
+    }
+
+    /// Has each job run together with the same job of other processes, one for each `host:port`, of which
+    /// this is number `process`, from 0. Starting a job waits for them. The first gets all results.
+    pub fn set_cluster(&mut self, hosts: &[String], process: usize) -> Result<()> {
+        let has_port =
+            |host: &&String| host.rsplit_once(':').is_some_and(|it| it.1.parse::<u16>().is_ok());
+        if let Some(host) = hosts.iter().find(|host| !has_port(host)) {
+            return Err(
+                Error::sql(format!("the host `{host}` has no port")).help("write it as HOST:PORT")
+            );
+        } else if process >= hosts.len() {
+            return Err(Error::sql(format!("there is no host for process {process}"))
+                .help("processes are numbered from 0"));
+        }
+        self.options.cluster =
+            (hosts.len() > 1).then(|| Cluster { hosts: hosts.to_vec(), process });
+        Ok(())
     }
 
     /// Has jobs take their processing time from `clock`, in milliseconds since 1970. They look at it
@@ -291,5 +321,9 @@ fn prepare(catalog: &mut Catalog, statement: &ast::Statement) -> Result<Prepared
             Reply::Rows(fields, rows) => bind::rows(catalog, fields, &rows),
         },
     };
-    Ok(Prepared::Planned(Box::new(plan.map_err(|error| error.at(&statement.span))?)))
+    let mut plan = plan.map_err(|error| error.at(&statement.span))?;
+    if !matches!(statement.kind, ast::StatementKind::Catalog(_)) {
+        plan.query = catalog.digest(statement.span.text());
+    }
+    Ok(Prepared::Planned(Box::new(plan)))
 }

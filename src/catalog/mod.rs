@@ -6,6 +6,7 @@
 mod alter;
 mod containers;
 mod create;
+mod digest;
 mod functions;
 mod settings;
 mod show;

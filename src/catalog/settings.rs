@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Span};
+use crate::formats::Options;
 use crate::sql::ast::{Name, Property};
 use crate::types::Zone;
 use crate::types::text::parse_duration;
@@ -25,6 +26,11 @@ pub(crate) struct Settings {
     pub max_rounds: u64,
     pub max_open_runs: usize,
     pub max_held_rows: usize,
+    pub checkpoint_interval: Option<i64>,
+    pub checkpoint_folder: Option<String>,
+    pub trusts_peers: bool,
+    /// In bytes.
+    pub memory_limit: Option<u64>,
     /// All that has been set, as it was written.
     given: BTreeMap<String, String>,
 }
@@ -55,6 +61,10 @@ impl Default for Settings {
             max_rounds: 1000,
             max_open_runs: 10_000,
             max_held_rows: 20_000_000,
+            checkpoint_interval: None,
+            checkpoint_folder: None,
+            trusts_peers: false,
+            memory_limit: None,
             given: BTreeMap::new(),
         }
     }
@@ -134,6 +144,22 @@ settings! {
     "plimsoll.pattern.max-held-rows",
     "Likewise the rows that one key's partial matches span; `20000000` by default",
     max_held_rows = count;
+
+    "execution.checkpointing.interval",
+    "The time from one [checkpoint](checkpoints.md) to the next; `10 s` by default",
+    checkpoint_interval = duration_unless_zero;
+
+    "execution.checkpointing.dir",
+    "The folder for checkpoints, unless `--state` names one; by default there are none",
+    checkpoint_folder = |text: &str| Ok(Some(text.to_owned()).filter(|it| !it.is_empty()));
+
+    "plimsoll.cluster.codec",
+    "How batches cross a [cluster](cluster.md): `checked` (the default), or `abomonation`",
+    trusts_peers = either("checked", "abomonation");
+
+    "plimsoll.memory.limit",
+    "The memory at which a job stops with an error; by default 80% of the machine's or the container's",
+    memory_limit = size;
 }
 
 /// Flink's settings that would change results, each with the one value that is supported.
@@ -229,6 +255,21 @@ impl Settings {
         Ok(())
     }
 
+    /// The values on which saved state depends.
+    pub(super) fn shaping(&self) -> String {
+        let flags = [
+            self.batch_mode,
+            self.cdc_events_duplicate,
+            self.early_fire_enabled,
+            self.force_differential,
+        ];
+        let times = [self.state_ttl, self.allow_lateness].map(|time| time.unwrap_or(0));
+        let zone = self.given.get("table.local-time-zone").map_or("", |zone| zone.trim());
+        let numbers =
+            flags.map(i64::from).into_iter().chain(times).map(|number| format!("{number} "));
+        format!("{}'{zone}'", String::from_iter(numbers))
+    }
+
     pub(super) fn given(&self) -> impl Iterator<Item = (&str, &str)> {
         self.given.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -269,6 +310,13 @@ fn duration(text: &str) -> Result<i64> {
 
 fn duration_unless_zero(text: &str) -> Result<Option<i64>> {
     duration(text).map(|millis| (millis > 0).then_some(millis))
+}
+
+fn size(text: &str) -> Result<Option<u64>> {
+    let property = [Property { key: String::new(), value: text.to_owned(), span: Span::default() }];
+    Options::new(&property, &property[0].span)
+        .size("")
+        .map_err(|_| bad_value("a size such as '512 mb' or '8 gb'", text))
 }
 
 fn count<T: FromStr + Default + PartialOrd>(text: &str) -> Result<T> {

@@ -73,7 +73,7 @@ fn table_body(table: &TableDefinition) -> String {
     sql + &with(&table.options)
 }
 
-fn column(ColumnDefinition { name, kind, comment }: &ColumnDefinition) -> String {
+pub(super) fn column(ColumnDefinition { name, kind, comment }: &ColumnDefinition) -> String {
     let kind = match kind {
         ColumnKind::Physical { ty, nullable } => full_type(ty, *nullable),
         ColumnKind::Metadata { ty, nullable, key, is_virtual } => {

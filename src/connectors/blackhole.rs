@@ -19,6 +19,10 @@ impl Connector for Blackhole {
 }
 
 impl Sink for Blackhole {
+    fn wants_rows(&self) -> bool {
+        false
+    }
+
     fn accepts_updates(&self) -> bool {
         true
     }

@@ -73,6 +73,7 @@ impl Source for Generated {
             wanted: request.columns.into(),
             chunk_rows: (CHUNK_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS),
             started: None,
+            first_row: 0,
             next_row: 0,
         }))
     }
@@ -83,6 +84,8 @@ struct Run {
     wanted: Arc<[usize]>,
     chunk_rows: u64,
     started: Option<Instant>,
+    /// The rate counts from here.
+    first_row: u64,
     next_row: u64,
 }
 
@@ -96,7 +99,7 @@ impl Run {
         let nanos = self.elapsed().as_nanos() / TICK.as_nanos() * TICK.as_nanos();
         let due = (nanos + TICK.as_nanos()).saturating_mul(self.table.rows_per_second.into());
         let due = u64::try_from(due.div_ceil(1_000_000_000)).unwrap_or(u64::MAX);
-        due.min(self.table.rows.unwrap_or(u64::MAX))
+        due.saturating_add(self.first_row).min(self.table.rows.unwrap_or(u64::MAX))
     }
 }
 
@@ -115,8 +118,8 @@ impl Partition for Run {
         } else if self.next_row < self.due() {
             return Readiness::Ready;
         }
-        let nanos =
-            u128::from(self.next_row) * 1_000_000_000 / u128::from(self.table.rows_per_second);
+        let nanos = u128::from(self.next_row - self.first_row) * 1_000_000_000
+            / u128::from(self.table.rows_per_second);
         let tick = Duration::from_nanos((nanos / TICK.as_nanos() * TICK.as_nanos()) as u64);
         Readiness::After(tick.saturating_sub(self.elapsed()))
     }
@@ -130,6 +133,15 @@ impl Partition for Run {
         self.next_row = rows.end;
         let (generator, wanted) = (Arc::clone(&self.table.generator), Arc::clone(&self.wanted));
         Ok(Some(Box::new(Numbered { generator, wanted, rows, now: calendar::now() })))
+    }
+
+    fn offset(&self) -> Option<u64> {
+        Some(self.next_row)
+    }
+
+    fn resume(&mut self, offset: u64) -> Result<()> {
+        (self.first_row, self.next_row) = (offset, offset);
+        self.table.rows.is_none_or(|rows| offset <= rows).then_some(()).ok_or_else(super::shrunk)
     }
 
     fn progress(&self) -> Option<(u64, u64)> {

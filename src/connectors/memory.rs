@@ -86,6 +86,7 @@ impl Source for Memory {
             _waker: Arc::clone(request.waker),
             end: self.is_snapshot.then_some(state.batches.len()),
             next: (0, 0),
+            rows: 0,
         }))
     }
 }
@@ -100,6 +101,7 @@ struct Follower {
     end: Option<usize>,
     /// A batch, and a row of it.
     next: (usize, usize),
+    rows: u64,
 }
 
 impl Follower {
@@ -132,6 +134,10 @@ impl Partition for Follower {
         "row"
     }
 
+    fn offset(&self) -> Option<u64> {
+        Some(self.rows)
+    }
+
     fn readiness(&mut self) -> Readiness {
         // Asked first: once the script has ended, no further writer can come.
         let is_over = self.script.has_ended();
@@ -156,12 +162,17 @@ impl Partition for Follower {
             self.next =
                 if row + count == batch.len { (number + 1, 0) } else { (number, row + count) };
             room -= count;
+            self.rows += count as u64;
         }
         Ok((!parts.is_empty()).then(|| Box::new(Batch::concat(&parts)) as Box<dyn Chunk>))
     }
 }
 
 impl Sink for Memory {
+    fn is_in_memory(&self) -> bool {
+        true
+    }
+
     fn accepts_updates(&self) -> bool {
         false
     }

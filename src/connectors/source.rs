@@ -51,6 +51,23 @@ pub(crate) struct Request<'a> {
     pub gate: &'a Arc<Gate>,
     /// Whether an unreadable record is listed and passed over, and the text of records is kept.
     pub rejects: bool,
+    /// For a source that fetches ahead: where the partition of a name will be read from.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka fetches ahead"))]
+    pub start: Starts,
+}
+
+pub(crate) type Starts = Arc<dyn Fn(&str) -> Start + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    /// Where the table's options say.
+    AsDeclared,
+    /// At an [offset](Partition::offset) from a checkpoint.
+    At(u64),
+    /// It is newer than the checkpoint.
+    Earliest,
+    /// It has been read to its end, or another process reads it.
+    Never,
 }
 
 impl Request<'_> {
@@ -66,6 +83,7 @@ impl Request<'_> {
             script: &Arc::default(),
             gate: &gate,
             rejects: false,
+            start: Arc::new(|_| Start::AsDeclared),
         })
     }
 }
@@ -112,10 +130,30 @@ pub(crate) trait Partition: Send {
         Ok(None)
     }
 
+    /// How far its chunks have been handed out. None if it cannot be read again.
+    fn offset(&self) -> Option<u64> {
+        None
+    }
+
+    /// Goes on from an offset that it had in an earlier run. By default, offsets count rows.
+    fn resume(&mut self, offset: u64) -> Result<()> {
+        while let Some(left @ 1..) = self.offset().map(|at| offset.saturating_sub(at)) {
+            self.next_chunk(Some(left.min(1 << 16) as usize))?.ok_or_else(shrunk)?;
+        }
+        Ok(())
+    }
+
+    /// A checkpoint holds this offset. Only for the last of a run may telling others of that wait.
+    fn commit(&mut self, _offset: u64, _is_last: bool) {}
+
     /// How much has been read, and how much there is, in bytes or in rows, if that is known.
     fn progress(&self) -> Option<(u64, u64)> {
         None
     }
+}
+
+pub(super) fn shrunk() -> Error {
+    Error::outside("it is shorter than it was at the checkpoint")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -20,23 +20,32 @@ impl Source for Values {
     }
 
     fn open(&self, request: &Request) -> Result<Opened> {
-        Ok(Opened::one(Values(select(&self.0, request.columns))))
+        Ok(Opened::one(Reading { rows: select(&self.0, request.columns), next: 0 }))
     }
 }
 
-impl Partition for Values {
+struct Reading {
+    rows: Batch,
+    next: usize,
+}
+
+impl Partition for Reading {
     fn name(&self) -> String {
         "VALUES".to_owned()
     }
 
+    fn offset(&self) -> Option<u64> {
+        Some(self.next as u64)
+    }
+
     fn readiness(&mut self) -> Readiness {
-        if self.0.len > 0 { Readiness::Ready } else { Readiness::Ended }
+        if self.next < self.rows.len { Readiness::Ready } else { Readiness::Ended }
     }
 
     fn next_chunk(&mut self, most_records: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
-        let count = most_records.unwrap_or(usize::MAX).min(self.0.len);
-        let chunk = self.0.slice(0, count);
-        self.0 = self.0.slice(count, self.0.len - count);
+        let count = most_records.unwrap_or(usize::MAX).min(self.rows.len - self.next);
+        let chunk = self.rows.slice(self.next, count);
+        self.next += count;
         Ok((count > 0).then(|| Box::new(chunk) as Box<dyn Chunk>))
     }
 }

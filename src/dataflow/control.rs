@@ -17,6 +17,10 @@ pub(crate) struct Control {
     timer: AtomicI64,
     /// Whether the job is part of a program's own dataflow, whose timestamps are its epochs.
     pub is_embedded: bool,
+    /// How many workers each process has, if there are several.
+    pub workers_per_process: Option<usize>,
+    /// Whether batches may cross between them unchecked.
+    pub trusts_peers: bool,
 }
 
 impl Control {
@@ -28,11 +32,17 @@ impl Control {
             times: Default::default(),
             timer: AtomicI64::new(NO_TIMER),
             is_embedded: false,
+            workers_per_process: None,
+            trusts_peers: false,
         }
     }
 
     pub fn embedded() -> Self {
         Control { is_embedded: true, ..Control::new() }
+    }
+
+    pub fn in_cluster(workers_per_process: usize, trusts_peers: bool) -> Self {
+        Control { workers_per_process: Some(workers_per_process), trusts_peers, ..Control::new() }
     }
 
     /// Called by each worker before it first parks.

@@ -1,6 +1,8 @@
 //! Connects operators to timely. Nothing else downstream of the sources knows of capabilities.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use timely::dataflow::channels::pact::{Exchange, Pipeline};
@@ -9,11 +11,12 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::Stamp;
 
 use super::clock::{self, epoch_of};
-use super::exchange::{Route, split};
-use super::{Batches, Clock, Control, END, Meter, Parcel, Time};
+use super::exchange::{Inlet, split};
+use super::saved::{Durable, Restoring, Saving};
+use super::{Batches, Clock, Control, END, Meter, Parcel, Time, wire};
 use crate::error::Result;
 use crate::plan::Domain;
-use crate::types::{Batch, NO_WATERMARK};
+use crate::types::{Batch, Blob, NO_WATERMARK};
 
 /// How many rows an operator should put in one batch.
 pub(super) const PIECE: usize = 4096;
@@ -23,7 +26,7 @@ const TURN: usize = 8 * PIECE;
 
 /// The logic of a stateful operator on one worker. It is given an epoch once all of it has
 /// arrived: first `open`, then the batches of its last input and of its first, then `close`.
-pub(super) trait Operator {
+pub(super) trait Operator: Durable {
     fn open(&mut self, _tick: &Tick, _out: &mut Vec<Batch>) {}
 
     fn push(&mut self, input: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>)
@@ -52,10 +55,26 @@ pub(super) trait Operator {
     fn held(&self) -> usize {
         0
     }
+
+    /// Whether its state is still to be saved after its input has ended.
+    fn outlives_input(&self) -> bool {
+        false
+    }
 }
+
+/// Shared with the [`Registry`](super::Registry).
+pub(super) type Logic = Rc<RefCell<Box<dyn Operator>>>;
 
 /// Stands in for an operator that has failed in a program's own dataflow, which must not hang.
 struct Void;
+
+impl Durable for Void {
+    fn save(&self, _: &mut Saving) {}
+
+    fn restore(&mut self, _: &Restoring) -> Result<()> {
+        Ok(())
+    }
+}
 
 impl Operator for Void {
     fn push(&mut self, _: usize, _: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
@@ -136,7 +155,7 @@ pub(super) fn stateless<'s>(
     mut step: Step,
 ) -> Batches<'s> {
     let (control, worker) = (Arc::clone(control), input.scope().index());
-    let logic = move |Parcel { batch, place, to }, epoch, made: &mut Vec<Parcel>| {
+    let logic = move |Parcel { batch, place, .. }, epoch, made: &mut Vec<Parcel>| {
         let mut batches = Vec::new();
         control.or_fail(step(batch, control.now(epoch), &mut batches));
         meter.iter().for_each(|meter| {
@@ -144,39 +163,51 @@ pub(super) fn stateless<'s>(
         });
         made.extend(batches.into_iter().filter(|batch| batch.len > 0).map(|batch| Parcel {
             batch,
+            encoded: None,
             place,
-            to,
+            to: 0,
         }));
     };
     relay(input, Box::new(logic))
 }
 
-/// Runs an operator. A worker that is given none takes no part.
+/// Addresses each row to its worker, which without an `inlet` is the one that has it.
+fn addressed<'s>(stream: Batches<'s>, inlet: Option<Inlet>, control: &Control) -> Batches<'s> {
+    let (worker, workers) = (stream.scope().index(), stream.scope().peers());
+    let (each, trusts) = (control.workers_per_process.unwrap_or(workers), control.trusts_peers);
+    let logic = move |Parcel { batch, place, .. }, _, made: &mut Vec<Parcel>| {
+        let mut send = |(to, batch): (u64, Batch)| {
+            made.push(match to as usize / each == worker / each {
+                true => Parcel { batch, encoded: None, place, to },
+                false => {
+                    let encoded = Some(Blob(wire::encode(&batch, trusts)));
+                    Parcel { batch: Batch::default(), encoded, place, to }
+                }
+            });
+        };
+        match &inlet {
+            Some(Inlet { keys, .. }) if workers > 1 && !keys.is_empty() => {
+                split(&batch, keys, workers).into_iter().for_each(send);
+            }
+            Some(_) => send((0, batch)),
+            None => send((worker as u64, batch)),
+        }
+    };
+    relay(stream, Box::new(logic))
+}
+
+/// Runs an operator. A worker that is given none takes no part. Without `inlets`, rows stay where they are.
 pub(super) fn stateful<'s>(
     name: &str,
-    inputs: Vec<(Batches<'s>, Route)>,
+    inputs: Vec<Batches<'s>>,
+    inlets: Vec<Inlet>,
     control: &Arc<Control>,
     meter: Meter,
-    operator: Option<Box<dyn Operator>>,
+    operator: Option<Logic>,
 ) -> Batches<'s> {
-    let scope = inputs[0].0.scope();
-    let (worker, workers) = (scope.index(), scope.peers());
-    let addressed = |(stream, route): (Batches<'s>, Route)| {
-        let logic = move |parcel: Parcel, _, made: &mut Vec<Parcel>| match &route {
-            Route::By(keys) if workers > 1 && !keys.is_empty() => {
-                let parts = split(&parcel.batch, keys, workers);
-                made.extend(parts.into_iter().map(|(to, batch)| Parcel {
-                    batch,
-                    to,
-                    place: parcel.place,
-                }));
-            }
-            Route::By(_) => made.push(Parcel { to: 0, ..parcel }),
-            Route::Local => made.push(Parcel { to: worker as u64, ..parcel }),
-        };
-        relay(stream, Box::new(logic))
-    };
-    let inputs: Vec<_> = inputs.into_iter().map(addressed).collect();
+    let (scope, worker) = (inputs[0].scope(), inputs[0].scope().index());
+    let address = |(side, stream)| addressed(stream, inlets.get(side).cloned(), control);
+    let inputs: Vec<_> = inputs.into_iter().enumerate().map(address).collect();
     let mut builder = OperatorBuilder::new(name.to_owned(), scope);
     let (mut output, stream) = builder.new_output::<Vec<Parcel>>();
     // No input is connected to the output, whose frontier is the clock's alone.
@@ -192,7 +223,15 @@ pub(super) fn stateful<'s>(
         let mut sequence = 0;
         move |frontiers| {
             for (side, input) in inputs.iter_mut().enumerate() {
-                input.for_each(|capability, parcels| {
+                input.for_each(|capability, parcels: &mut Vec<Parcel>| {
+                    parcels.retain_mut(|parcel| {
+                        let Some((bytes, inlet)) = parcel.encoded.take().zip(inlets.get(side))
+                        else {
+                            return true;
+                        };
+                        let batch = wire::decode(&bytes.0, &inlet.types, control.trusts_peers);
+                        control.or_fail(batch).map(|batch| parcel.batch = batch).is_some()
+                    });
                     let arrived = driver
                         .as_mut()
                         .map(|it| it.arrived.entry(epoch_in(capability.stamp())).or_default());
@@ -204,7 +243,7 @@ pub(super) fn stateful<'s>(
             }
             let Some(active) = driver.as_mut() else { return };
             match (control.is_stopped(), control.is_embedded) {
-                (true, true) => active.operator = Box::new(Void),
+                (true, true) => *active.operator.borrow_mut() = Box::new(Void),
                 (true, false) => return,
                 (false, _) => {}
             }
@@ -220,11 +259,12 @@ pub(super) fn stateful<'s>(
             meter.record(worker, |reading| {
                 active.out.iter().for_each(|batch| reading.count(batch));
                 if closed.is_some() {
-                    (reading.watermark, reading.awaited) = (watermark, active.operator.awaited());
+                    (reading.watermark, reading.awaited) =
+                        (watermark, active.operator.borrow_mut().awaited());
                 }
                 // What it held before the end says more than the nothing after it.
                 if watermark != Some(END) || reading.held == 0 {
-                    reading.held = active.operator.held() as u64;
+                    reading.held = active.operator.borrow().held() as u64;
                 }
             });
             let batches = active.out.drain(..).filter(|batch| batch.len > 0);
@@ -238,7 +278,7 @@ pub(super) fn stateful<'s>(
                 None => activator.activate(),
                 Some(END) => driver = None,
                 Some(watermark) => {
-                    active.operator.timer().inspect(|&time| control.set_timer(time));
+                    active.operator.borrow().timer().inspect(|&time| control.set_timer(time));
                     active.clock.close(watermark);
                     if active.next_epoch().is_some() {
                         activator.activate();
@@ -251,7 +291,7 @@ pub(super) fn stateful<'s>(
 }
 
 struct Driver {
-    operator: Box<dyn Operator>,
+    operator: Logic,
     clock: Clock,
     /// By epoch, since the next one's rows come early.
     arrived: BTreeMap<u64, Vec<(usize, Parcel)>>,
@@ -265,7 +305,7 @@ struct Driver {
 }
 
 impl Driver {
-    fn new(operator: Box<dyn Operator>, clock: Clock) -> Self {
+    fn new(operator: Logic, clock: Clock) -> Self {
         Driver {
             operator,
             clock,
@@ -321,7 +361,7 @@ impl Driver {
         let mut parcels = self.arrived.remove(&epoch).unwrap_or_default();
         parcels.sort_by_key(|(side, parcel)| (1 - side, parcel.place));
         self.left = parcels.into();
-        self.operator.open(&tick, &mut self.out);
+        self.operator.borrow_mut().open(&tick, &mut self.out);
         self.tick = Some(tick);
         true
     }
@@ -329,15 +369,16 @@ impl Driver {
     /// Works for one turn. Gives the output's watermark if that finished the epoch.
     fn work(&mut self) -> Result<Option<i64>> {
         let Some(tick) = self.tick.take() else { return Ok(None) };
+        let mut operator = self.operator.borrow_mut();
         while self.out.iter().map(|batch| batch.len.max(PIECE / 16)).sum::<usize>() < TURN {
-            if self.operator.resume(&tick, &mut self.out)? {
+            if operator.resume(&tick, &mut self.out)? {
                 continue;
             }
             let Some((side, parcel)) = self.left.pop_front() else {
-                let watermark = self.operator.close(&tick, &mut self.out)?;
+                let watermark = operator.close(&tick, &mut self.out)?;
                 return Ok(Some(if tick.ended() { END } else { watermark }));
             };
-            self.operator.push(side, parcel.batch, &tick, &mut self.out)?;
+            operator.push(side, parcel.batch, &tick, &mut self.out)?;
         }
         self.tick = Some(tick);
         Ok(None)

@@ -13,8 +13,11 @@ mod exchange;
 mod late;
 mod meter;
 mod operators;
+mod registry;
 mod render;
+mod saved;
 mod state;
+pub(crate) mod wire;
 
 pub(crate) use clock::{Clock, END, Time, open_epoch};
 pub(crate) use control::Control;
@@ -22,4 +25,5 @@ pub(crate) use exchange::{Batches, Parcel};
 pub(crate) use late::{LateRow, LateRows};
 pub(crate) use meter::{Meter, Stopwatch};
 pub(crate) use operators::sink::SharedWriter;
+pub(crate) use registry::{Registry, Section};
 pub(crate) use render::{Renderer, Shared};

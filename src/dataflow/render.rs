@@ -1,14 +1,16 @@
 //! Builds one worker's dataflow from a plan: an operator, or a few, for each node.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use timely::dataflow::operators::{Concatenate, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
-use super::differential::{self, Expiry, JoinInput, Pairs};
+use super::differential::{self, Expiry, JoinInput, Pairs, Retained};
 use super::driver::{self, Operator as Logic, Step};
-use super::exchange::Route;
+use super::exchange::Inlet;
 use super::operators::aggregate::{
     Layout, RunningAggregate, SessionAggregate, WindowAggregate, placing,
 };
@@ -25,10 +27,10 @@ use super::operators::sort::{FinalSort, TimeSort};
 use super::operators::stateless;
 use super::operators::top_n::{RunningTopN, WindowTopN};
 use super::operators::watermark::ApplyWatermark;
-use super::{Batches, Control, LateRows, Meter, Parcel, Stopwatch, Time};
+use super::{Batches, Control, LateRows, Meter, Parcel, Registry, Section, Stopwatch, Time};
 use crate::catalog::NullTimes;
 use crate::plan::*;
-use crate::types::Origin;
+use crate::types::{DataType, Origin};
 
 /// What all workers are built from.
 pub(crate) struct Shared {
@@ -73,6 +75,11 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     /// The scans whose rows are those of one partition.
     ordered: &'a HashSet<NodeId>,
     pub stopwatch: Stopwatch,
+    /// Present if the job takes checkpoints, and the state that it resumes from.
+    pub registry: Option<Registry>,
+    pub saved: Option<&'a [Section]>,
+    /// The inputs of differential's operators.
+    retained: HashMap<NodeId, Batches<'s>>,
     built: HashMap<NodeId, Batches<'s>>,
     arranged: HashMap<Arrangement, JoinInput<'o, u64>>,
 }
@@ -96,6 +103,9 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             probe,
             ordered,
             stopwatch: Stopwatch::default(),
+            registry: None,
+            saved: None,
+            retained: HashMap::new(),
             built: scans,
             arranged: HashMap::new(),
         }
@@ -110,19 +120,13 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         writer: Option<SharedWriter>,
     ) -> Batches<'s> {
         let (updating, key) = (output.plan.updates.is_some(), output.key().map(<[usize]>::to_vec));
-        let route = if wanted { Route::By(Vec::new()) } else { Route::Local };
-        let rows = self.node(&output.plan);
-        self.stateful(
-            None,
-            vec![(rows, route)],
-            Box::new(Sink {
-                updating,
-                key,
-                order: output.order.clone(),
-                writer,
-                batches: Vec::new(),
-            }),
-        )
+        let inlet = wanted.then(|| Inlet { types: output.plan.types(), keys: Vec::new() });
+        let sink = Sink { updating, key, order: output.order.clone(), writer, batches: Vec::new() };
+        let sink = (!wanted || self.inner.index() == 0)
+            .then(|| Rc::new(RefCell::new(Box::new(sink) as _)));
+        let (rows, control) = (vec![self.node(&output.plan)], &self.shared.control);
+        driver::stateful("Sink", rows, Vec::from_iter(inlet), control, Meter::new(1), sink)
+            .probe_with(&self.probe)
     }
 
     pub(super) fn node(&mut self, node: &Plan) -> Batches<'s> {
@@ -143,25 +147,62 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         self.shared.meters[&node.id()].clone()
     }
 
-    /// `node` is the one whose results the operator makes, if it is not a mere helper.
+    /// The operator that makes the results of `node`, or if a `part` is named, a helper of that.
     fn stateful(
-        &self,
-        node: Option<&Node>,
-        inputs: Vec<(Batches<'s>, Route)>,
-        logic: Box<dyn Logic>,
+        &mut self,
+        node: &Node,
+        part: &str,
+        inputs: Vec<(Batches<'s>, Inlet)>,
+        mut logic: Box<dyn Logic>,
     ) -> Batches<'s> {
-        let is_single =
-            inputs.iter().all(|(_, route)| matches!(route, Route::By(keys) if keys.is_empty()));
-        let logic = Some(logic).filter(|_| !is_single || self.inner.index() == 0);
-        let meter = node.map_or_else(|| Meter::new(1), |node| self.meter(node));
-        driver::stateful(node.map_or("Helper", name), inputs, &self.shared.control, meter, logic)
-            .probe_with(&self.probe)
+        let (inputs, inlets): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+        let (place, control) = ((self.inner.index(), self.inner.peers()), &self.shared.control);
+        let takes_part = place.0 == 0 || inlets.iter().any(|inlet| !inlet.keys.is_empty());
+        let member =
+            self.registry.as_mut().map(|it| it.name(node, part, &inlets)).filter(|_| takes_part);
+        let is_running = match member.as_ref().zip(self.saved) {
+            // One that cannot be restored must not seem to have ended, while the job is being stopped.
+            Some((member, saved)) => {
+                control.or_fail(member.restore(&mut *logic, saved, &inlets, place)) != Some(false)
+            }
+            None => takes_part,
+        };
+        let logic = is_running.then(|| Rc::new(RefCell::new(logic)));
+        if let Some((registry, member)) = self.registry.as_mut().zip(member) {
+            registry.add(member, logic.as_ref());
+        }
+        let meter = if part.is_empty() { self.meter(node) } else { Meter::new(1) };
+        driver::stateful(name(node), inputs, inlets, control, meter, logic).probe_with(&self.probe)
     }
 
     /// An operator on the node's one input, with rows that agree in `keys` on one worker.
     fn keyed(&mut self, node: &Node, keys: &[usize], logic: Box<dyn Logic>) -> Batches<'s> {
-        let input = self.input(node, 0);
-        self.stateful(Some(node), vec![(input, Route::By(keys.to_vec()))], logic)
+        let input =
+            (self.input(node, 0), Inlet { types: node.inputs[0].types(), keys: keys.to_vec() });
+        self.stateful(node, "", vec![input], logic)
+    }
+
+    /// Rows for one of differential's operators, which is `node`, kept so that a checkpoint has them.
+    fn retain(&mut self, node: &Node, rows: Batches<'s>, types: Vec<DataType>) -> Batches<'s> {
+        if self.registry.is_none() {
+            return rows;
+        }
+        let inlet = Inlet { keys: (0..types.len()).collect(), types };
+        Retained::untagged(self.stateful(
+            node,
+            "/input",
+            vec![(rows, inlet)],
+            Box::<Retained>::default(),
+        ))
+    }
+
+    fn retained(&mut self, node: &Node, input: &Plan) -> Batches<'s> {
+        if !self.retained.contains_key(&input.id()) {
+            let rows = self.node(input);
+            let rows = self.retain(node, rows, input.types());
+            self.retained.insert(input.id(), rows);
+        }
+        self.retained[&input.id()].clone()
     }
 
     fn late(&self, node: &Node) -> LateRows {
@@ -308,8 +349,9 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         });
         let (mut layout, shaping) = Layout::of(aggregation, input, time);
         let rows = self.node(input);
-        let (mut rows, route) = (self.stateless(rows, shaping), Route::By(layout.keys()));
+        let mut rows = self.stateless(rows, shaping);
         if aggregation.strategy == AggregateStrategy::Running(Engine::Differential) {
+            let rows = self.retain(node, rows, layout.inlet([]).types);
             return self.unpack(
                 differential::aggregate(rows, self.outer, &layout, &self.shared.control),
                 node,
@@ -323,6 +365,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                     ..
                 },
             ) => {
+                let inlet = layout.inlet(time.map(|time| input.fields[time].ty.clone()));
                 let logic = SessionAggregate::new(
                     layout,
                     it,
@@ -330,24 +373,28 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                     self.in_source_order(input),
                     self.late(node),
                 );
-                return self.stateful(Some(node), vec![(rows, route)], Box::new(logic));
+                return self.stateful(node, "", vec![(rows, inlet)], Box::new(logic));
             }
             Some(windowing) => rows = self.stateless(rows, placing(windowing, self.late(node))),
             None => {}
         }
-        if let Some((last, combining)) = layout.combining().filter(|_| self.inner.peers() > 1) {
+        // Saved state has one form, for any number of workers.
+        let combines = self.inner.peers() > 1 || self.registry.is_some();
+        if let Some((last, combining)) = layout.combining().filter(|_| combines) {
             (layout, rows) = (last, self.stateless(rows, combining));
         }
+        let inlet =
+            layout.inlet(windowing.iter().flat_map(|_| [DataType::BigInt, DataType::BigInt]));
         let logic: Box<dyn Logic> = match windowing {
             Some(windowing) => Box::new(WindowAggregate::new(layout, windowing, node.types())),
             None => Box::new(RunningAggregate::new(layout, aggregation)),
         };
-        self.stateful(Some(node), vec![(rows, route)], logic)
+        self.stateful(node, "", vec![(rows, inlet)], logic)
     }
 
     fn join(&mut self, node: &Node, join: &Join) -> Batches<'s> {
         let (joiner, late) = (Joiner::new(join, node), self.late(node));
-        let routes = joiner.keys.clone().map(Route::By);
+        let inlets = inlets(node, &joiner.keys);
         let logic: Box<dyn Logic> = match join.strategy.clone() {
             JoinStrategy::Regular(Engine::Differential) => {
                 return self.differential_join(node, join, &joiner);
@@ -364,8 +411,8 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                 Box::new(LookupJoin::new(joiner, node.inputs[1].bounded))
             }
         };
-        let inputs = (0..2).map(|side| self.input(node, side)).zip(routes).collect();
-        self.stateful(Some(node), inputs, logic)
+        let inputs = (0..2).map(|side| self.input(node, side)).zip(inlets).collect();
+        self.stateful(node, "", inputs, logic)
     }
 
     fn unpack(&self, rows: Pairs<'o, u64>, node: &Node) -> Batches<'s> {
@@ -381,17 +428,14 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         keys: Vec<Vec<usize>>,
         together: bool,
     ) -> Vec<Batches<'s>> {
-        let inputs: Vec<_> = node.inputs.iter().map(|input| self.node(input)).collect();
         if ttl.iter().all(Option::is_none) {
-            return inputs;
+            return node.inputs.iter().map(|input| self.retained(node, input)).collect();
         }
+        let inputs =
+            node.inputs.iter().map(|input| self.node(input)).zip(inlets(node, &keys)).collect();
         let types = node.inputs.iter().map(|input| input.types()).collect();
-        let logic = Expiry::new(types, ttl.to_vec(), together.then(|| keys.clone()));
-        let tagged = self.stateful(
-            None,
-            inputs.into_iter().zip(keys.into_iter().map(Route::By)).collect(),
-            Box::new(logic),
-        );
+        let logic = Expiry::new(types, ttl.to_vec(), together.then_some(keys));
+        let tagged = self.stateful(node, "/expiry", inputs, Box::new(logic));
         (0..ttl.len()).map(|input| Expiry::untagged(tagged.clone(), input)).collect()
     }
 
@@ -435,7 +479,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         let (shared, outer) = (self.shared, self.outer);
         let mut outside = |input: &Plan| {
             differential::pack(
-                self.node(input),
+                self.retained(node, input),
                 outer,
                 &shared.control,
                 differential::keyed_by(Vec::new()),
@@ -450,4 +494,12 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         );
         self.unpack(rows.consolidate(), node)
     }
+}
+
+fn inlets(node: &Node, keys: &[Vec<usize>]) -> Vec<Inlet> {
+    node.inputs
+        .iter()
+        .zip(keys)
+        .map(|(input, keys)| Inlet { types: input.types(), keys: keys.clone() })
+        .collect()
 }

@@ -62,6 +62,8 @@ pub(crate) trait Process: Send + Sync {
 pub(crate) trait KeyProcess {
     /// Takes these `rows` of `changes`.
     fn update(&mut self, changes: &Batch, rows: &[u32], turn: &mut Turn) -> Result<(), BoxError>;
+
+    fn save(&self) -> Result<Vec<u8>, BoxError>;
 }
 
 /// What an operator is told, and what it answers, for one key.

@@ -31,6 +31,8 @@ pub(crate) struct Splitter {
     /// Why nothing after `ready` can be read.
     failure: Option<Error>,
     ended: bool,
+    /// How many bytes of records have been taken, as UTF-8.
+    pub taken: u64,
 }
 
 /// A run of whole records, or the reason why there are no more.
@@ -70,6 +72,7 @@ impl Splitter {
             lines_skipped: Some(0),
             failure: None,
             ended: false,
+            taken: 0,
         }
     }
 
@@ -154,11 +157,20 @@ impl Splitter {
                 if length < run.len() {
                     (run, self.ready) = (run.slice_with_length(0, length), run.slice(length));
                 }
+                self.taken += run.len() as u64;
                 Ok((run, Arc::clone(decoder)))
             }
             _ => Err(self.failure.take()?),
         };
         Some(Records { content, lines_skipped: self.lines_skipped.take() })
+    }
+
+    /// Passes over the records that are ready, as far as an earlier reading had [`taken`](Self::taken) them.
+    pub fn skip_to(&mut self, taken: u64) -> Result<()> {
+        let count = (taken - self.taken).min(self.ready.len() as u64);
+        (self.ready, self.lines_skipped) = (self.ready.slice(count as usize), None);
+        self.taken += count;
+        self.failure.take_if(|_| count == 0).map_or(Ok(()), Err)
     }
 
     /// What it was given and has not handed out.

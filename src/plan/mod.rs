@@ -35,6 +35,8 @@ pub(crate) struct JobPlan {
     pub notes: Vec<String>,
     /// Whether it is run to be measured, so that its rows go nowhere.
     pub is_analysis: bool,
+    /// The digest of its SQL. Empty if it only shows the catalog.
+    pub query: String,
 }
 
 pub(crate) struct Output {
@@ -130,7 +132,13 @@ impl JobPlan {
             }
             output.plan = root;
         }
-        Ok(JobPlan { outputs, settings: settings.clone(), notes, is_analysis: false })
+        Ok(JobPlan {
+            outputs,
+            settings: settings.clone(),
+            notes,
+            is_analysis: false,
+            query: String::new(),
+        })
     }
 
     /// What its sinks create: see [`Sink::creates`].

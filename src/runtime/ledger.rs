@@ -3,8 +3,9 @@
 //! A worker that has decoded a chunk enters its [`Summary`]. Once all the chunks before it have been
 //! entered, it learns the watermark and the line at which its own begins, and can send it on.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
+use super::checkpoint::Order;
 use super::watermarks::{self, Table};
 use crate::error::Error;
 use crate::types::NO_WATERMARK;
@@ -22,6 +23,15 @@ pub(super) struct Ledger {
     /// No more will be, either by the user's wish or for a fault in the input.
     pub is_halted: bool,
     pub fault: Option<Error>,
+    /// The partitions by their tables and names.
+    pub numbers: HashMap<(usize, String), usize>,
+    /// Whether other processes read some of them, whose reports an epoch waits for.
+    pub is_shared: bool,
+    /// The checkpoint in hand, and how many workers have saved their part.
+    pub order: Option<Order>,
+    pub saved: usize,
+    /// What the user has yet to be told.
+    pub notes: Vec<String>,
 }
 
 #[derive(Default)]
@@ -30,6 +40,11 @@ pub(super) struct Account {
     /// What its records are numbered as, such as "line".
     unit: &'static str,
     pub table: usize,
+    /// Whether it is read here. If not, another process reads it, or an earlier run did.
+    pub is_own: bool,
+    /// How far its chunks have been handed out, if the job keeps track of that.
+    pub offset: Option<u64>,
+    pub has_ended: bool,
     /// The watermark that its rows so far have made, or that of its table if that has gone ahead.
     pub watermark: i64,
     /// What its first row says the watermark can safely be, before that row has been read.
@@ -96,7 +111,8 @@ pub(super) struct Epoch {
     pub read: Vec<usize>,
     /// Once no more chunks will be read: how many there are, and the partitions that have ended.
     pub sealed: Option<(usize, Vec<usize>)>,
-    /// Once they are all settled: the watermark of each scan.
+    pub is_settled: bool,
+    /// Once they are all settled, in all processes: the watermark of each scan.
     pub closing: Option<Vec<i64>>,
 }
 
@@ -163,7 +179,8 @@ impl Account {
 
 impl Ledger {
     /// Opens the account of a partition, which starts where its table stands.
-    pub fn add(&mut self, table: usize, name: String, unit: &'static str, hold: i64) -> &Account {
+    pub fn add(&mut self, table: usize, name: String, unit: &'static str, hold: i64) -> usize {
+        self.numbers.insert((table, name.clone()), self.partitions.len());
         self.tables[table].open.push(self.partitions.len());
         self.tables[table].partitions += 1;
         let watermark = self.tables[table].watermark;
@@ -176,7 +193,23 @@ impl Ledger {
             line: 1,
             ..Account::default()
         });
-        &self.partitions[self.partitions.len() - 1]
+        self.partitions.len() - 1
+    }
+
+    pub fn end(&mut self, partition: usize) {
+        let account = &mut self.partitions[partition];
+        account.has_ended = true;
+        self.tables[account.table].open.retain(|&open| open != partition);
+    }
+
+    /// Gives each table its watermark for the last epoch.
+    pub fn close_epoch(&mut self) {
+        let closing = watermarks::close(&mut self.tables, &mut self.partitions, self.now);
+        self.epochs
+            .back_mut()
+            .into_iter()
+            .zip([closing])
+            .for_each(|(epoch, it)| epoch.closing = Some(it));
     }
 
     pub fn epoch(&mut self, epoch: u64) -> Option<&mut Epoch> {
@@ -215,13 +248,12 @@ impl Ledger {
             epoch.sealed.as_ref().filter(|(count, _)| *count == epoch.starts.len())
         {
             // A file that ends in a fault has not ended: its windows must not fire as if whole.
-            for partition in ended.iter().filter(|_| self.fault.is_none()) {
-                self.tables[self.partitions[*partition].table]
-                    .open
-                    .retain(|open| open != partition);
+            let ended = if self.fault.is_none() { ended.clone() } else { Vec::new() };
+            epoch.is_settled = true;
+            ended.into_iter().for_each(|partition| self.end(partition));
+            if !self.is_shared {
+                self.close_epoch();
             }
-            epoch.closing =
-                Some(watermarks::close(&mut self.tables, &mut self.partitions, self.now));
         }
     }
 }

@@ -1,7 +1,12 @@
 //! Runs a job: worker threads, the epochs that they go through together, and what they report.
 
+mod bookmarks;
+mod checkpoint;
+mod cluster;
 mod feed;
+mod launch;
 mod ledger;
+mod memory;
 mod metrics;
 mod readers;
 mod rejects;
@@ -12,25 +17,24 @@ mod watermarks;
 mod worker;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicBool;
-use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::mpsc::{Receiver, Sender};
 
-use timely::communication::{Allocator, WorkerGuards};
+use timely::communication::WorkerGuards;
 
+pub(crate) use cluster::Cluster;
 pub(crate) use feed::WallClock;
+pub(crate) use launch::start;
 pub use metrics::Metrics;
 
 use self::feed::Feed;
 use self::rejects::Rejects;
-use crate::connectors::{Changelog, Console, Remark, Script, SinkContext, lock};
-use crate::dataflow::{Control, END, Shared};
+use crate::connectors::{Changelog, Remark, Script};
+use crate::dataflow::{END, Shared};
 use crate::error::{Error, Result, panic_text};
-use crate::plan::JobPlan;
 use crate::types::NO_WATERMARK;
-
-/// How many epochs' results may wait for the caller, before the job waits for it.
-const BACKLOG: usize = 4;
 
 #[derive(Clone)]
 pub(crate) struct RunOptions {
@@ -41,6 +45,13 @@ pub(crate) struct RunOptions {
     pub script: Arc<Script>,
     /// Whether dropped rows are listed, and an unreadable one is passed over.
     pub rejects: bool,
+    /// Where checkpoints go, whatever the settings say.
+    pub state: Option<PathBuf>,
+    pub cluster: Option<Cluster>,
+    /// How many of the session's jobs have had checkpoints or peers. Each is known by its number.
+    pub jobs: Arc<AtomicUsize>,
+    /// After how many epochs a job stops. Tests take a checkpoint at a known place with it.
+    pub most_epochs: Option<u64>,
 }
 
 /// What the workers tell the caller. The channel closes when all of them have ended.
@@ -51,6 +62,8 @@ pub(crate) enum Message {
     Rejected(String),
     /// Everything that this epoch caused has been sent.
     Closed(u64),
+    /// To be answered once all that came before has been dealt with.
+    Receipt(Sender<()>),
 }
 
 /// What the workers share.
@@ -58,8 +71,6 @@ struct Job {
     shared: Shared,
     feed: Arc<Feed>,
     rejects: Option<Rejects>,
-    /// Whether every output has ended. Any worker may be the first to see that.
-    is_complete: AtomicBool,
 }
 
 /// A handle on a running job, which any thread may hold.
@@ -109,6 +120,10 @@ impl Handle {
     /// What is left to tell once the workers have ended, and the error that ended them if one did.
     pub fn outcome(&self) -> (Vec<Message>, Option<Error>) {
         let job = &self.0;
+        let notes = std::mem::take(&mut job.feed.ledger().notes)
+            .into_iter()
+            .map(Remark::Note)
+            .map(Message::Remark);
         let rejected = job.rejects.iter().map(|rejects| rejects.take(job, u64::MAX));
         let warnings = report::warnings(job).into_iter().map(Remark::Warning).map(Message::Remark);
         let rejected = rejected.filter(|lines| !lines.is_empty()).map(Message::Rejected);
@@ -118,7 +133,7 @@ impl Handle {
             .is_analysis
             .then(|| Remark::Printed { text: metrics::analysis(job), to_stderr: false });
         (
-            rejected.chain(warnings).chain(analysis.map(Message::Remark)).collect(),
+            notes.chain(rejected).chain(warnings).chain(analysis.map(Message::Remark)).collect(),
             job.shared.control.error().cloned(),
         )
     }
@@ -128,7 +143,7 @@ pub(crate) struct Running {
     pub handle: Handle,
     pub messages: Receiver<Message>,
     /// After `messages`, so that no worker is left waiting to send when it is joined.
-    _workers: Workers,
+    _workers: Option<Workers>,
 }
 
 struct Workers {
@@ -139,48 +154,9 @@ struct Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        self.job.feed.halt();
         self.job.shared.control.stop();
+        self.job.feed.halt();
     }
-}
-
-/// Opens the sources and the sinks, and starts the workers.
-pub(crate) fn start(plan: JobPlan, options: &RunOptions) -> Result<Running> {
-    let control = Arc::new(Control::new());
-    let (sender, messages) = mpsc::sync_channel(BACKLOG);
-    let teller = sender.clone();
-    let console: Console = Arc::new(move |remark| _ = teller.send(Message::Remark(remark)));
-    options.script.announce(plan.creates());
-    let feed = Feed::open(&plan, options, &control, &console).map(Arc::new)?;
-    let own_feed = Arc::clone(&feed);
-    let is_stopping = Arc::new(move || own_feed.is_halted());
-    let context = SinkContext { console, is_stopping };
-    let writers = plan.outputs.iter().map(|output| match plan.is_analysis {
-        true => Ok(None),
-        false => worker::open_writer(output, &context, &sender),
-    });
-    let writers = writers.collect::<Result<Vec<_>>>()?;
-
-    let shared = Shared::new(plan, Arc::clone(&control), options.workers, options.rejects);
-    let rejects = options.rejects.then(Rejects::default);
-    let job = Arc::new(Job { shared, feed, rejects, is_complete: AtomicBool::new(false) });
-    let (allocators, others) = timely::CommunicationConfig::Process(options.workers)
-        .try_build()
-        .map_err(Error::internal)?;
-    let wanted: Vec<_> = writers.iter().map(Option::is_some).collect();
-    let (own, writers) = (Arc::clone(&job), Mutex::new(writers));
-    let work = move |allocator: Allocator| {
-        let writers =
-            if allocator.index() == 0 { std::mem::take(&mut *lock(&writers)) } else { Vec::new() };
-        worker::run(&own, allocator, &wanted, writers, &sender);
-    };
-    let threads = timely::communication::initialize_from(allocators, others, work)
-        .map_err(Error::internal)?;
-    Ok(Running {
-        handle: Handle(Arc::clone(&job)),
-        messages,
-        _workers: Workers { job, _threads: threads },
-    })
 }
 
 /// Runs `work` on a stack that is large enough for the deepest statement, and turns a panic into

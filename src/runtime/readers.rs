@@ -30,6 +30,22 @@ struct Reader {
     stride: i64,
 }
 
+struct Absent;
+
+impl Partition for Absent {
+    fn name(&self) -> String {
+        String::new()
+    }
+
+    fn readiness(&mut self) -> Readiness {
+        Readiness::Ended
+    }
+
+    fn next_chunk(&mut self, _: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
+        Ok(None)
+    }
+}
+
 #[derive(Default)]
 struct Group {
     /// Those that have not ended.
@@ -85,6 +101,15 @@ impl Readers {
         self.groups[group].max_drift = self.groups[group].max_drift.or(max_drift);
         self.groups[group].members.insert((position, self.readers.len()));
         self.readers.push(Reader { partition, group, position, stride: i64::MAX });
+    }
+
+    /// Takes up the number of a partition that is not read here.
+    pub fn add_absent(&mut self) {
+        self.readers.push(Reader { partition: Box::new(Absent), group: 0, position: 0, stride: 0 });
+    }
+
+    pub fn partition(&mut self, index: usize) -> &mut dyn Partition {
+        &mut *self.readers[index].partition
     }
 
     /// Corrects a partition's place once its chunks are through.

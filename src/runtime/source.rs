@@ -330,9 +330,10 @@ impl Source {
             rejects.keep(Kept { epoch, partition, first_line, batch, text }, rejected);
         }
         if let Some(capability) = self.clocks[scan].capability().filter(|_| batch.len > 0) {
-            self.outputs[scan]
-                .activate()
-                .give(capability, &mut vec![Parcel::new(batch, 0, number as u64)]);
+            self.outputs[scan].activate().give(
+                capability,
+                &mut vec![Parcel::new(batch, self.job.feed.process(), number as u64)],
+            );
         }
     }
 }

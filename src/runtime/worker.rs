@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
@@ -13,11 +12,13 @@ use timely::dataflow::ProbeHandle;
 use timely::dataflow::operators::Probe;
 use timely::worker::Worker;
 
+use super::checkpoint::{Checkpointer, Past};
+use super::memory::MemoryGuard;
 use super::silence::Silence;
 use super::source::Source;
 use super::{Job, Message, report};
 use crate::connectors::{Changelog, Remark, SinkContext, Writer};
-use crate::dataflow::{Renderer, SharedWriter, Stopwatch, Time, open_epoch};
+use crate::dataflow::{Registry, Renderer, Section, SharedWriter, Stopwatch, Time, open_epoch};
 use crate::error::Result;
 use crate::plan::Output;
 
@@ -54,18 +55,26 @@ impl Writer for ToCaller {
     }
 }
 
-/// `writers` are given to the first worker alone. `wanted` says of each output whether it has one.
+/// What a worker starts with.
+#[derive(Default)]
+pub(super) struct Outfit {
+    /// One for each output, for the first worker alone.
+    pub writers: Vec<Option<Box<dyn Writer>>>,
+    /// Present if the job takes checkpoints, and the state that it resumes from.
+    pub past: Option<Arc<Past>>,
+    pub saved: Option<Arc<Vec<Section>>>,
+}
+
 pub(super) fn run(
     job: &Arc<Job>,
     allocator: Allocator,
-    wanted: &[bool],
-    writers: Vec<Option<Box<dyn Writer>>>,
+    outfit: Outfit,
     caller: &SyncSender<Message>,
 ) {
     let control = &job.shared.control;
     control.register();
     // The others would wait for this worker for ever, if it went without a word.
-    control.or_fail(super::guarded(|| work(job, allocator, wanted, writers, caller)));
+    control.or_fail(super::guarded(|| work(job, allocator, outfit, caller)));
     control.stop();
     job.feed.close();
 }
@@ -73,8 +82,7 @@ pub(super) fn run(
 fn work(
     job: &Arc<Job>,
     allocator: Allocator,
-    wanted: &[bool],
-    writers: Vec<Option<Box<dyn Writer>>>,
+    Outfit { writers, past, saved }: Outfit,
     caller: &SyncSender<Message>,
 ) -> Result<()> {
     let control = &job.shared.control;
@@ -91,43 +99,98 @@ fn work(
     let (operators, outputs) = (ProbeHandle::new(), ProbeHandle::new());
     let writers: Vec<Option<SharedWriter>> =
         writers.into_iter().map(|writer| writer.map(|it| Rc::new(RefCell::new(it)))).collect();
-    let source = worker.dataflow::<u64, _, _>(|outer| {
+    let (source, registry) = worker.dataflow::<u64, _, _>(|outer| {
         outer.scoped::<Time, _, _>("EventTime", |inner| {
             let (source, scans) = Source::build(inner, job, operators.clone());
             let mut renderer =
                 Renderer::new(&job.shared, outer, inner, operators.clone(), scans, ordered);
             renderer.stopwatch = stopwatch;
+            renderer.registry = past.is_some().then(Registry::default);
+            renderer.saved = saved.as_deref().map(Vec::as_slice);
             for (number, output) in job.shared.plan.outputs.iter().enumerate() {
-                let writer = writers.get(number).cloned().flatten();
-                renderer.output(output, wanted[number], writer).probe_with(&outputs);
+                let is_wanted = !job.shared.plan.is_analysis
+                    && output.table.as_ref().is_none_or(|it| it.sink.wants_rows());
+                renderer
+                    .output(output, is_wanted, writers.get(number).cloned().flatten())
+                    .probe_with(&outputs);
             }
-            source
+            (source, renderer.registry)
         })
     });
+    drop(saved);
 
-    let mut reporter = (worker.index() == 0).then(|| Reporter::new(job, caller));
-    let mut open = 0;
+    let (index, feed) = (worker.index(), &job.feed);
+    let mut reporter = (index % feed.options.workers == 0).then(|| Reporter::new(job, caller));
+    let mut checkpointer = past
+        .as_ref()
+        .filter(|_| index == 0)
+        .map(|past| Checkpointer::new(job, past, &writers, caller));
+    let (mut open, mut obeyed) = (0, None);
     worker.step();
-    while !control.is_stopped() && !outputs.done() {
+    while !control.is_stopped() {
         open = operators.with_frontier(|frontier| open_epoch(&frontier)).unwrap_or(open);
-        let next_look = reporter.as_mut().and_then(|reporter| reporter.report(open));
+        let is_complete = outputs.done();
+        let next_look = reporter
+            .as_mut()
+            .filter(|_| !is_complete)
+            .map(|it| it.report(open))
+            .transpose()?
+            .flatten();
+        if let Some((past, registry)) = past.as_ref().zip(registry.as_ref()) {
+            let order =
+                feed.ledger().order.filter(|order| order.epoch <= open && Some(*order) != obeyed);
+            if let Some(order) = order.filter(|_| !control.is_stopped()) {
+                past.store.write_state(order.token, index, registry.save())?;
+                obeyed = Some(order);
+                feed.note_saved();
+            }
+        }
         // Waiting to send may have used up the wake-up that came with a stop.
-        if control.is_stopped() || job.feed.is_halted_before(open) {
+        if control.is_stopped()
+            || index == 0 && lead(job, open, is_complete, checkpointer.as_mut(), &writers)?
+        {
             break;
         }
-        let wait = source.borrow_mut().poll();
-        worker.step_or_park(wait.into_iter().chain(next_look).min());
-    }
-    control.or_fail(job.feed.fault().map_or(Ok(()), Err));
-    if outputs.done() {
-        job.is_complete.store(true, SeqCst);
-    }
-    control.stop();
-    if control.error().is_none() {
-        let is_complete = job.is_complete.load(SeqCst);
-        writers.iter().flatten().try_for_each(|writer| writer.borrow_mut().finish(is_complete))?;
+        let wait = source.borrow_mut().poll().into_iter().chain(next_look);
+        match worker.has_dataflows() {
+            true => {
+                _ = worker.step_or_park(
+                    wait.chain(checkpointer.as_ref().and_then(Checkpointer::wait)).min(),
+                )
+            }
+            false if index != 0 || is_complete => std::thread::park(),
+            false => {}
+        }
     }
     Ok(())
+}
+
+/// The first worker takes the checkpoints, and ends the job. Gives whether it has.
+fn lead(
+    job: &Job,
+    open: u64,
+    is_complete: bool,
+    checkpointer: Option<&mut Checkpointer>,
+    writers: &[Option<SharedWriter>],
+) -> Result<bool> {
+    let is_over = is_complete || job.feed.is_halted_before(open);
+    if let Some(fault) = is_over.then(|| job.feed.fault()).flatten() {
+        return Err(fault);
+    }
+    let has_ended = match checkpointer {
+        Some(checkpointer) if is_complete => checkpointer.take(None, true).map(|()| true)?,
+        Some(checkpointer) => checkpointer.step(is_over)?,
+        None if is_over => writers
+            .iter()
+            .flatten()
+            .try_for_each(|it| it.borrow_mut().finish(is_complete))
+            .map(|()| true)?,
+        None => false,
+    };
+    if has_ended {
+        job.feed.conclude();
+    }
+    Ok(has_ended)
 }
 
 /// Tells the caller what there is to tell between epochs.
@@ -137,18 +200,28 @@ struct Reporter<'a> {
     closed: u64,
     notices: report::FirstNotices,
     silence: Silence,
+    memory: MemoryGuard,
 }
 
 impl<'a> Reporter<'a> {
     fn new(job: &'a Job, caller: &'a SyncSender<Message>) -> Self {
-        Reporter { job, caller, closed: 0, notices: Default::default(), silence: Silence::new(job) }
+        Reporter {
+            job,
+            caller,
+            closed: 0,
+            notices: Default::default(),
+            silence: Silence::new(job),
+            memory: MemoryGuard::new(job),
+        }
     }
 
     /// Gives how soon it wants to be called again.
-    fn report(&mut self, open: u64) -> Option<Duration> {
+    fn report(&mut self, open: u64) -> Result<Option<Duration>> {
+        self.memory.check(self.job)?;
         let (job, send) = (self.job, |message| _ = self.caller.send(message));
         let (remarks, next_look) = self.silence.look(job);
-        remarks.into_iter().map(Message::Remark).for_each(send);
+        let notes = std::mem::take(&mut job.feed.ledger().notes).into_iter().map(Remark::Note);
+        notes.chain(remarks).map(Message::Remark).for_each(send);
         if open > self.closed {
             self.closed = open;
             let rejected = job.rejects.iter().map(|rejects| rejects.take(job, open));
@@ -161,6 +234,6 @@ impl<'a> Reporter<'a> {
                 .for_each(send);
             send(Message::Closed(open - 1));
         }
-        next_look
+        Ok(next_look)
     }
 }

@@ -8,6 +8,8 @@ mod tests;
 
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
+
 use crate::error::{Result, Source};
 use crate::types::DataType;
 
@@ -15,6 +17,27 @@ use crate::types::DataType;
 pub(crate) fn parse_type(text: &str) -> Result<DataType> {
     let source = Arc::new(Source { name: "type".to_owned(), text: text.to_owned() });
     parser::Parser::new(&source, 0..text.len())?.lone_type()
+}
+
+/// The words, names and literals of SQL, whatever stands between them.
+pub(crate) fn words(text: &str) -> Vec<String> {
+    let source = Arc::new(Source { name: String::new(), text: text.to_owned() });
+    let word = |token: &lexer::Token| {
+        let hints = token.hints.iter().map(|hint| text[hint.clone()].to_owned());
+        let is_text = token.kind == lexer::TokenKind::Text;
+        let own = if is_text { format!("'{}", token.text) } else { token.text.clone() };
+        [own].into_iter().chain(hints).collect::<Vec<_>>()
+    };
+    match lexer::tokenize(&source, 0..text.len()) {
+        Ok(tokens) => tokens.iter().flat_map(word).collect(),
+        Err(_) => vec![text.to_owned()],
+    }
+}
+
+/// Tells texts apart by their [`words`], and gives away no password among them. Checkpoints hold it.
+pub(crate) fn digest(text: &str) -> String {
+    let digest = Sha256::digest(words(text).join("\0"));
+    digest[..12].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Parses a script, which messages call `name`.

@@ -2,6 +2,7 @@
 
 pub(crate) mod arrow;
 mod batch;
+mod blob;
 pub(crate) mod bridge;
 mod builder;
 pub(crate) mod calendar;
@@ -17,6 +18,7 @@ mod value;
 mod zone;
 
 pub(crate) use batch::{Batch, Marks, NO_WATERMARK, Origin};
+pub(crate) use blob::Blob;
 pub(crate) use builder::{ColumnBuilder, SharedText, TextBuilder};
 pub(crate) use column::{Column, Data};
 pub(crate) use data_type::{DataType, Field, UNLIMITED};

@@ -94,6 +94,14 @@ impl Rows {
         unpack_value(row)
     }
 
+    /// Takes the bytes of one value from the front of bytes that nobody vouches for. None unless
+    /// they can be unpacked.
+    pub fn take_checked<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+        let all = *bytes;
+        skip_checked(bytes, 0)?;
+        Some(&all[..all.len() - bytes.len()])
+    }
+
     /// Appends the row that `write` writes.
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.data);
@@ -228,5 +236,28 @@ fn unpack_value(row: &mut &[u8]) -> Value {
         LIST => Value::List(count(row).map(|_| unpack_value(row)).collect()),
         MAP => Value::Map(count(row).map(|_| (unpack_value(row), unpack_value(row))).collect()),
         _ => Value::Null,
+    }
+}
+
+fn skip_checked(row: &mut &[u8], depth: usize) -> Option<()> {
+    /// Deeper than any type can be nested.
+    const MAX_DEPTH: usize = 2000;
+    let tag = *row.split_off_first().filter(|_| depth < MAX_DEPTH)?;
+    let length = match tag {
+        NULL | FALSE | TRUE => 0,
+        INT | FLOAT => 8,
+        DECIMAL | TIMESTAMP => 16,
+        TEXT | BYTES | LIST | MAP => {
+            u32::from_le_bytes(row.split_off(..4)?.try_into().ok()?).into()
+        }
+        _ => return None,
+    };
+    match tag {
+        LIST => (0..length).try_for_each(|_: u64| skip_checked(row, depth + 1)),
+        MAP => (0..2 * length).try_for_each(|_| skip_checked(row, depth + 1)),
+        _ => {
+            let bytes = row.split_off(..length as usize)?;
+            (tag != TEXT || simdutf8::basic::from_utf8(bytes).is_ok()).then_some(())
+        }
     }
 }

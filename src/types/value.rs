@@ -1,11 +1,13 @@
 //! One value. Its [`DataType`](super::DataType) travels beside it and says what it means.
 
+use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 /// Values of one type are totally ordered, NULL first and NaN last, and equal as GROUP BY has it.
-#[derive(Clone, Debug, Default)]
+/// Checkpoints hold the number of a variant, so a new one goes last.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) enum Value {
     #[default]
     Null,

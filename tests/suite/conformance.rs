@@ -18,6 +18,11 @@ macro_rules! folders {
             }
 
             #[test]
+            fn resumed_from_a_checkpoint() {
+                super::check(stringify!($folder), crate::slt::RESUMED);
+            }
+
+            #[test]
             fn three_workers_and_small_batches() {
                 super::check(stringify!($folder), &["--workers", "3", "--batch-size", "2"]);
             }

@@ -16,6 +16,7 @@ mod made_up;
 mod patterns;
 mod planning;
 mod plans;
+mod recovery;
 mod relational;
 #[cfg(unix)]
 mod shell;

@@ -9,7 +9,10 @@ use std::path::Path;
 
 use regex::Regex;
 
-use crate::harness::{Ended, Process, command};
+use crate::harness::{Ended, Folder, Process, command};
+
+/// In place of flags: each query stops at a checkpoint on two workers, and resumes on three.
+pub const RESUMED: &[&str] = &["resumed"];
 
 struct Record<'a> {
     line: usize,
@@ -62,16 +65,20 @@ impl Record<'_> {
     }
 
     fn check(&self, folder: &Path, script: &str, flags: &[&str]) -> Result<(), String> {
-        let own_flags = match flags {
-            _ if self.is("changelog") => &["--workers", "1", "--batch-size", "1"],
-            [] if self.is("nosort") => &["--workers", "1"][..],
-            _ => flags,
-        };
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(script.as_bytes()).unwrap();
-        let mut run = command(folder);
-        run.args(["run", "--format", "csv"]).args(own_flags).arg(file.path());
-        let ended = Process::start(&mut run).finish();
+        let run = |flags: &[&str], epochs: Option<usize>| {
+            let mut run = command(folder);
+            run.args(["run", "--format", "csv"]).args(flags).arg(file.path());
+            Process::start(run.envs(epochs.map(|it| ("PLIMSOLL_MOST_EPOCHS", it.to_string()))))
+                .finish()
+        };
+        let ended = match flags {
+            RESUMED => self.resumed(&run),
+            _ if self.is("changelog") => run(&["--workers", "1", "--batch-size", "1"], None),
+            [] if self.is("nosort") => run(&["--workers", "1"], None),
+            _ => run(flags, None),
+        };
 
         if let [_, "error", cause @ ..] = &self.header[..] {
             return check_error(&cause.join(" "), &ended);
@@ -91,6 +98,23 @@ impl Record<'_> {
             let (got, wanted) = (got.get(at), wanted.get(at));
             Err(format!("row {} is {got:?}, and should be {wanted:?}", at + 1))
         })
+    }
+
+    /// Both runs as one. Where the first stops varies from record to record.
+    fn resumed(&self, run: &dyn Fn(&[&str], Option<usize>) -> Ended) -> Ended {
+        let state = Folder::new();
+        let flags = |workers| {
+            let [workers, rows] = if self.is("changelog") { ["1", "1"] } else { [workers, "2"] };
+            ["--state", state.path().to_str().unwrap(), "--workers", workers, "--batch-size", rows]
+        };
+        let first = run(&flags("2"), Some(1 + self.line % 4));
+        // What only shows the catalog has no checkpoint.
+        if first.status != Some(0) || !state.path().join("job-1").exists() {
+            return first;
+        }
+        let second = run(&flags("3"), None);
+        let rest = second.stdout.split_once('\n').map_or("", |(_, rows)| rows);
+        Ended { stdout: first.stdout + rest, ..second }
     }
 
     fn ends_in_order_by(&self) -> bool {

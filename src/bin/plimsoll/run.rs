@@ -35,6 +35,18 @@ pub struct RunArgs {
     /// Stop after this long, as Ctrl-C does: 500ms, 30s, 10min, 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
     pub time_limit: Option<Duration>,
+
+    /// Keep checkpoints in DIR, and resume from those that are there
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+
+    /// Run as one of several processes, which listen at these addresses
+    #[arg(long, value_name = "HOST:PORT,..", value_delimiter = ',', requires = "process")]
+    pub hosts: Vec<String>,
+
+    /// Which of the hosts this process is, from 0; the first writes the results
+    #[arg(long, value_name = "N", requires = "hosts")]
+    pub process: Option<usize>,
 }
 
 pub fn run(
@@ -45,6 +57,11 @@ pub fn run(
 ) -> Result<(), Failure> {
     args.engine.configure(&mut session);
     session.check(statements)?;
+    args.state.iter().for_each(|folder| session.set_state_folder(folder));
+    if let Some(process) = args.process {
+        session.set_cluster(&args.hosts, process)?;
+        screen.note(&format!("process {process} of {} waits for the others", args.hosts.len()));
+    }
     session.set_rejects(args.rejects.is_some());
     // Appended to, so that a mistaken name costs no file, and a second run no rows.
     let rejects = args.rejects.as_ref().map(|path| {

@@ -3,6 +3,7 @@
 mod commit;
 mod folders;
 mod partitions;
+mod publish;
 mod read;
 mod write;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::connectors::records::{Assembler, CHUNK_BYTES};
-use crate::connectors::{Chunk, Partition, Readiness};
+use crate::connectors::{Chunk, Partition, Readiness, shrunk};
 use crate::error::{Error, Result};
 use crate::formats::{Blocks, OpenBlocks, Splitter};
 
@@ -58,7 +58,7 @@ impl TextFile {
     }
 
     /// Reads `step` bytes at a time until there is a whole record.
-    fn read(&mut self, step: usize, most_records: Option<usize>) -> Option<Box<dyn Chunk>> {
+    fn fill(&mut self, step: usize) {
         let TextFile { file, size, unpacked, splitter, .. } = self;
         while splitter.wants_input() {
             splitter.fill(|input| {
@@ -66,7 +66,11 @@ impl TextFile {
                 has_ended.map_err(|cause| Error::io("cannot read the file", &cause))
             });
         }
-        splitter.take(most_records).map(|records| self.assembler.chunk(records))
+    }
+
+    fn read(&mut self, step: usize, most_records: Option<usize>) -> Option<Box<dyn Chunk>> {
+        self.fill(step);
+        self.splitter.take(most_records).map(|records| self.assembler.chunk(records))
     }
 }
 
@@ -122,6 +126,22 @@ impl Partition for TextFile {
         Ok(anew.read(PEEK_BYTES, Some(1)))
     }
 
+    fn offset(&self) -> Option<u64> {
+        Some(self.splitter.taken)
+    }
+
+    /// From the start, since a header, a charset or a compression decides what the later bytes mean.
+    fn resume(&mut self, offset: u64) -> Result<()> {
+        while self.splitter.taken < offset {
+            self.fill(CHUNK_BYTES);
+            self.splitter
+                .is_ready()
+                .then(|| self.splitter.skip_to(offset))
+                .ok_or_else(shrunk)??;
+        }
+        Ok(())
+    }
+
     fn progress(&self) -> Option<(u64, u64)> {
         let offset = self.file.offset.load(Relaxed);
         Some((offset, self.size.max(offset)))
@@ -135,12 +155,13 @@ pub(super) struct BlockFile {
     open: OpenBlocks,
     blocks: Option<Box<dyn Blocks>>,
     has_ended: bool,
+    rows: u64,
     assembler: Arc<Assembler>,
 }
 
 impl BlockFile {
     pub fn new(path: PathBuf, size: u64, open: OpenBlocks, assembler: Arc<Assembler>) -> Self {
-        BlockFile { path, size, open, blocks: None, has_ended: false, assembler }
+        BlockFile { path, size, open, blocks: None, has_ended: false, rows: 0, assembler }
     }
 }
 
@@ -162,11 +183,16 @@ impl Partition for BlockFile {
         self.has_ended = true;
         let opened = || (self.open)(&self.path, self.assembler.projection());
         let mut blocks = self.blocks.take().map_or_else(opened, Ok)?;
-        let Some((_, rows)) = blocks.next(most_records.unwrap_or(usize::MAX))? else {
+        let Some((count, rows)) = blocks.next(most_records.unwrap_or(usize::MAX))? else {
             return Ok(None);
         };
         (self.blocks, self.has_ended) = (Some(blocks), false);
+        self.rows += count as u64;
         Ok(Some(self.assembler.block(rows)))
+    }
+
+    fn offset(&self) -> Option<u64> {
+        Some(self.rows)
     }
 
     fn peek(&mut self) -> Result<Option<Box<dyn Chunk>>> {

@@ -5,10 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::publish::{self, Publication, hidden};
 use super::{Filesystem, Rolling, cannot, visible_entries};
 use crate::connectors::{Changelog, Sink, SinkContext, TableSpec, Writer};
 use crate::error::{Error, Result};
@@ -46,7 +49,7 @@ impl Sink for Target {
         vec![self.table.identity()]
     }
 
-    fn open(&self, _: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
+    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
         let root = &self.table.path;
         fs::create_dir_all(root).map_err(|cause| {
             let error = cannot("make the folder", root, &cause);
@@ -56,19 +59,30 @@ impl Sink for Target {
                 error
             }
         })?;
+        let (recovery, mut pending) = (context.recovery.as_ref(), Pending::default());
+        if let Some(recovery) = recovery {
+            pending = recovery.saved()?;
+            let publication = std::mem::take(&mut pending.publication);
+            if !recovery.is_committed {
+                publication.carry_out(root, true).and_then(|()| publication.sync(root))?;
+            }
+            let kept = pending.whole.iter().map(|file| hidden(&root.join(file))).collect();
+            publish::discard(root, &recovery.id, &kept)?;
+        }
+        let id = recovery.map_or_else(|| format!("{:016x}", fastrand::u64(..)), |it| it.id.clone());
         let mut writer = FileWriter {
             target: self.clone(),
             // The time keeps the files of successive runs in order; the rest keeps them apart.
-            prefix: format!("part-{:013}-{:016x}", calendar::now(), fastrand::u64(..)),
+            prefix: format!("part-{:013}-{id}", calendar::now()),
             files_begun: 0,
             draft: Draft::default(),
             growing: BTreeMap::new(),
             buffered: 0,
-            whole: Vec::new(),
-            uncommitted: BTreeMap::new(),
+            has_checkpoints: recovery.is_some(),
+            pending,
         };
         if self.table.folders.columns.is_empty() {
-            writer.uncommitted.insert(String::new(), None);
+            writer.pending.uncommitted.entry(String::new()).or_default();
             if self.overwrite {
                 replaceable_files(root)?;
             }
@@ -85,8 +99,16 @@ struct FileWriter {
     /// By the folders of their partitions.
     growing: BTreeMap<String, Part>,
     buffered: usize,
+    has_checkpoints: bool,
+    pending: Pending,
+}
+
+/// What a checkpoint holds of a writer. Paths start at the table's folder.
+#[derive(Default, Serialize, Deserialize)]
+struct Pending {
+    publication: Publication,
     /// Files that wait for the end, since they replace what is there.
-    whole: Vec<Part>,
+    whole: Vec<PathBuf>,
     /// The partitions that have been written to since their commit, and when that is due, by the
     /// watermark or the clock.
     uncommitted: BTreeMap<String, Option<i64>>,
@@ -100,12 +122,12 @@ impl FileWriter {
                 table.commit.as_ref().and_then(|it| Some((it.extractor.as_ref()?, it.delay)));
             let due =
                 by_name.map(|(it, delay)| it.time(partition).map(|it| it.saturating_add(delay)));
-            self.uncommitted.entry(partition.to_owned()).or_insert(due.transpose()?);
+            self.pending.uncommitted.entry(partition.to_owned()).or_insert(due.transpose()?);
         }
         let folder = table.path.join(partition);
         fs::create_dir_all(&folder).map_err(|cause| cannot("make the folder", &folder, &cause))?;
         let name = format!("{}-{:06}.{}", self.prefix, self.files_begun, encoder.extension());
-        let (hidden, visible) = (folder.join(format!(".{name}.inprogress")), folder.join(name));
+        let (hidden, visible) = (hidden(&folder.join(&name)), Path::new(partition).join(name));
         let container = encoder.container()?;
         File::create_new(&hidden).map_err(|cause| cannot("write", &hidden, &cause))?;
         self.files_begun += 1;
@@ -123,11 +145,22 @@ impl FileWriter {
     fn roll(&mut self, mut part: Part) -> Result<()> {
         part.container.take().map_or(Ok(()), |container| container.finish(&mut part.bytes))?;
         part.write_out()?;
-        if self.target.overwrite {
-            self.whole.push(part);
-            return Ok(());
+        let Pending { publication, whole, .. } = &mut self.pending;
+        if self.target.overwrite { whole } else { &mut publication.files }.push(part.keep());
+        self.publish()
+    }
+
+    /// Without checkpoints, there is nothing to wait for.
+    fn publish(&mut self) -> Result<()> {
+        if !self.has_checkpoints {
+            self.pending.publication.carry_out(&self.target.table.path, false)?;
+            self.pending.publication = Publication::default();
         }
-        part.publish()
+        Ok(())
+    }
+
+    fn roll_all(&mut self) -> Result<()> {
+        std::mem::take(&mut self.growing).into_values().try_for_each(|part| self.roll(part))
     }
 
     fn write_out(&mut self) -> Result<()> {
@@ -136,17 +169,26 @@ impl FileWriter {
     }
 
     /// Publishes the file of each of these partitions, and marks it as complete.
-    fn commit(&mut self, partitions: Vec<String>) -> Result<()> {
+    fn complete(&mut self, partitions: Vec<String>) -> Result<()> {
         let table = Arc::clone(&self.target.table);
         for partition in partitions {
-            self.uncommitted.remove(&partition);
+            self.pending.uncommitted.remove(&partition);
             self.growing.remove(&partition).map_or(Ok(()), |part| self.roll(part))?;
-            if let Some(commit) = &table.commit {
-                let path = table.path.join(partition).join(&commit.success_file);
-                fs::write(&path, "").map_err(|cause| cannot("write", &path, &cause))?;
-            }
+            let success_file =
+                table.commit.as_ref().map(|it| Path::new(&partition).join(&it.success_file));
+            self.pending.publication.success_files.extend(success_file);
         }
-        Ok(())
+        self.publish()
+    }
+}
+
+impl Drop for FileWriter {
+    /// With checkpoints, it is for recovery to say which files count.
+    fn drop(&mut self) {
+        let Pending { publication, whole, .. } = &self.pending;
+        for file in whole.iter().chain(&publication.files).filter(|_| !self.has_checkpoints) {
+            let _ = fs::remove_file(hidden(&self.target.table.path.join(file)));
+        }
     }
 }
 
@@ -207,52 +249,71 @@ impl Writer for FileWriter {
             return Ok(());
         };
         let mut complete = Vec::new();
-        for (partition, due) in &mut self.uncommitted {
+        for (partition, due) in &mut self.pending.uncommitted {
             // By the clock, a commit does not cut a file short, or a busy folder would get thousands.
             let is_complete = match (&commit.extractor, self.growing.contains_key(partition)) {
                 (Some(_), _) => due.is_some_and(|due| watermark > due),
-                _ if self.files_begun == 0 => false,
+                _ if self.files_begun == 0 && due.is_none() => false,
                 (None, is_growing) => {
                     *due.get_or_insert(now.saturating_add(commit.delay)) <= now && !is_growing
                 }
             };
             complete.extend(is_complete.then(|| partition.clone()));
         }
-        self.commit(complete)
+        self.complete(complete)
     }
 
     fn timer(&self) -> Option<i64> {
         let Target { table, overwrite, .. } = &self.target;
         let by_clock = !overwrite && table.commit.as_ref().is_some_and(|it| it.extractor.is_none());
-        let waiting =
-            self.uncommitted.iter().filter(|it| by_clock && !self.growing.contains_key(it.0));
+        let waiting = self
+            .pending
+            .uncommitted
+            .iter()
+            .filter(|it| by_clock && !self.growing.contains_key(it.0));
         let rolls = self.growing.values().map(|part| part.due(table.rolling));
         rolls.chain(waiting.filter_map(|(_, due)| *due)).min()
     }
 
     fn finish(&mut self, is_complete: bool) -> Result<()> {
+        let table = Arc::clone(&self.target.table);
         if self.target.overwrite && !is_complete {
             let message = "INSERT OVERWRITE was stopped before its end, so the old files are kept";
-            return Err(Error::data(message).help("let it run to the end, or use INSERT INTO"));
+            let error = Error::data(message).help("let it run to the end, or use INSERT INTO");
+            return if self.has_checkpoints { Ok(()) } else { Err(error) };
         }
-        std::mem::take(&mut self.growing).into_values().try_for_each(|part| self.roll(part))?;
-        let mut replaced = Vec::new();
+        self.roll_all()?;
         if self.target.overwrite {
-            for partition in self.uncommitted.keys() {
-                replaced.extend(replaceable_files(&self.target.table.path.join(partition))?);
+            let Pending { publication, whole, uncommitted } = &mut self.pending;
+            for partition in uncommitted.keys().map(Path::new) {
+                let files = replaceable_files(&table.path.join(partition))?;
+                publication.replaced.extend(
+                    files.iter().flat_map(|it| it.file_name()).map(|name| partition.join(name)),
+                );
             }
             // The old rows go only when the new ones are safe on the disk.
-            self.whole.iter().try_for_each(|part| part.with_file(|file| file.sync_all()))?;
-        }
-        self.whole.drain(..).try_for_each(Part::publish)?;
-        for path in replaced {
-            fs::remove_file(&path).map_err(|cause| cannot("remove", &path, &cause))?;
+            publish::sync(&table.path, whole)?;
+            publication.files.append(whole);
         }
         // A partition whose time the watermark has not passed is not complete, unless the input is.
         if is_complete || !self.target.reads_watermark() {
-            self.commit(self.uncommitted.keys().cloned().collect())?;
+            self.complete(self.pending.uncommitted.keys().cloned().collect())?;
         }
         Ok(())
+    }
+
+    fn prepare(&mut self) -> Result<Vec<u8>> {
+        self.roll_all()?;
+        let Pending { publication, whole, .. } = &self.pending;
+        publish::sync(&self.target.table.path, &[&publication.files[..], whole].concat())?;
+        postcard::to_stdvec(&self.pending)
+            .map_err(|_| Error::data("the name of a file to replace is not UTF-8"))
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let (publication, root) =
+            (std::mem::take(&mut self.pending.publication), &self.target.table.path);
+        publication.carry_out(root, false).and_then(|()| publication.sync(root))
     }
 }
 
@@ -268,9 +329,10 @@ fn replaceable_files(folder: &Path) -> Result<Vec<PathBuf>> {
     }
 }
 
-/// A file that is not yet published. Dropping it removes it.
+/// A file that is growing. Dropping it removes it.
 struct Part {
     hidden: PathBuf,
+    /// From the table's folder.
     visible: PathBuf,
     container: Option<Box<dyn Container>>,
     /// What follows the `size` bytes that are in the file.
@@ -289,30 +351,27 @@ impl Part {
         after(self.begun, rolling.age).min(after(self.last_written, rolling.inactivity))
     }
 
-    fn with_file(&self, action: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-        let file = OpenOptions::new().append(true).open(&self.hidden);
-        file.and_then(|mut file| action(&mut file))
-            .map_err(|cause| cannot("write", &self.hidden, &cause))
-    }
-
     fn write_out(&mut self) -> Result<()> {
         if !self.bytes.is_empty() {
             let bytes = std::mem::take(&mut self.bytes);
-            self.with_file(|file| file.write_all(&bytes))?;
+            let file = OpenOptions::new().append(true).open(&self.hidden);
+            file.and_then(|mut file| file.write_all(&bytes))
+                .map_err(|cause| cannot("write", &self.hidden, &cause))?;
             self.size += bytes.len() as u64;
         }
         Ok(())
     }
 
-    fn publish(self) -> Result<()> {
-        fs::rename(&self.hidden, &self.visible)
-            .map_err(|cause| cannot("write", &self.visible, &cause))
+    /// Leaves the file in place, and gives the name that it is to have.
+    fn keep(mut self) -> PathBuf {
+        self.hidden.clear();
+        std::mem::take(&mut self.visible)
     }
 }
 
 impl Drop for Part {
     fn drop(&mut self) {
-        // It is gone if it was published, and otherwise there is an error to report already.
+        // It has no path if it was kept, and otherwise there is an error to report already.
         let _ = fs::remove_file(&self.hidden);
     }
 }

@@ -12,10 +12,10 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::client::Health;
 use super::decode::Decoder;
 use super::offsets::{CALL, Point};
-use super::read::Reader;
+use super::read::{Extent, Fetcher, Reader};
 use super::{Kafka, Topics};
 use crate::connectors::{
-    Console, Discovery, Partition, Readiness, Remark, Request, Script, Waker, lock,
+    Console, Discovery, Partition, Readiness, Remark, Request, Script, Start, Starts, Waker, lock,
 };
 use crate::error::{Error, Result};
 
@@ -56,6 +56,7 @@ impl Listing {
             waker: Arc::clone(request.waker),
             console: Arc::clone(request.console),
             script: Arc::clone(request.script),
+            start: Arc::clone(&request.start),
             known: HashSet::new(),
             is_first: true,
         };
@@ -99,6 +100,7 @@ struct Lister {
     waker: Waker,
     console: Console,
     script: Arc<Script>,
+    start: Starts,
     known: HashSet<(String, i32)>,
     is_first: bool,
 }
@@ -210,7 +212,15 @@ impl Lister {
         // A partition that appears later has nothing that is too old to be wanted.
         let starts = if self.is_first { locate(&range.start)? } else { earliest.clone() };
         let ends = range.end.as_ref().map(locate).transpose()?;
+        let name = |(topic, number): &(String, i32)| match &self.table.topics {
+            Topics::Named(names) if names.len() == 1 => {
+                format!("partition {number} of table {}", self.table.name)
+            }
+            _ => format!("partition {number} of topic {topic} of table {}", self.table.name),
+        };
+        let wishes: Vec<_> = partitions.iter().map(|it| (self.start)(&name(it))).collect();
         if self.is_first
+            && wishes.contains(&Start::AsDeclared)
             && range.start == Point::Group
             && !properties.resets_to_latest
             && starts.contains(&None)
@@ -225,6 +235,8 @@ impl Lister {
         for (at, (topic, number)) in partitions.iter().enumerate() {
             let (earliest, latest) = (earliest[at].unwrap_or(0), latest[at].unwrap_or(0));
             let start = match (&range.start, starts[at]) {
+                _ if let Start::At(offset) = wishes[at] => offset as i64,
+                _ if wishes[at] == Start::Earliest => earliest,
                 (Point::Given(_), Some(offset)) => offset,
                 (_, Some(offset)) => offset.clamp(earliest, latest.max(earliest)),
                 (Point::Time(_), None) => latest,
@@ -240,21 +252,21 @@ impl Lister {
             // Split before it is assigned, so that no record gets into the common queue.
             let queue = self.consumer.split_partition_queue(topic, *number);
             let Some((queue, life)) = queue.zip(self.life.upgrade()) else { return Ok(Vec::new()) };
-            if end.is_none_or(|end| start < end) {
+            if wishes[at] != Start::Never && end.is_none_or(|end| start < end) {
                 assigned.add_partition_offset(topic, *number, Offset::Offset(start))?;
             }
-            let of = match &self.table.topics {
-                Topics::Named(names) if names.len() == 1 => String::new(),
-                _ => format!(" of topic {topic}"),
+            let fetcher = Fetcher {
+                consumer: Arc::clone(&self.consumer),
+                decoder: Arc::clone(&self.decoder),
+                has_group: properties.group.is_some(),
+                _life: life,
             };
-            let name = format!("partition {number}{of} of table {}", self.table.name);
-            let context = (Arc::clone(self.consumer.context()), Arc::clone(&self.decoder), life);
+            let extent = Extent { partition: partitions[at].clone(), earliest, start, latest, end };
             readers.push(Box::new(Reader::new(
-                name,
+                name(&partitions[at]),
                 queue,
-                [start, latest],
-                end,
-                context,
+                extent,
+                fetcher,
                 &self.waker,
             )));
         }

@@ -1,14 +1,17 @@
 //! The connectors `kafka` and `upsert-kafka`.
 //!
 //! [`properties`] configures a [`client`]. A thread in [`listing`] finds the partitions and their
-//! [`offsets`], [`read`] takes their records, and [`decode`] makes rows of them. [`write`] is the sink.
+//! [`offsets`], [`read`] takes their records, and [`decode`] makes rows of them. [`write`] is the sink,
+//! which sends over a [`link`], at once or in [`transactions`].
 
 mod client;
 mod decode;
+mod link;
 mod listing;
 mod offsets;
 mod properties;
 mod read;
+mod transactions;
 mod write;
 
 use std::sync::Arc;
@@ -34,6 +37,8 @@ struct Kafka {
     value: Part,
     is_upsert: bool,
     partitioner: write::Partitioner,
+    /// What the ids of its transactions start with, if it writes exactly once.
+    transactions: Option<String>,
 }
 
 enum Topics {
@@ -84,16 +89,15 @@ fn configure(
     ]);
     let guarantees = [("at-least-once", false), ("none", false), ("exactly-once", true)];
     let older = options.choice("sink.semantic", &guarantees)?;
-    options.text("sink.transactional-id-prefix");
-    if options.choice("sink.delivery-guarantee", &guarantees)?.or(older) == Some(true) {
-        options.note("without checkpoints, the sink delivers at least once");
-    }
+    let prefix = options.text("sink.transactional-id-prefix").unwrap_or("plimsoll");
+    let is_exact = options.choice("sink.delivery-guarantee", &guarantees)?.or(older) == Some(true);
     let discovery = options.duration(DISCOVERY)?.unwrap_or(Duration::from_secs(300));
     Ok(Box::new(Kafka {
         name: spec.name.to_owned(),
         range: Range::configure(options, &topics, &properties, is_upsert)?,
         discovery: Some(discovery).filter(|interval| !interval.is_zero()),
         partitioner: write::Partitioner::configure(options)?,
+        transactions: is_exact.then(|| prefix.to_owned()),
         topics,
         properties,
         key,

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use rdkafka::Message;
 use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Kafka;
 use super::client::{Health, cannot_start};
@@ -70,51 +71,65 @@ impl Source for Topic {
     }
 }
 
+/// What the partitions of one scan share.
+pub(super) struct Fetcher {
+    pub consumer: Arc<BaseConsumer<Health>>,
+    pub decoder: Arc<Decoder>,
+    /// Whether the table names a group, to which offsets are committed.
+    pub has_group: bool,
+    pub _life: Arc<Sender<()>>,
+}
+
+/// A topic's partition with its offsets, as they were when it was found.
+pub(super) struct Extent {
+    pub partition: (String, i32),
+    pub earliest: i64,
+    pub start: i64,
+    pub latest: i64,
+    /// Where to stop.
+    pub end: Option<i64>,
+}
+
 pub(super) struct Reader {
     name: String,
     queue: PartitionQueue<Health>,
-    /// The offset after the last record taken from the queue, and that at which to stop.
+    extent: Extent,
+    /// The offset of the first record in `taken`, and that after the last taken from the queue.
+    first: i64,
     next: i64,
-    end: Option<i64>,
-    /// The offset that was the partition's latest when it was found.
-    latest: i64,
     is_caught_up: bool,
     taken: Records,
     failure: Option<Error>,
     health: Arc<Health>,
-    decoder: Arc<Decoder>,
-    _life: Arc<Sender<()>>,
+    fetcher: Fetcher,
 }
 
 impl Reader {
     pub fn new(
         name: String,
         mut queue: PartitionQueue<Health>,
-        [next, latest]: [i64; 2],
-        end: Option<i64>,
-        (health, decoder, _life): (Arc<Health>, Arc<Decoder>, Arc<Sender<()>>),
+        extent: Extent,
+        fetcher: Fetcher,
         waker: &Waker,
     ) -> Reader {
         let waker = Arc::clone(waker);
         queue.set_nonempty_callback(move || waker());
-        let (taken, is_caught_up) = (Records::default(), false);
         Reader {
             name,
             queue,
-            next,
-            end,
-            latest,
-            is_caught_up,
-            taken,
+            first: extent.start,
+            next: extent.start,
+            extent,
+            is_caught_up: false,
+            taken: Records::default(),
             failure: None,
-            health,
-            decoder,
-            _life,
+            health: Arc::clone(fetcher.consumer.context()),
+            fetcher,
         }
     }
 
     fn has_ended(&self) -> bool {
-        self.end.is_some_and(|end| self.next >= end)
+        self.extent.end.is_some_and(|end| self.next >= end)
     }
 
     /// Moves records from the queue to `taken`, until that has `most`.
@@ -127,14 +142,16 @@ impl Reader {
             match self.queue.poll(Duration::ZERO) {
                 None => return,
                 Some(Ok(record)) => {
-                    if self.end.is_none_or(|end| record.offset() < end) {
-                        self.taken.push(&record, self.decoder.reads_headers());
+                    if self.extent.end.is_none_or(|end| record.offset() < end) {
+                        self.first =
+                            if self.taken.len() == 0 { record.offset() } else { self.first };
+                        self.taken.push(&record, self.fetcher.decoder.reads_headers());
                     }
                     (self.next, self.is_caught_up) = (record.offset() + 1, false);
                 }
                 // The last offsets may be the markers of transactions, which are no records.
                 Some(Err(KafkaError::PartitionEOF(_))) => {
-                    (self.next, self.is_caught_up) = (self.next.max(self.latest), true);
+                    (self.next, self.is_caught_up) = (self.next.max(self.extent.latest), true);
                 }
                 Some(Err(error)) if error.rdkafka_error_code() == Some(Code::AutoOffsetReset) => {
                     self.failure = Some(
@@ -191,10 +208,36 @@ impl Partition for Reader {
         if self.taken.len() == 0 {
             return self.failure.clone().map_or(self.health.check(), Err).map(|()| None);
         }
-        Ok(Some(self.decoder.chunk(std::mem::take(&mut self.taken))))
+        Ok(Some(self.fetcher.decoder.chunk(std::mem::take(&mut self.taken))))
+    }
+
+    fn offset(&self) -> Option<u64> {
+        Some(if self.taken.len() == 0 { self.next } else { self.first } as u64)
+    }
+
+    /// It has been started there already.
+    fn resume(&mut self, offset: u64) -> Result<()> {
+        let Extent { earliest, latest, .. } = self.extent;
+        let lost = || {
+            Error::outside(format!(
+                "it was read up to offset {offset}, and the broker now has {earliest} to {latest}"
+            ))
+        };
+        (earliest..=latest).contains(&(offset as i64)).then_some(()).ok_or_else(lost)
+    }
+
+    /// The group's offsets only show the progress to others, so a failure does not stop the job.
+    fn commit(&mut self, offset: u64, is_last: bool) {
+        let ((topic, number), mut offsets) = (&self.extent.partition, TopicPartitionList::new());
+        if self.fetcher.has_group && !self.health.is_away() {
+            let mode = if is_last { CommitMode::Sync } else { CommitMode::Async };
+            let listed =
+                offsets.add_partition_offset(topic, *number, Offset::Offset(offset as i64));
+            let _ = listed.and_then(|()| self.fetcher.consumer.commit(&offsets, mode));
+        }
     }
 
     fn progress(&self) -> Option<(u64, u64)> {
-        self.end.map(|end| (self.next.min(end) as u64, end as u64))
+        self.extent.end.map(|end| (self.next.min(end) as u64, end as u64))
     }
 }

@@ -1,22 +1,19 @@
 //! Turns changes into records, and sends them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::Header;
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::producer::{BaseRecord, Producer};
 
 use super::client::{Health, cannot_start};
-use super::offsets::CALL;
+use super::link::Link;
+use super::transactions::Transactions;
 use super::{Kafka, Part, Topics, decode};
-use crate::connectors::{ChangeKind, Changelog, Sink, SinkContext, TableSpec, Writer};
+use crate::connectors::{ChangeKind, Changelog, Remark, Sink, SinkContext, TableSpec, Writer};
 use crate::error::{Error, Result};
 use crate::formats::{Draft, Encoder, Options};
 use crate::types::{Batch, DataType, Value, calendar};
-
-/// How long a job that has been told to stop still waits for a broker that takes nothing.
-const GRACE: Duration = Duration::from_secs(10);
 
 /// How often, in milliseconds, records that are on their way are looked after.
 const PULSE: i64 = 100;
@@ -137,99 +134,20 @@ impl Sink for Target {
         if *partitioner == Partitioner::RoundRobin {
             config.set("sticky.partitioning.linger.ms", "0");
         }
+        let transactions = self.table.transactions.as_ref().zip(context.recovery.as_ref());
+        let transactions = transactions
+            .map(|(prefix, recovery)| Transactions::new(prefix, recovery, properties, &mut config))
+            .transpose()?;
         let producer =
             config.create_with_context(Health::new(&properties.servers)).map_err(cannot_start)?;
         Ok(Some(Box::new(RecordWriter {
             target: self.clone(),
             link: Link { producer, context: context.clone() },
             drafts: Default::default(),
-            has_topics: false,
+            transactions,
+            is_ready: false,
             next_look: None,
         })))
-    }
-}
-
-/// The connection, and the waiting for it.
-struct Link {
-    producer: BaseProducer<Health>,
-    context: SinkContext,
-}
-
-impl Link {
-    /// Takes the reports that have come, or that come in `wait`.
-    fn look(&self, wait: Duration) -> Result<()> {
-        self.producer.poll(wait);
-        let mut left = self.producer.in_flight_count();
-        // Each call takes one report, and there may be many.
-        while left > 0 {
-            self.producer.poll(Duration::ZERO);
-            left = Some(self.producer.in_flight_count()).filter(|&now| now < left).unwrap_or(0);
-        }
-        self.producer.context().tell(&self.context.console);
-        self.producer.context().check()
-    }
-
-    /// Tries until `is_done`, for as long as the job goes on.
-    fn persist(&self, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
-        let mut stopping = None;
-        while !is_done()? {
-            self.look(Duration::from_millis(5))?;
-            if (self.context.is_stopping)()
-                && stopping.get_or_insert_with(Instant::now).elapsed() > GRACE
-            {
-                let broker = &self.producer.context().broker;
-                return Err(Error::outside(format!(
-                    "the job was stopped before {broker} had taken all its rows"
-                )));
-            }
-        }
-        self.producer.context().check()
-    }
-
-    /// Asking for a topic has the broker create it, where that is allowed.
-    fn require(&self, topic: &str) -> Result<()> {
-        let (health, mut missing_since) = (self.producer.context(), None);
-        self.persist(|| match self.producer.client().fetch_metadata(Some(topic), CALL / 4) {
-            Err(error) => health.judge(&error, "write").map(|()| false),
-            Ok(metadata) => {
-                health.set_away(false);
-                match metadata.topics().first().and_then(|topic| topic.error()).map(Code::from) {
-                    None => Ok(true),
-                    Some(Code::UnknownTopicOrPartition)
-                        if missing_since.get_or_insert_with(Instant::now).elapsed() > 3 * CALL =>
-                    {
-                        Err(Error::outside(format!(
-                            "{} has no topic `{topic}`, and does not create it",
-                            health.broker
-                        )))
-                    }
-                    Some(code) => health
-                        .judge(
-                            &KafkaError::MetadataFetch(code),
-                            &format!("write to topic `{topic}`"),
-                        )
-                        .map(|()| false),
-                }
-            }
-        })
-    }
-
-    fn send(&self, record: BaseRecord<[u8], [u8]>) -> Result<()> {
-        let mut unsent = Some(record);
-        self.persist(|| {
-            let Some(record) = unsent.take() else { return Ok(true) };
-            match self.producer.send(record) {
-                Ok(()) => Ok(true),
-                Err((KafkaError::MessageProduction(Code::QueueFull), record)) => {
-                    unsent = Some(record);
-                    Ok(false)
-                }
-                Err((error, record)) => Err(self
-                    .producer
-                    .context()
-                    .refusal(&format!("write to topic `{}`", record.topic), &error)),
-            }
-        })
     }
 }
 
@@ -238,14 +156,23 @@ struct RecordWriter {
     link: Link,
     /// For the key and the value.
     drafts: [Draft; 2],
-    has_topics: bool,
+    transactions: Option<Transactions>,
+    is_ready: bool,
     next_look: Option<i64>,
 }
 
 impl RecordWriter {
-    fn require_topics(&mut self) -> Result<()> {
-        if !std::mem::replace(&mut self.has_topics, true) {
+    fn get_ready(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.is_ready, true) {
             self.target.topics().iter().try_for_each(|topic| self.link.require(topic))?;
+            if self.target.table.transactions.is_some() && self.transactions.is_none() {
+                let note = format!(
+                    "without checkpoints, table `{}` is written at least once",
+                    self.target.table.name
+                );
+                (self.link.context.console)(Remark::Note(note));
+            }
+            self.transactions.iter_mut().try_for_each(|it| it.recover(&self.link))?;
         }
         Ok(())
     }
@@ -253,7 +180,7 @@ impl RecordWriter {
 
 impl Writer for RecordWriter {
     fn write(&mut self, changes: &Changelog) -> Result<()> {
-        self.require_topics()?;
+        self.get_ready()?;
         let (target, rows, [key_draft, value_draft]) =
             (&self.target, changes.signed(), &mut self.drafts);
         let part = |part: &Part| {
@@ -294,13 +221,16 @@ impl Writer for RecordWriter {
                     Header { key: name.str(), value: (!value.is_null()).then(|| value.bytes()) };
                 record.headers = Some(record.headers.unwrap_or_default().insert(header));
             }
-            self.link.send(record)?;
+            match &mut self.transactions {
+                Some(transactions) => transactions.hold(&record),
+                None => self.link.send(record)?,
+            }
         }
         Ok(())
     }
 
     fn flush(&mut self, _: i64, now: i64) -> Result<()> {
-        self.require_topics()?;
+        self.get_ready()?;
         self.link.look(Duration::ZERO)?;
         self.next_look = (self.link.producer.in_flight_count() > 0).then_some(now + PULSE);
         Ok(())
@@ -311,6 +241,21 @@ impl Writer for RecordWriter {
     }
 
     fn finish(&mut self, _: bool) -> Result<()> {
-        self.link.persist(|| Ok(self.link.producer.in_flight_count() == 0))
+        self.link.drain()
+    }
+
+    fn prepare(&mut self) -> Result<Vec<u8>> {
+        self.get_ready()?;
+        self.link.drain()?;
+        self.transactions.as_mut().map_or(Ok(Vec::new()), Transactions::prepare)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.get_ready()?;
+        self.transactions.iter_mut().try_for_each(|it| it.commit(&self.link))
+    }
+
+    fn wants_checkpoint(&self) -> bool {
+        self.transactions.as_ref().is_some_and(Transactions::is_full)
     }
 }

@@ -91,7 +91,7 @@ fn print_marks_its_lines() {
             sender.send((text, to_stderr)).unwrap();
         }
     });
-    let context = SinkContext { console, is_stopping: Arc::new(|| false) };
+    let context = SinkContext { console, is_stopping: Arc::new(|| false), recovery: None };
     let writer = sink(&table.spec(), false, &mut Vec::new()).unwrap().open(&context).unwrap();
     let mut changes = table.inserts(&[vec!["a".into(), Value::Null]]);
     changes.kinds = Some(vec![ChangeKind::Delete]);

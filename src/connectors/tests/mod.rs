@@ -146,7 +146,11 @@ impl Table {
     }
 
     fn writer(&self, overwrite: bool) -> Box<dyn Writer> {
-        let context = SinkContext { console: Arc::new(|_| ()), is_stopping: Arc::new(|| false) };
+        let context = SinkContext {
+            console: Arc::new(|_| ()),
+            is_stopping: Arc::new(|| false),
+            recovery: None,
+        };
         sink(&self.spec(), overwrite, &mut Vec::new()).unwrap().open(&context).unwrap().unwrap()
     }
 

@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 
 use crate::dataflow::driver::{Operator, PIECE, Tick, relay};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Timers};
 use crate::dataflow::{Batches, Parcel};
 use crate::error::Result;
 use crate::plan::Ttl;
-use crate::types::{Batch, Column, DataType, Row, Value};
+use crate::types::{Batch, Column, DataType, Row, Rows, Value};
 
 /// Its output has two more columns: the input that a row is of, and whether it is an expiry.
 pub(in crate::dataflow) struct Expiry {
@@ -21,6 +22,8 @@ pub(in crate::dataflow) struct Expiry {
     keys: Option<Vec<Vec<usize>>>,
     units: Keyed<Unit>,
     timers: Timers,
+    /// Given again first of all: see [`Retained`](super::Retained).
+    restored: Vec<Batch>,
 }
 
 #[derive(Default)]
@@ -32,7 +35,41 @@ struct Unit {
 
 impl Expiry {
     pub fn new(types: Vec<Vec<DataType>>, ttl: Vec<Ttl>, keys: Option<Vec<Vec<usize>>>) -> Self {
-        Expiry { types, ttl, keys, units: Keyed::new(None), timers: Timers::default() }
+        Expiry {
+            types,
+            ttl,
+            keys,
+            units: Keyed::new(None),
+            timers: Timers::default(),
+            restored: Vec::new(),
+        }
+    }
+
+    /// Gives the weight with which each row passes.
+    fn remember(
+        &mut self,
+        input: usize,
+        batch: &Batch,
+        now: i64,
+        expires: impl Fn(usize) -> i64,
+    ) -> Vec<i64> {
+        let (packed, keys) =
+            (batch.pack(), self.keys.as_ref().map(|keys| batch.pack_columns(&keys[input])));
+        let passed = |row: usize| {
+            let key = keys.as_ref().map_or_else(
+                || super::joined(&[input as u8], packed.get(row)),
+                |keys| Row::from_slice(keys.get(row)),
+            );
+            let id = self.units.touch(&key, now);
+            let (unit, entry) = (&mut self.units[id], (input, Row::from_slice(packed.get(row))));
+            let before = unit.rows.remove(&entry).unwrap_or(0);
+            let after = (before + batch.weight(row)).max(0);
+            unit.rows.extend((after > 0).then_some((entry, after)));
+            unit.expires = unit.expires.max(expires(row));
+            self.timers.set(id, if unit.rows.is_empty() { now } else { unit.expires });
+            after - before
+        };
+        (0..batch.len).map(passed).collect()
     }
 
     /// The rows of one input, as they were before they were tagged.
@@ -45,7 +82,7 @@ impl Expiry {
         relay(tagged, Box::new(untag))
     }
 
-    fn tagged(batch: Batch, input: usize, is_expiry: bool) -> Batch {
+    pub(super) fn tagged(batch: Batch, input: usize, is_expiry: bool) -> Batch {
         let tags = [input == 1, is_expiry]
             .map(|tag| Column::repeat(&DataType::Boolean, &Value::Bool(tag), batch.len));
         batch.beside(tags)
@@ -54,6 +91,7 @@ impl Expiry {
 
 impl Operator for Expiry {
     fn open(&mut self, tick: &Tick, out: &mut Vec<Batch>) {
+        out.append(&mut self.restored);
         let mut expired = Vec::new();
         while let Some(id) = self.timers.pop(tick.now) {
             expired.extend(self.units.remove(id).rows);
@@ -78,24 +116,8 @@ impl Operator for Expiry {
         tick: &Tick,
         out: &mut Vec<Batch>,
     ) -> Result<()> {
-        let (packed, keys) =
-            (batch.pack(), self.keys.as_ref().map(|keys| batch.pack_columns(&keys[input])));
         let expires = self.ttl[input].map_or(i64::MAX, |ttl| tick.now.saturating_add(ttl));
-        let mut passed = |row: usize| {
-            let key = keys.as_ref().map_or_else(
-                || super::joined(&[input as u8], packed.get(row)),
-                |keys| Row::from_slice(keys.get(row)),
-            );
-            let id = self.units.touch(&key, tick.now);
-            let (unit, entry) = (&mut self.units[id], (input, Row::from_slice(packed.get(row))));
-            let before = unit.rows.remove(&entry).unwrap_or(0);
-            let after = (before + batch.weight(row)).max(0);
-            unit.rows.extend((after > 0).then_some((entry, after)));
-            unit.expires = unit.expires.max(expires);
-            self.timers.set(id, if unit.rows.is_empty() { tick.now } else { unit.expires });
-            after - before
-        };
-        let weights: Vec<_> = (0..batch.len).map(&mut passed).collect();
+        let weights = self.remember(input, &batch, tick.now, |_| expires);
         let counts = weights.iter().map(|&weight| weight != 0).collect();
         out.push(Self::tagged(batch.weighted(weights).filter(&counts), input, false));
         Ok(())
@@ -107,5 +129,28 @@ impl Operator for Expiry {
 
     fn timer(&self) -> Option<i64> {
         self.timers.next()
+    }
+}
+
+impl Durable for Expiry {
+    fn save(&self, out: &mut Saving) {
+        for unit in self.units.keys.ids().map(|id| &self.units[id]) {
+            for ((input, row), &count) in &unit.rows {
+                let mut row = row.to_vec();
+                Rows::pack_value(&Value::Int(unit.expires), &mut row);
+                out.row(*input as u8, &row, count);
+            }
+        }
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        for input in 0..self.types.len() {
+            for mut batch in from.rows(input as u8, input, 1)? {
+                let expires = batch.columns.remove(self.types[input].len());
+                self.remember(input, &batch, 0, |row| expires.ints()[row]);
+                self.restored.push(Self::tagged(batch, input, true));
+            }
+        }
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod aggregate;
 mod expiry;
 mod join;
 mod recursion;
+mod retained;
 mod top_n;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub(super) use aggregate::aggregate;
 pub(super) use expiry::Expiry;
 pub(super) use join::{JoinInput, join, join_keyed};
 pub(super) use recursion::recursion;
+pub(super) use retained::Retained;
 pub(super) use top_n::{ranked_rows, top_n};
 
 use super::clock::epoch_of;
@@ -123,7 +125,11 @@ pub(super) fn unpack<'s>(
         move |input, output| {
             input.for_each(|capability, updates: &mut Vec<((Row, Row), u64, i64)>| {
                 updates.retain(|(_, time, _)| time % 2 == 1);
-                for piece in updates.chunks_mut(PIECE) {
+                // In a program's own dataflow, one message may hold several epochs.
+                updates.sort_by_key(|(_, time, _)| *time);
+                let epochs = updates.chunk_by_mut(|a, b| a.1 == b.1);
+                for piece in epochs.flat_map(|epoch| epoch.chunks_mut(PIECE)) {
+                    let capability = capability.delayed(&piece[0].1, 0);
                     let batch = batch_of(&types, piece);
                     let batch = if is_insert_only { repeated(&batch) } else { batch };
                     meter.record(worker, |reading| reading.count(&batch));

@@ -2,6 +2,7 @@
 
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, TimeOrder};
 use crate::error::Result;
 use crate::plan::{Domain, TopN, Ttl};
@@ -156,5 +157,27 @@ impl Operator for KeepLast {
 
     fn timer(&self) -> Option<i64> {
         self.rows.next_expiry()
+    }
+}
+
+impl Durable for KeepFirst {
+    fn save(&self, out: &mut Saving) {
+        out.rows(0, self.waiting.batches());
+        self.seen.save(out, 1, |_, ()| ());
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.waiting.extend(from.rows(0, 0, 0)?);
+        self.seen.restore(from, 1, |_, ()| ())
+    }
+}
+
+impl Durable for KeepLast {
+    fn save(&self, out: &mut Saving) {
+        self.rows.save(out, 0, |_, row| row);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.rows.restore(from, 0, |_, row| row)
     }
 }

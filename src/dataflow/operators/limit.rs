@@ -3,6 +3,7 @@
 
 use crate::dataflow::END;
 use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::error::Result;
 use crate::types::Batch;
 
@@ -22,5 +23,16 @@ impl Operator for Limit {
 
     fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
         Ok(if self.take == 0 { END } else { tick.watermarks[0] })
+    }
+}
+
+impl Durable for Limit {
+    fn save(&self, out: &mut Saving) {
+        out.common(0, &(self.skip, self.take));
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        (self.skip, self.take) = from.common(0)?.pop().unwrap_or_default();
+        Ok(())
     }
 }

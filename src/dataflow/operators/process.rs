@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use crate::dataflow::END;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Timers};
 use crate::error::{Error, Result, Span};
 use crate::expr::user::{Bound, KeyProcess, Process, Turn};
 use crate::plan::Node;
-use crate::types::{Batch, DataType, NO_WATERMARK, Rows};
+use crate::types::{Batch, Blob, DataType, NO_WATERMARK, Rows};
 
 pub(in crate::dataflow) struct UserProcess {
     function: Arc<Bound<dyn Process>>,
@@ -114,5 +115,34 @@ impl Operator for UserProcess {
 
     fn held(&self) -> usize {
         self.keys.keys.len()
+    }
+}
+
+impl Durable for UserProcess {
+    fn save(&self, out: &mut Saving) {
+        let mut failure = None;
+        self.keys.save(out, 0, |id, key| {
+            let saved =
+                key.state.as_ref().map(|state| self.function.run(|| state.save()).map(Blob));
+            (
+                self.timers.due(id),
+                saved.and_then(|it| it.map_err(|error| failure = Some(error)).ok()),
+            )
+        });
+        failure.into_iter().for_each(|error| out.fail(error));
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        let (function, mut outcome) = (&self.function, Ok(()));
+        self.keys.restore(from, 0, |id, (timer, saved): (_, Option<Blob>)| {
+            self.timers.set_or_cancel(id, timer);
+            let state =
+                saved.map(|it| function.run(|| Arc::clone(&function.body).start(Some(&it.0))));
+            Key {
+                state: state.and_then(|it| it.map_err(|error| outcome = Err(error)).ok()),
+                rows: Vec::new(),
+            }
+        })?;
+        outcome
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use crate::connectors::{ChangeKind, Changelog, Writer};
 use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::consolidate;
 use crate::error::Result;
 use crate::types::{Batch, SortKey};
@@ -77,4 +78,13 @@ fn changelog(changes: &Batch, key: Option<&[usize]>, order: &[SortKey]) -> Chang
         }
     }
     Changelog { rows: Batch { weights: None, ..changes.take(&rows) }, kinds: Some(kinds) }
+}
+
+/// It holds nothing between epochs. What its writer holds is saved by the runtime.
+impl Durable for Sink {
+    fn save(&self, _: &mut Saving) {}
+
+    fn restore(&mut self, _: &Restoring) -> Result<()> {
+        Ok(())
+    }
 }

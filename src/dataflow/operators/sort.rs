@@ -2,6 +2,7 @@
 
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Emitted, TimeOrder, consolidate, table_of};
 use crate::error::Result;
 use crate::plan::Domain;
@@ -120,5 +121,30 @@ impl Operator for FinalSort {
             );
         }
         Ok(tick.timeless())
+    }
+}
+
+impl Durable for TimeSort {
+    fn save(&self, out: &mut Saving) {
+        out.rows(0, self.waiting.batches());
+        out.common(1, &self.emitted);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.waiting.extend(from.rows(0, 0, 1)?);
+        self.emitted = from.common(1)?.pop().flatten();
+        Ok(())
+    }
+}
+
+impl Durable for FinalSort {
+    fn save(&self, out: &mut Saving) {
+        out.rows(0, &self.changes);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.changes = from.rows(0, 0, 0)?;
+        self.rows.0 = self.changes.iter().map(|batch| batch.len).sum();
+        Ok(())
     }
 }

@@ -1,8 +1,11 @@
 //! Top-N on insert-only input, and within windows. Of rows that tie, the earlier ranks first.
 
+use serde::{Deserialize, Serialize};
+
 use super::window_buffer::WindowBuffer;
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, table_of};
 use crate::error::Result;
 use crate::plan::{Domain, Node, Ranking, Role, TopN, Windows};
@@ -20,7 +23,7 @@ pub(in crate::dataflow) struct RunningTopN {
     evicted: Vec<(Box<[u8]>, u64)>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Partition {
     entries: Vec<Entry>,
     /// How many different sort keys they have.
@@ -28,11 +31,13 @@ struct Partition {
     is_changed: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Entry {
     key: Row,
     row: Held,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Held {
     New {
         batch: u32,
@@ -283,5 +288,25 @@ impl Operator for WindowTopN {
 
     fn timer(&self) -> Option<i64> {
         self.buffer.timer()
+    }
+}
+
+impl Durable for RunningTopN {
+    fn save(&self, out: &mut Saving) {
+        self.partitions.save(out, 0, |_, partition| partition);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.partitions.restore(from, 0, |_, partition| partition)
+    }
+}
+
+impl Durable for WindowTopN {
+    fn save(&self, out: &mut Saving) {
+        self.buffer.save(out);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.buffer.restore(from, &[self.end])
     }
 }

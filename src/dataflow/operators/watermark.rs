@@ -4,6 +4,7 @@
 use super::stateless::times;
 use crate::dataflow::END;
 use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::types::{Batch, Marks, NO_WATERMARK, Origin};
@@ -37,5 +38,16 @@ impl Operator for ApplyWatermark {
 
     fn close(&mut self, _: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
         Ok(self.watermark.min(END - 1))
+    }
+}
+
+impl Durable for ApplyWatermark {
+    fn save(&self, out: &mut Saving) {
+        out.common(0, &(self.watermark, self.rows));
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        (self.watermark, self.rows) = from.common(0)?.pop().unwrap_or((NO_WATERMARK, 0));
+        Ok(())
     }
 }

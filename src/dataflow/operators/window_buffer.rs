@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::dataflow::LateRows;
+use crate::dataflow::saved::{Restoring, Saving};
 use crate::dataflow::state::split_by;
+use crate::error::Result;
 use crate::plan::{Domain, Windows};
 use crate::types::Batch;
 
@@ -49,6 +51,22 @@ impl WindowBuffer {
     pub fn replace(&mut self, end: i64, rows: Batch) {
         self.len += rows.len;
         self.len -= self.open.insert(end, [vec![rows], Vec::new()]).as_ref().map_or(0, count);
+    }
+
+    pub fn save(&self, out: &mut Saving) {
+        (0..2).for_each(|input| {
+            out.rows(input, self.open.values().flat_map(|it| &it[usize::from(input)]))
+        });
+    }
+
+    /// `ends` has the column of `window_end` for each input.
+    pub fn restore(&mut self, from: &Restoring, ends: &[usize]) -> Result<()> {
+        for (input, &end) in ends.iter().enumerate() {
+            from.rows(input as u8, input, 0)?
+                .into_iter()
+                .for_each(|rows| _ = self.push(input, rows, end));
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> usize {

@@ -6,8 +6,12 @@ use std::ops::{Index, IndexMut};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Timers;
+use crate::dataflow::saved::{Restoring, Saving};
+use crate::error::Result;
 use crate::plan::Ttl;
 
 /// Numbers keys in the order of their arrival, and uses the numbers of removed ones again. Nothing
@@ -47,6 +51,13 @@ impl Keys {
     /// One more than the greatest number given so far.
     pub fn slots(&self) -> usize {
         self.spans.len()
+    }
+
+    /// The numbers that are in use, in order.
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        let mut is_used = vec![true; self.slots()];
+        self.free.iter().for_each(|&id| is_used[id as usize] = false);
+        (0..self.slots() as u32).filter(move |&id| is_used[id as usize])
     }
 
     #[inline]
@@ -174,6 +185,33 @@ impl<S: Default> Keyed<S> {
 
     pub fn next_expiry(&self) -> Option<i64> {
         self.expiry.next()
+    }
+
+    /// Saves what `value` makes of each key's state.
+    pub fn save<'a, T: Serialize>(
+        &'a self,
+        out: &mut Saving,
+        table: u8,
+        mut value: impl FnMut(u32, &'a S) -> T,
+    ) {
+        for id in self.keys.ids() {
+            out.entry(table, self.keys.key(id), &(self.expiry.due(id), value(id, &self[id])));
+        }
+    }
+
+    /// `state` makes a key's state of that again.
+    pub fn restore<T: DeserializeOwned>(
+        &mut self,
+        from: &Restoring,
+        table: u8,
+        mut state: impl FnMut(u32, T) -> S,
+    ) -> Result<()> {
+        from.entries(table, |key, (expiry, value)| {
+            let id = self.touch(key, 0);
+            self.expiry.set_or_cancel(id, expiry);
+            self[id] = state(id, value);
+            Ok(())
+        })
     }
 }
 

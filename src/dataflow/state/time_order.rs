@@ -1,5 +1,6 @@
 //! Holds rows until a watermark passes them, and gives them out in order.
 
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
@@ -41,8 +42,19 @@ impl TimeOrder {
         }
     }
 
+    pub fn extend(&mut self, batches: Vec<Batch>) {
+        batches.into_iter().for_each(|batch| self.push(batch));
+    }
+
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// In the order of their arrival.
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        let mut runs: Vec<_> = self.runs.iter().collect();
+        runs.sort_by_key(|((_, number), _)| *number);
+        runs.into_iter().map(|(_, run)| run)
     }
 
     /// When the first row is due.
@@ -80,6 +92,7 @@ impl TimeOrder {
 
 /// Follows what Flink would have emitted of one key, with a watermark after every row, so that a
 /// row behind the watermark is kept exactly if Flink would keep it. Rows come in source order.
+#[derive(Serialize, Deserialize)]
 pub(in crate::dataflow) struct Emitted {
     /// The time of the last row that has left.
     last: i64,

@@ -31,6 +31,18 @@ impl Timers {
         }
     }
 
+    pub fn due(&self, id: u32) -> Option<i64> {
+        self.slots.get(id as usize)?.due
+    }
+
+    /// Takes what [`due`](Self::due) gives.
+    pub fn set_or_cancel(&mut self, id: u32, time: Option<i64>) {
+        match time {
+            Some(time) => self.set(id, time),
+            None => self.cancel(id),
+        }
+    }
+
     pub fn cancel(&mut self, id: u32) {
         if let Some(slot) = self.slots.get_mut(id as usize) {
             slot.due = None;

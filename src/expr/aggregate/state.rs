@@ -1,5 +1,6 @@
 //! The running state of one aggregate for one group.
 
+use serde::{Deserialize, Serialize};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -13,7 +14,8 @@ use crate::error::{Error, Result};
 use crate::expr::functions::write_json;
 use crate::types::{Column, Data, DataType, SortKey, Value};
 
-#[derive(Clone, Debug, PartialEq)]
+/// Checkpoints hold the number of a variant, so a new one goes last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum State {
     /// The sum of integers, and their count, which is all that COUNT needs.
     Integers(i128, i64),

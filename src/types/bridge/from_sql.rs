@@ -134,6 +134,8 @@ impl<'de> Deserializer<'de> for Typed<'_> {
             (Value::Decimal(n), DataType::Decimal(_, 0)) => self.present(|| {
                 if let Ok(n) = i64::try_from(*n) {
                     visitor.visit_i64(n)
+                } else if let Ok(n) = u64::try_from(*n) {
+                    visitor.visit_u64(n)
                 } else {
                     visitor.visit_i128(*n)
                 }

@@ -1,6 +1,7 @@
 //! Kafka, through the binary.
 
 pub mod cluster;
+mod recovery;
 
 use self::cluster::{Cluster, registry};
 use crate::harness::{EVENTS, Folder, SCORES, count_in_windows, sorted};

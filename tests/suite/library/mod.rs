@@ -1,7 +1,7 @@
 //! The public library, as a program uses it.
 
 mod embedding;
-mod functions;
+pub mod functions;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};

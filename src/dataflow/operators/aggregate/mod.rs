@@ -14,6 +14,7 @@ pub(in crate::dataflow) use window::{WindowAggregate, placing};
 
 use self::table::Table;
 use crate::dataflow::driver::Step;
+use crate::dataflow::exchange::Inlet;
 use crate::expr::Expr;
 use crate::expr::aggregate::Aggregate;
 use crate::plan::{Aggregation, Node};
@@ -50,6 +51,15 @@ impl Layout {
 
     pub fn keys(&self) -> Vec<usize> {
         (0..self.key_types.len()).collect()
+    }
+
+    /// For such batches, with columns of these types after the calls'.
+    pub fn inlet(&self, further: impl IntoIterator<Item = DataType>) -> Inlet {
+        let inputs = self.calls.iter().map(|call| call.input.ty.clone());
+        Inlet {
+            types: self.key_types.iter().cloned().chain(inputs).chain(further).collect(),
+            keys: self.keys(),
+        }
     }
 
     fn width(&self) -> usize {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::Layout;
 use super::table::Table;
 use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Timers;
 use crate::error::Result;
 use crate::expr::aggregate::Aggregate;
@@ -84,5 +85,19 @@ impl Operator for RunningAggregate {
 
     fn timer(&self) -> Option<i64> {
         self.expiry.next()
+    }
+}
+
+impl Durable for RunningAggregate {
+    fn save(&self, out: &mut Saving) {
+        self.table
+            .save()
+            .for_each(|(id, key, group)| out.entry(0, key, &(self.expiry.due(id), group)));
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        from.entries(0, |key, (expiry, group)| {
+            self.table.restore(key, group).map(|id| self.expiry.set_or_cancel(id, expiry))
+        })
     }
 }

@@ -6,6 +6,7 @@
 //! of one partition. Elsewhere a row behind the watermark is late, and a session stays open for one
 //! more millisecond, in which a row exactly one gap away can still join it.
 
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -13,6 +14,7 @@ use super::Layout;
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, PIECE, Tick, held};
 use crate::dataflow::operators::stateless::times;
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Timers};
 use crate::error::Result;
 use crate::expr::aggregate::State;
@@ -35,6 +37,7 @@ pub(in crate::dataflow) struct SessionAggregate {
     results: (Rows, Vec<i64>),
 }
 
+#[derive(Serialize, Deserialize)]
 struct Session {
     start: i64,
     end: i64,
@@ -261,5 +264,23 @@ impl Operator for SessionAggregate {
             .filter(|_| self.windowing.domain == Domain::Processing)
             .map(|time| time + 1);
         closing.into_iter().chain(self.early.as_ref().map(|(due, _)| *due)).min()
+    }
+}
+
+impl Durable for SessionAggregate {
+    fn save(&self, out: &mut Saving) {
+        self.sessions.save(out, 0, |id, sessions| (self.timers.due(id), sessions));
+        out.common(1, &self.early.as_ref().map(|(due, _)| due));
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        let early = from.common::<Option<i64>>(1)?.into_iter().flatten().min();
+        self.sessions.restore(from, 0, |id, (timer, sessions)| {
+            self.timers.set_or_cancel(id, timer);
+            sessions
+        })?;
+        // Those that have not changed give nothing.
+        self.early = early.map(|due| (due, self.sessions.keys.ids().collect()));
+        Ok(())
     }
 }

@@ -1,8 +1,12 @@
 //! One aggregate's state for every group. The commonest are flat vectors, updated a column at a
 //! time; the rest are a [`State`] for each group.
 
-use hashbrown::HashSet;
+use std::borrow::Cow;
 
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::dataflow::saved::misfit;
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Kind, State};
 use crate::types::{Batch, Column, ColumnBuilder, Data};
@@ -19,6 +23,16 @@ pub(super) enum States {
     /// COUNT(DISTINCT) of the same, likewise.
     Distinct(Vec<HashSet<i64>>),
     General(Vec<State>),
+}
+
+/// One group's state, as it is saved.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Saved<'a> {
+    Count(i64),
+    Sum((i128, i64)),
+    Extreme(Option<i64>),
+    Distinct(Vec<i64>),
+    General(Cow<'a, State>),
 }
 
 /// Calls `visit` with each row that is not NULL, and its group.
@@ -63,6 +77,28 @@ impl States {
             States::Distinct(sets) => sets[group] = HashSet::new(),
             States::General(states) => states[group] = State::new(call, retracts),
         }
+    }
+
+    pub fn save(&self, group: usize) -> Saved<'_> {
+        match self {
+            States::Count(counts) => Saved::Count(counts[group]),
+            States::Sum(sums) => Saved::Sum(sums[group]),
+            States::Extreme { values, .. } => Saved::Extreme(values[group]),
+            States::Distinct(sets) => Saved::Distinct(sets[group].iter().copied().collect()),
+            States::General(states) => Saved::General(Cow::Borrowed(&states[group])),
+        }
+    }
+
+    pub fn restore(&mut self, group: usize, saved: Saved) -> Result<()> {
+        match (self, saved) {
+            (States::Count(counts), Saved::Count(count)) => counts[group] = count,
+            (States::Sum(sums), Saved::Sum(sum)) => sums[group] = sum,
+            (States::Extreme { values, .. }, Saved::Extreme(value)) => values[group] = value,
+            (States::Distinct(sets), Saved::Distinct(set)) => sets[group].extend(set),
+            (States::General(states), Saved::General(state)) => states[group] = state.into_owned(),
+            _ => return Err(misfit()),
+        }
+        Ok(())
     }
 
     /// Adds each row of `input`, a column of `batch`, to its group.

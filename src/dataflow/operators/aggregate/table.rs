@@ -1,9 +1,10 @@
 //! Groups with their aggregates, which can be read whole or as the changes since the last reading.
 
+use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 
 use super::Layout;
-use super::states::States;
+use super::states::{Saved, States};
 use crate::dataflow::driver::PIECE;
 use crate::dataflow::state::Keys;
 use crate::error::Result;
@@ -20,11 +21,18 @@ pub(super) struct Table {
     emitted: Vec<Option<Row>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Group {
     /// A group without rows does not exist.
     rows: i64,
     is_changed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedGroup<'a> {
+    group: Group,
+    emitted: Option<Row>,
+    states: Vec<Saved<'a>>,
 }
 
 impl Table {
@@ -97,6 +105,36 @@ impl Table {
         {
             states.merge(call, more, &ids);
         }
+    }
+
+    /// Each group, with its number and its key.
+    pub fn save(&self) -> impl Iterator<Item = (u32, &[u8], SavedGroup<'_>)> {
+        self.keys.ids().map(|id| {
+            let (group, emitted) =
+                (self.groups[id as usize], self.emitted.get(id as usize).cloned().flatten());
+            let states = self.states.iter().map(|states| states.save(id as usize)).collect();
+            (id, self.keys.key(id), SavedGroup { group, emitted, states })
+        })
+    }
+
+    /// Gives the group's number.
+    pub fn restore(
+        &mut self,
+        key: &[u8],
+        SavedGroup { group, emitted, states }: SavedGroup,
+    ) -> Result<u32> {
+        let id = self.enter([key].into_iter(), |_| 0)[0];
+        self.groups[id as usize] = group;
+        self.changed.pop_if(|_| !group.is_changed);
+        if emitted.is_some() {
+            self.emitted.resize(self.groups.len(), None);
+            self.emitted[id as usize] = emitted;
+        }
+        self.states
+            .iter_mut()
+            .zip(states)
+            .try_for_each(|(own, saved)| own.restore(id as usize, saved))?;
+        Ok(id)
     }
 
     pub fn remove(&mut self, id: u32) {

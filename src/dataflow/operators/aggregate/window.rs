@@ -14,6 +14,7 @@ use super::table::Table;
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, Step, Tick, held};
 use crate::dataflow::operators::stateless::{bounds, times};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::split_by;
 use crate::error::Result;
 use crate::plan::{Domain, Placement, Windowing};
@@ -187,5 +188,23 @@ impl Operator for WindowAggregate {
             .into_iter()
             .chain(self.early)
             .min()
+    }
+}
+
+impl Durable for WindowAggregate {
+    fn save(&self, out: &mut Saving) {
+        for (ends, slice) in &self.slices {
+            slice.save().for_each(|(_, key, group)| out.entry(0, key, &(ends, group)));
+        }
+        out.common(1, &self.early);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.early = from.common::<Option<i64>>(1)?.into_iter().flatten().min();
+        from.entries(0, |key, (ends, group)| {
+            let slice =
+                self.slices.entry(ends).or_insert_with(|| Table::new(Rc::clone(&self.layout), 0));
+            slice.restore(key, group).map(drop)
+        })
     }
 }

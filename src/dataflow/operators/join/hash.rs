@@ -4,6 +4,7 @@
 use super::{JoinKeys, Joiner};
 use crate::dataflow::END;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keys;
 use crate::error::Result;
 use crate::types::{Batch, Rows};
@@ -103,5 +104,26 @@ impl Operator for HashJoin {
             self.sides[side] = Store::default();
         }
         Ok(tick.timeless())
+    }
+}
+
+impl Durable for HashJoin {
+    fn save(&self, out: &mut Saving) {
+        for (store, side) in self.sides.iter().zip(0..) {
+            store
+                .blocks
+                .iter()
+                .flat_map(|(rows, _)| rows.iter())
+                .for_each(|row| out.row(side, row, 1));
+        }
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        for (side, store) in self.sides.iter_mut().enumerate() {
+            for batch in from.rows(side as u8, side, 0)? {
+                store.insert(&batch, &self.joiner.keys_of(side, &batch));
+            }
+        }
+        Ok(())
     }
 }

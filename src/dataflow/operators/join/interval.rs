@@ -2,6 +2,7 @@
 //! other side's watermark has passed the last time at which a partner could come. An outer join
 //! pads the row then, if none did.
 
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
 use arrow_buffer::BooleanBuffer;
@@ -9,6 +10,7 @@ use arrow_buffer::BooleanBuffer;
 use super::Joiner;
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, PIECE, Tick, held};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Timers};
 use crate::error::Result;
 use crate::plan::Domain;
@@ -32,6 +34,7 @@ struct Side {
     len: usize,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Entry {
     time: i64,
     row: Box<[u8]>,
@@ -191,5 +194,25 @@ impl Operator for IntervalJoin {
     fn timer(&self) -> Option<i64> {
         let due = |side: &Side| Some(side.timers.next()?.saturating_add(side.reach[1] + 1));
         self.sides.iter().filter_map(due).min().filter(|_| self.domain == Domain::Processing)
+    }
+}
+
+impl Durable for IntervalJoin {
+    fn save(&self, out: &mut Saving) {
+        self.sides
+            .iter()
+            .zip(0..)
+            .for_each(|(side, table)| side.rows.save(out, table, |_, rows| rows));
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        for (Side { rows, timers, len, .. }, table) in self.sides.iter_mut().zip(0..) {
+            rows.restore(from, table, |id, entries: VecDeque<Entry>| {
+                timers.set_or_cancel(id, entries.front().map(|first| first.time));
+                *len += entries.len();
+                entries
+            })?;
+        }
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 use super::Joiner;
 use crate::dataflow::END;
 use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keyed;
 use crate::error::Result;
 use crate::types::{Batch, NO_WATERMARK};
@@ -65,5 +66,19 @@ impl Operator for LookupJoin {
             self.join(&batch, tick.now, out)?;
         }
         Ok(if self.waiting.is_some() { NO_WATERMARK } else { tick.watermarks[0] })
+    }
+}
+
+impl Durable for LookupJoin {
+    fn save(&self, out: &mut Saving) {
+        out.rows(0, self.waiting.iter().flatten());
+        self.table.save(out, 1, |_, rows| rows);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        if let Some(waiting) = &mut self.waiting {
+            *waiting = from.rows(0, 0, 0)?;
+        }
+        self.table.restore(from, 1, |_, rows| rows)
     }
 }

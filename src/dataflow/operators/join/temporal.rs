@@ -6,9 +6,12 @@
 //! watermark that it came under see it: earlier ones may have left already, and what they see must
 //! not depend on that.
 
+use serde::{Deserialize, Serialize};
+
 use super::Joiner;
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, Tick, held};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, TimeOrder};
 use crate::error::Result;
 use crate::types::{Batch, NO_WATERMARK};
@@ -24,6 +27,7 @@ pub(in crate::dataflow) struct TemporalJoin {
     released: i64,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Version {
     time: i64,
     watermark: i64,
@@ -120,5 +124,17 @@ impl Operator for TemporalJoin {
             )?;
         }
         Ok(self.released)
+    }
+}
+
+impl Durable for TemporalJoin {
+    fn save(&self, out: &mut Saving) {
+        out.rows(0, self.waiting.batches());
+        self.versions.save(out, 1, |_, versions| versions);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.waiting.extend(from.rows(0, 0, 0)?);
+        self.versions.restore(from, 1, |_, versions| versions)
     }
 }

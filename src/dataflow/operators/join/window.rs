@@ -5,6 +5,7 @@ use super::Joiner;
 use crate::dataflow::LateRows;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
 use crate::dataflow::operators::window_buffer::WindowBuffer;
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keys, table_of};
 use crate::error::Result;
 use crate::plan::{Domain, Windows};
@@ -98,5 +99,15 @@ impl Operator for WindowJoin {
 
     fn timer(&self) -> Option<i64> {
         self.buffer.timer()
+    }
+}
+
+impl Durable for WindowJoin {
+    fn save(&self, out: &mut Saving) {
+        self.buffer.save(out);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.buffer.restore(from, &self.ends)
     }
 }

@@ -3,6 +3,7 @@
 //! Both ends of a frame only ever move forward. So each row is added to the aggregates once and
 //! taken out once, and is dropped when no frame or LAG can reach it any more.
 
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
@@ -40,6 +41,7 @@ pub(super) fn result_types(over: &Over) -> Vec<DataType> {
     over.calls.iter().map(|call| call.field().ty).collect()
 }
 
+#[derive(Serialize, Deserialize)]
 struct Entry {
     /// Equal for peers.
     key: Row,
@@ -48,7 +50,7 @@ struct Entry {
 }
 
 /// Rows are known by their position in the partition.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Frames {
     rows: VecDeque<Entry>,
     /// The position of `rows[0]`.

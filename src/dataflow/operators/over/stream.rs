@@ -4,10 +4,12 @@
 //! followed. It keeps what each key's frames still need, and forgets the key of a bounded RANGE
 //! once that has run empty.
 
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
 use super::frames::{Frames, Inputs, result_types};
 use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving, misfit};
 use crate::dataflow::state::{Emitted, Keyed, TimeOrder, Timers};
 use crate::dataflow::{END, LateRows};
 use crate::error::Result;
@@ -31,7 +33,7 @@ pub(in crate::dataflow) struct StreamingOver {
     holds: Timers,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Key {
     emitted: Emitted,
     /// The time at which it is to be forgotten, and the watermark at which that will happen.
@@ -44,6 +46,7 @@ struct Key {
     unanswered: VecDeque<Unanswered>,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Unanswered {
     /// In the batch just released.
     Released(u32),
@@ -249,5 +252,30 @@ impl Operator for StreamingOver {
     fn timer(&self) -> Option<i64> {
         let forgetting = self.forgetting.next().filter(|_| self.domain == Domain::Processing);
         forgetting.map(|time| time.saturating_add(1)).or(self.keys.next_expiry())
+    }
+}
+
+impl Durable for StreamingOver {
+    fn save(&self, out: &mut Saving) {
+        out.rows(0, self.waiting.batches());
+        self.keys.save(out, 1, |id, key| (self.forgetting.due(id), self.holds.due(id), key));
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.keys.restore(from, 1, |id, (forgetting, hold, key)| {
+            self.forgetting.set_or_cancel(id, forgetting);
+            self.holds.set_or_cancel(id, hold);
+            key
+        })?;
+        for mut batch in from.rows(0, 0, 3)? {
+            // The keys have new numbers.
+            let keys = batch.pack_columns(&self.over.partition);
+            let ids: Option<_> =
+                keys.iter().map(|key| self.keys.keys.find(key).map(i64::from)).collect();
+            batch.columns[self.types.len() + 1] =
+                Column::from_ints(DataType::BigInt, ids.ok_or_else(misfit)?, None);
+            self.waiting.push(batch);
+        }
+        Ok(())
     }
 }

@@ -2,10 +2,12 @@
 //! partition again when it has changed, and emits the rows whose results differ. In batch mode it
 //! does so once, at the end.
 
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
 use super::frames::{Frames, Inputs};
 use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keyed;
 use crate::error::Result;
 use crate::plan::{Node, Over};
@@ -19,7 +21,7 @@ pub(in crate::dataflow) struct TableOver {
     changed: Vec<u32>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Partition {
     /// In order, followed by those that have come since it was last worked out.
     entries: Vec<Entry>,
@@ -27,6 +29,7 @@ struct Partition {
     is_changed: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Entry {
     key: Row,
     row: Box<[u8]>,
@@ -147,5 +150,18 @@ impl Operator for TableOver {
 
     fn timer(&self) -> Option<i64> {
         self.partitions.next_expiry()
+    }
+}
+
+impl Durable for TableOver {
+    fn save(&self, out: &mut Saving) {
+        self.partitions.save(out, 0, |_, partition| partition);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        self.partitions.restore(from, 0, |id, partition: Partition| {
+            self.changed.extend(partition.is_changed.then_some(id));
+            partition
+        })
     }
 }

@@ -19,6 +19,7 @@ use self::workspace::Workspace;
 use super::stateless::times;
 use crate::catalog::Settings;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Keys, TimeOrder, Timers};
 use crate::dataflow::{END, LateRows};
 use crate::error::{Error, Result};
@@ -153,15 +154,8 @@ impl MatchRecognize {
                 "max-held-rows",
             ));
         }
-        for (timers, time) in [
-            (&mut self.deadlines, search.deadline(&self.program)),
-            (&mut self.holds, search.hold(&self.program)),
-        ] {
-            match time {
-                Some(time) => timers.set(id, time),
-                None => timers.cancel(id),
-            }
-        }
+        self.deadlines.set_or_cancel(id, search.deadline(&self.program));
+        self.holds.set_or_cancel(id, search.hold(&self.program));
         if search.is_idle() && !self.program.remembers_keys {
             self.searches.keys.remove(id);
             self.searches[id].reset();
@@ -282,5 +276,28 @@ impl Operator for MatchRecognize {
                 .filter(|_| self.program.plan.domain == Some(Domain::Processing))?
                 + 1,
         )
+    }
+}
+
+impl Durable for MatchRecognize {
+    fn save(&self, out: &mut Saving) {
+        out.rows(0, self.waiting.batches().chain(&self.unsorted));
+        self.searches.save(out, 1, |_, search| search);
+        out.common(2, &self.steps);
+    }
+
+    fn restore(&mut self, from: &Restoring) -> Result<()> {
+        match self.program.plan.domain {
+            Some(_) => self.waiting.extend(from.rows(0, 0, 0)?),
+            None => self.unsorted = from.rows(0, 0, 0)?,
+        }
+        self.steps = from.common::<Vec<i64>>(2)?.concat();
+        self.steps.sort_unstable();
+        self.steps.dedup();
+        self.searches.restore(from, 1, |id, search: Search| {
+            self.deadlines.set_or_cancel(id, search.deadline(&self.program));
+            self.holds.set_or_cancel(id, search.hold(&self.program));
+            search
+        })
     }
 }

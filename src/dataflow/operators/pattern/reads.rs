@@ -1,5 +1,6 @@
 //! The rows of one key, and what conditions and measures read of those in a match.
 
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 
@@ -12,6 +13,7 @@ use crate::types::Value;
 /// How much room a forgotten key leaves to the next.
 pub(super) const KEPT_CAPACITY: usize = 4;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct StoredRow {
     pub time: i64,
     /// The variables whose condition on the row alone holds, and those for which it is not known.
@@ -22,7 +24,7 @@ pub(super) struct StoredRow {
 }
 
 /// Rows are known by their position among all those that the key has had.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct KeyRows {
     rows: VecDeque<StoredRow>,
     first: usize,
@@ -99,7 +101,7 @@ impl View<'_> {
 
 /// All that one [`Read`] needs to know of a match's rows so far. Two runs at one step with equal
 /// registers have the same future.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Register {
     Unused,
     /// How many rows have passed, up to the one wanted, and its value.

@@ -1,10 +1,11 @@
 //! One way of matching the rows so far.
 
+use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 
 use super::reads::Register;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Run {
     /// The step at which it waits.
     pub at: u32,
@@ -17,7 +18,7 @@ pub(super) struct Run {
     pub trail: Trail,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Label {
     pub variable: u8,
     pub excluded: bool,
@@ -25,7 +26,8 @@ pub(super) struct Label {
 
 /// The labels of a run's rows, as stretches of equal ones from the last back. Runs share what they
 /// have in common, and one that repeats a variable allocates nothing.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(into = "Stretches", from = "Stretches")]
 pub(super) struct Trail {
     label: Label,
     count: u32,
@@ -52,6 +54,25 @@ impl Trail {
     }
 }
 
+/// A trail as it is saved: from the last stretch back, and flat, since it may be long.
+type Stretches = Vec<(Label, u32)>;
+
+impl From<Trail> for Stretches {
+    fn from(trail: Trail) -> Self {
+        let stretches = std::iter::successors(Some(&trail), |trail| trail.earlier.as_deref());
+        stretches.map(|it| (it.label, it.count)).collect()
+    }
+}
+
+impl From<Stretches> for Trail {
+    fn from(stretches: Stretches) -> Self {
+        let then = |earlier: Option<Trail>, (label, count)| {
+            Some(Trail { label, count, earlier: earlier.map(Rc::new) })
+        };
+        stretches.into_iter().rev().fold(None, then).unwrap_or_default()
+    }
+}
+
 impl Drop for Trail {
     /// In a loop, since a long trail would overflow the stack.
     fn drop(&mut self) {
@@ -63,6 +84,7 @@ impl Drop for Trail {
 }
 
 /// The best match found from one row, or the partial one that ran out of time there.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Found {
     pub start: usize,
     pub trail: Trail,

@@ -18,6 +18,7 @@
 //! In the last two cases no starts are merged until the runs have died out, or the same rows could
 //! be searched over and over. A match that skips enough rows to pay for going back is spared that.
 
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -47,7 +48,7 @@ impl From<Error> for Halt {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Search {
     rows: KeyRows,
     /// The next row to take.

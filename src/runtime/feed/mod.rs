@@ -4,22 +4,28 @@
 //! is large under a backlog, and closes at once when the input has been caught up with. Cutting a
 //! chunk is done under one lock, and is quick. Decoding it is not, and is done by all at once.
 
-use std::collections::HashSet;
+mod listing;
+mod peers;
+
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
+pub(super) use self::peers::Signal;
+
+use self::peers::Peers;
+use super::bookmarks::{Bookmark, SavedTable};
+use super::checkpoint::Order;
+use super::cluster::Mesh;
 use super::ledger::{Ledger, Summary};
 use super::readers::{Readers, groups_of};
 use super::watermarks::Table;
 use super::{RunOptions, source};
-use crate::connectors::{
-    Chunk, Console, Discovery, Gate, Partition, Readiness, Request, Waker, lock,
-};
+use crate::connectors::{Chunk, Discovery, Gate, lock};
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, NodeId, Operator, Plan};
-use crate::types::NO_WATERMARK;
 
 /// The processing time, in milliseconds since 1970.
 pub(crate) type WallClock = Arc<dyn Fn() -> i64 + Send + Sync>;
@@ -41,6 +47,11 @@ pub(super) struct Feed {
     ledger: Mutex<Ledger>,
     /// Mirrors the ledger's, which workers ask for at every step.
     is_halted: AtomicBool,
+    has_checkpoints: bool,
+    /// The other processes of a cluster.
+    mesh: Option<Mesh>,
+    /// Whether the job has ended in good order.
+    has_concluded: AtomicBool,
 }
 
 #[derive(Default)]
@@ -54,6 +65,10 @@ struct Cutting {
     has_listed_all: bool,
     /// The epoch being read, how many chunks it has, and how many more rows it may have.
     open: Option<(u64, usize, Option<usize>)>,
+    /// Whether the job resumes, and the partitions of its checkpoint that have not been found again.
+    resumes: bool,
+    bookmarks: HashMap<(usize, String), Bookmark>,
+    peers: Peers,
 }
 
 pub(super) struct Task {
@@ -68,107 +83,41 @@ fn sooner(a: Option<Duration>, b: Option<Duration>) -> Option<Duration> {
 }
 
 impl Feed {
-    pub fn open(
+    pub fn new(
         plan: &JobPlan,
         options: &RunOptions,
         control: &Arc<Control>,
-        console: &Console,
-    ) -> Result<Feed> {
+        has_checkpoints: bool,
+        mesh: Option<Mesh>,
+    ) -> Feed {
         let nodes = plan.nodes();
         let scans: Vec<_> =
             nodes.iter().filter(|node| matches!(node.op, Operator::Scan(_))).cloned().collect();
-        let waker = Arc::clone(control);
-        let waker: Waker = Arc::new(move || waker.wake());
-        let feed = Feed {
-            groups: groups_of(&scans, &nodes),
+        let groups = groups_of(&scans, &nodes);
+        let tables = scans
+            .iter()
+            .zip(&groups)
+            .map(|(scan, group)| Table::new(source::timing_of(scan), group.0))
+            .collect();
+        Feed {
+            groups,
             scans,
             ordered: OnceLock::new(),
             options: options.clone(),
             control: Arc::clone(control),
             gate: Arc::default(),
             cutting: Mutex::default(),
-            ledger: Mutex::new(Ledger { now: i64::MIN, ..Ledger::default() }),
+            ledger: Mutex::new(Ledger {
+                now: i64::MIN,
+                tables,
+                is_shared: mesh.is_some(),
+                ..Ledger::default()
+            }),
             is_halted: AtomicBool::new(false),
-        };
-        let (mut cutting, mut ledger) = (lock(&feed.cutting), feed.ledger());
-        for (number, node) in feed.scans.iter().enumerate() {
-            let Operator::Scan(scan) = &node.op else { continue };
-            let columns: Vec<_> = scan.columns.iter().map(|(column, _)| *column).collect();
-            let (script, rejects) = (&options.script, options.rejects);
-            let request = Request {
-                columns: &columns,
-                waker: &waker,
-                console,
-                script,
-                gate: &feed.gate,
-                rejects,
-            };
-            let opened = scan.source.open(&request).map_err(|error| error.at(&node.span))?;
-            ledger.tables.push(Table::new(source::timing_of(node), feed.groups[number].0));
-            ledger.tables[number].is_discovering = opened.discovery.is_some();
-            cutting.discoveries.extend(opened.discovery.map(|discovery| (number, discovery)));
-            feed.add(number, opened.partitions, &mut cutting, &mut ledger)?;
+            has_checkpoints,
+            mesh,
+            has_concluded: AtomicBool::new(false),
         }
-        drop((cutting, ledger));
-        Ok(feed)
-    }
-
-    fn add(
-        &self,
-        scan: usize,
-        partitions: Vec<Box<dyn Partition>>,
-        cutting: &mut Cutting,
-        ledger: &mut Ledger,
-    ) -> Result<()> {
-        let (node, timing) = (&self.scans[scan], ledger.tables[scan].timing);
-        // Under `max-jump` a first row is not believed alone.
-        let peeks = partitions.len() > 1
-            && source::watermark_of(node).is_some()
-            && timing.max_jump.is_none();
-        for mut partition in partitions {
-            let first_row = if peeks { partition.peek()? } else { None };
-            let hold = first_row
-                .map_or(NO_WATERMARK, |chunk| source::hold(node, chunk, (self.options.clock)()));
-            let position = ledger.add(scan, partition.name(), partition.unit(), hold).position();
-            cutting.readers.add(partition, self.groups[scan], position, timing.max_drift);
-            cutting.scan_of.push(scan);
-        }
-        Ok(())
-    }
-
-    /// Takes in new partitions. Gives whether every source has been listed, and when to ask again.
-    fn discover(&self, cutting: &mut Cutting, ledger: &mut Ledger) -> (bool, Option<Duration>) {
-        let (mut is_listed, mut wait) = (true, None);
-        for (scan, mut discovery) in std::mem::take(&mut cutting.discoveries) {
-            let mut found = Vec::new();
-            let next = discovery
-                .poll(&mut found)
-                .and_then(|next| self.add(scan, found, cutting, ledger).map(|()| next));
-            match self.control.or_fail(next.map_err(|error| error.at(&self.scans[scan].span))) {
-                Some(Readiness::Ended) => {
-                    (ledger.tables[scan].is_discovering, cutting.has_listed_all) = (false, true);
-                    continue;
-                }
-                Some(Readiness::After(time)) => wait = sooner(wait, Some(time)),
-                Some(Readiness::Fetching) | None => is_listed = false,
-                Some(Readiness::Ready | Readiness::Waiting) => {}
-            }
-            cutting.discoveries.push((scan, discovery));
-        }
-        (is_listed, wait)
-    }
-
-    /// The scans whose rows are those of one partition. None until every source has been listed.
-    pub fn ordered(&self) -> Option<&HashSet<NodeId>> {
-        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
-        if self.ordered.get().is_none() && self.discover(&mut cutting, &mut ledger).0 {
-            ledger.tables.iter_mut().for_each(|table| table.is_ordered = table.partitions == 1);
-            let single =
-                self.scans.iter().zip(&ledger.tables).filter(|(_, table)| table.is_ordered);
-            self.ordered.get_or_init(|| single.map(|(scan, _)| scan.id()).collect());
-            self.control.wake();
-        }
-        self.ordered.get()
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -176,14 +125,19 @@ impl Feed {
     }
 
     /// Notes since when each partition whose silence matters has been caught up with.
-    fn survey(readers: &mut Readers, ledger: &mut Ledger, now: i64) {
+    fn survey(cutting: &mut Cutting, ledger: &mut Ledger, now: i64) {
         for table in ledger.tables.iter_mut().filter(|table| table.minds_silence()) {
             let mut is_silent = true;
             for &partition in &table.open {
-                let (account, is_caught_up) =
-                    (&mut ledger.partitions[partition], readers.is_caught_up(partition));
-                account.silent_since = is_caught_up.then(|| account.silent_since.unwrap_or(now));
-                is_silent &= is_caught_up;
+                let account = &mut ledger.partitions[partition];
+                if account.is_own {
+                    let is_caught_up = cutting.readers.is_caught_up(partition);
+                    cutting.peers.has_news |=
+                        ledger.is_shared && is_caught_up && account.silent_since.is_none();
+                    account.silent_since =
+                        is_caught_up.then(|| account.silent_since.unwrap_or(now));
+                }
+                is_silent &= account.silent_since.is_some();
             }
             table.silent_since = is_silent.then(|| table.silent_since.unwrap_or(now));
         }
@@ -197,7 +151,7 @@ impl Feed {
         now: i64,
     ) -> Result<(), Option<Duration>> {
         let (_, listing) = self.discover(cutting, ledger);
-        Self::survey(&mut cutting.readers, ledger, now);
+        Self::survey(cutting, ledger, now);
         let Err(wait) = cutting.readers.choose() else { return Ok(()) };
         let silences =
             ledger.tables.iter().filter_map(|table| table.timer(&ledger.partitions, ledger.now));
@@ -205,6 +159,7 @@ impl Feed {
         // The first epoch is always run, as it ends a scan that has no partitions.
         if ledger.started == 0
             || cutting.has_listed_all
+            || cutting.peers.has_news
             || cutting.readers.has_endings()
             || left.is_some_and(|left| left <= 0)
         {
@@ -222,7 +177,14 @@ impl Feed {
         if ledger.started > epoch {
             return Ok(());
         }
-        if ledger.is_halted {
+        if self.options.most_epochs.is_some_and(|most| epoch >= most) && !ledger.is_halted {
+            drop((cutting, ledger));
+            self.halt();
+            return Err(None);
+        }
+        let granted =
+            cutting.peers.granted.take_if(|granted| granted.0 == epoch).map(|granted| granted.1);
+        if granted.is_none() && (ledger.is_halted || ledger.order.is_some()) {
             return Err(None);
         }
         for &partition in ledger.epochs.back().map_or(&[][..], |last| &last.read) {
@@ -232,8 +194,12 @@ impl Feed {
                 ledger.partitions[partition].stride,
             );
         }
-        let now = ledger.now.max((self.options.clock)());
-        self.is_due(&mut cutting, &mut ledger, now)?;
+        let now = granted.unwrap_or_else(|| ledger.now.max((self.options.clock)()));
+        let is_due = self.is_due(&mut cutting, &mut ledger, now);
+        if granted.is_none() {
+            self.agree(&mut cutting.peers, is_due, epoch, now)?;
+        }
+        cutting.peers.has_news = false;
         (cutting.open, cutting.has_listed_all) = (Some((epoch, 0, self.options.batch_size)), false);
         self.control.start_epoch(epoch, now);
         ledger.start_epoch(now);
@@ -250,7 +216,17 @@ impl Feed {
         let has_room = rows_left.map_or(number < CHUNKS_PER_WORKER * workers, |rows| rows > 0);
         let Some(partition) = has_room.then(|| cutting.readers.choose().ok()).flatten() else {
             cutting.open = None;
-            self.ledger().enter(None, Some((number, cutting.readers.take_endings())));
+            let mut ledger = self.ledger();
+            if self.has_checkpoints {
+                let Ledger { tables, partitions, .. } = &mut *ledger;
+                for &partition in tables.iter().flat_map(|table| &table.open) {
+                    let account = &mut partitions[partition];
+                    account.offset =
+                        cutting.readers.partition(partition).offset().or(account.offset);
+                }
+            }
+            ledger.enter(None, Some((number, cutting.readers.take_endings())));
+            self.compare_reports(&mut cutting, &mut ledger);
             self.control.wake();
             return None;
         };
@@ -271,11 +247,57 @@ impl Feed {
         ledger.enter(Some((number, summary)), None);
         self.is_halted.fetch_or(ledger.is_halted, SeqCst);
         drop(ledger);
+        if self.mesh.is_some() {
+            let mut cutting = lock(&self.cutting);
+            self.compare_reports(&mut cutting, &mut self.ledger());
+        }
         self.control.wake();
+    }
+
+    /// Starts no more epochs until [`end_checkpoint`](Self::end_checkpoint), and has all workers save.
+    pub fn order_checkpoint(&self) {
+        let mut ledger = self.ledger();
+        let order = Order { epoch: ledger.started, token: fastrand::u64(1..) };
+        (ledger.order, ledger.saved) = (Some(order), 0);
+        self.tell_all(&Signal::Save(order));
+        self.control.wake();
+    }
+
+    /// One worker has done as it was ordered.
+    pub fn note_saved(&self) {
+        self.ledger().saved += 1;
+        self.tell_first(&Signal::Saved);
+        self.control.wake();
+    }
+
+    pub fn saved_tables(&self) -> Vec<SavedTable> {
+        self.ledger().save(&self.scans)
+    }
+
+    /// Tells the sources how far the checkpoint has them.
+    pub fn end_checkpoint(&self, is_last: bool) {
+        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
+        if self.process() == 0 {
+            self.tell_all(&Signal::Committed { is_last });
+        }
+        for (account, partition) in ledger.partitions.iter().zip(0..cutting.scan_of.len()) {
+            account
+                .offset
+                .inspect(|&offset| cutting.readers.partition(partition).commit(offset, is_last));
+        }
+        ledger.order = None;
+        self.control.wake();
+    }
+
+    /// Ends the job in good order.
+    pub fn conclude(&self) {
+        self.has_concluded.store(true, SeqCst);
+        self.control.stop();
     }
 
     /// Starts no more epochs.
     pub fn halt(&self) {
+        self.tell_first(&Signal::Halt);
         self.ledger().is_halted = true;
         self.is_halted.store(true, SeqCst);
         self.control.wake();
@@ -283,6 +305,7 @@ impl Feed {
 
     /// Lets go of the input, which a later job may want, however long a handle on this one lives.
     pub fn close(&self) {
+        self.take_leave();
         self.halt();
         let cutting = std::mem::take(&mut *lock(&self.cutting));
         // Without the lock, since a connector may wait for its thread.

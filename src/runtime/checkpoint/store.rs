@@ -1,0 +1,241 @@
+//! The files of one job's checkpoints. `docs/checkpoints.md` states their format.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::dataflow::Section;
+use crate::error::{Error, Result};
+use crate::runtime::bookmarks::SavedTable;
+use crate::types::Blob;
+
+const MAGIC: &[u8; 8] = b"PLIMSOLL";
+const FORMAT: u32 = 1;
+
+const MANIFEST: &str = "checkpoint";
+const COMMITTED: &str = "committed";
+const STATE: &str = "state-";
+
+/// The current checkpoint. Replacing this file is what makes another current.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(in crate::runtime) struct Manifest {
+    /// Drawn when the job first runs. Its sinks know their own leftovers by it.
+    pub job: u64,
+    /// The digest of its SQL.
+    pub query: String,
+    /// Zero before the first checkpoint, which has nothing to resume.
+    pub number: u64,
+    pub is_finished: bool,
+    /// What the names of its state files have in common, and how many there are.
+    pub token: u64,
+    pub files: usize,
+    pub tables: Vec<SavedTable>,
+    /// One for each output.
+    pub writers: Vec<Blob>,
+}
+
+pub(in crate::runtime) struct Store {
+    pub folder: PathBuf,
+    /// Held by the first process. The system lets go of it however that ends.
+    _lock: Option<File>,
+}
+
+fn cannot(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::io(format_args!("cannot {action} {}", path.display()), &cause)
+}
+
+fn damaged(path: &Path, how: &str) -> Error {
+    Error::data(format!("the checkpoint is damaged: {} {how}", path.display()))
+        .help("nothing has been changed; put back a copy of the folder, or remove it to start anew")
+}
+
+/// The content of a file, from between its header and its checksum.
+fn unwrap<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a [u8]> {
+    let (bytes, _) = (bytes.split_last_chunk())
+        .filter(|(bytes, sum)| crc32fast::hash(bytes).to_le_bytes() == **sum)
+        .ok_or_else(|| damaged(path, "does not match its checksum"))?;
+    match bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk) {
+        Some((format, content)) if u32::from_le_bytes(*format) == FORMAT => Ok(content),
+        Some((format, _)) => {
+            let (path, format) = (path.display(), u32::from_le_bytes(*format));
+            Err(Error::data(format!(
+                "{path} has format {format}, and this plimsoll reads format {FORMAT}"
+            ))
+            .help("resume it with the version that wrote it, or a later one"))
+        }
+        None => Err(damaged(path, "is no file of plimsoll's")),
+    }
+}
+
+fn read<T: for<'a> Deserialize<'a>>(path: &Path) -> Result<Vec<T>> {
+    let bytes = fs::read(path).map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound => damaged(path, "is missing"),
+        _ => cannot("read", path)(cause),
+    })?;
+    let (mut rest, mut items) = (unwrap(path, &bytes)?, Vec::new());
+    while !rest.is_empty() {
+        let item;
+        (item, rest) =
+            postcard::take_from_bytes(rest).map_err(|_| damaged(path, "cannot be decoded"))?;
+        items.push(item);
+    }
+    Ok(items)
+}
+
+/// Writes and syncs a file, or leaves none.
+fn write<T: Serialize>(path: &Path, mut items: impl Iterator<Item = Result<T>>) -> Result<()> {
+    let failed = |cause| cannot("write", path)(cause).help("the last checkpoint is still whole");
+    let (mut file, mut sum) =
+        (BufWriter::new(File::create(path).map_err(failed)?), crc32fast::Hasher::new());
+    let mut add = |bytes: &[u8]| {
+        sum.update(bytes);
+        file.write_all(bytes).map_err(failed)
+    };
+    let written = add(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat())
+        .and_then(|()| {
+            items.try_for_each(|item| add(&postcard::to_stdvec(&item?).map_err(Error::internal)?))
+        })
+        .and_then(|()| {
+            let ended = file.write_all(&sum.finalize().to_le_bytes()).and_then(|()| file.flush());
+            ended.and_then(|()| file.get_ref().sync_all()).map_err(failed)
+        });
+    written.inspect_err(|_| _ = fs::remove_file(path))
+}
+
+impl Store {
+    pub fn open(folder: PathBuf, locks: bool) -> Result<Store> {
+        fs::create_dir_all(&folder).map_err(cannot("make the folder", &folder))?;
+        let path = folder.join("lock");
+        let lock = || {
+            let file = File::options()
+                .append(true)
+                .create(true)
+                .open(&path)
+                .map_err(cannot("write", &path))?;
+            match file.try_lock() {
+                Ok(()) => Ok(file),
+                Err(TryLockError::Error(cause)) => Err(cannot("lock", &path)(cause)),
+                Err(TryLockError::WouldBlock) => {
+                    Err(Error::outside(format!("another job is using {}", folder.display()))
+                        .help("stop that one, or give this one a state folder of its own"))
+                }
+            }
+        };
+        Ok(Store { _lock: locks.then(lock).transpose()?, folder })
+    }
+
+    fn state_files(&self) -> impl Iterator<Item = String> {
+        let names = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        names
+            .filter_map(|it| it.file_name().into_string().ok())
+            .filter(|name| name.starts_with(STATE))
+    }
+
+    fn state_path(&self, token: u64, worker: usize) -> PathBuf {
+        self.folder.join(format!("{STATE}{token:016x}-{worker}"))
+    }
+
+    /// None if the job has never run.
+    pub fn manifest(&self) -> Result<Option<Manifest>> {
+        let path = self.folder.join(MANIFEST);
+        if !path.exists()
+            && self.state_files().next().is_none()
+            && !self.folder.join(COMMITTED).exists()
+        {
+            return Ok(None);
+        }
+        read(&path)?.pop().ok_or_else(|| damaged(&path, "is empty")).map(Some)
+    }
+
+    pub fn state(&self, manifest: &Manifest) -> Result<Vec<Section>> {
+        let files =
+            (0..manifest.files).map(|worker| read(&self.state_path(manifest.token, worker)));
+        Ok(files.collect::<Result<Vec<Vec<_>>>>()?.into_iter().flatten().collect())
+    }
+
+    pub fn write_state(
+        &self,
+        token: u64,
+        worker: usize,
+        sections: impl Iterator<Item = Result<Section>>,
+    ) -> Result<()> {
+        write(&self.state_path(token, worker), sections)
+    }
+
+    /// Makes a checkpoint current, and removes the state of all others.
+    pub fn publish(&self, manifest: &Manifest) -> Result<()> {
+        let mut files = (0..manifest.files).map(|worker| self.state_path(manifest.token, worker));
+        if let Some(path) = files.find(|path| !path.exists()) {
+            return Err(Error::outside(format!(
+                "{} is missing, though a worker has written it",
+                path.display()
+            ))
+            .help("the state folder must be storage that all processes share"));
+        }
+        let (next, current) = (self.folder.join("checkpoint.next"), self.folder.join(MANIFEST));
+        write(&next, [Ok(manifest)].into_iter())?;
+        let sync = || crate::connectors::sync_folder(&self.folder);
+        sync()
+            .and_then(|()| fs::rename(&next, &current))
+            .and_then(|()| sync())
+            .map_err(cannot("write", &current))?;
+        self.remove_others(manifest);
+        Ok(())
+    }
+
+    /// A file that cannot be removed does no harm, and is tried again the next time.
+    pub fn remove_others(&self, manifest: &Manifest) {
+        let own = format!("{STATE}{:016x}-", manifest.token);
+        let others = self.state_files().filter(|name| !name.starts_with(&own));
+        others.for_each(|name| _ = fs::remove_file(self.folder.join(name)));
+    }
+
+    /// Notes that the sinks have published all of a checkpoint. If the note is lost, they are asked again.
+    pub fn note_committed(&self, number: u64) -> Result<()> {
+        let path = self.folder.join(COMMITTED);
+        fs::write(&path, format!("{number}\n")).map_err(cannot("write", &path))
+    }
+
+    pub fn is_committed(&self, number: u64) -> bool {
+        fs::read_to_string(self.folder.join(COMMITTED))
+            .is_ok_and(|text| text == format!("{number}\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    /// With the checksum made to fit half the time, so that what lies behind it is reached.
+    #[test]
+    fn fuzz_the_reader() {
+        let fixture =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoints/format-1/job-1");
+        let files: Vec<_> = fs::read_dir(fixture)
+            .unwrap()
+            .map(|it| fs::read(it.unwrap().path()).unwrap())
+            .collect();
+        let files: Vec<_> = files.into_iter().filter(|bytes| bytes.starts_with(MAGIC)).collect();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        fuzz::run(|random| {
+            let (whole, fits) = (&files[random.usize(..files.len())], random.bool());
+            let mut bytes =
+                fuzz::damage(whole[..whole.len() - if fits { 4 } else { 0 }].to_vec(), random);
+            bytes.extend(fits.then(|| crc32fast::hash(&bytes).to_le_bytes()).into_iter().flatten());
+            fs::write(&path, &bytes).unwrap();
+            let is_read = read::<Manifest>(&path).is_ok() | read::<Section>(&path).is_ok();
+            assert!(fits || !is_read || bytes == *whole);
+        });
+    }
+
+    #[test]
+    fn a_later_format_is_named() {
+        let mut bytes = [&MAGIC[..], &7_u32.to_le_bytes()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        assert!(unwrap(Path::new("f"), &bytes).unwrap_err().message().contains("has format 7"));
+    }
+}

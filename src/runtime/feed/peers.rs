@@ -1,0 +1,207 @@
+//! How the processes of a cluster go through the same epochs.
+//!
+//! The first process starts each epoch, for itself or for one that wants it, and names its processing
+//! time. Each process reads its own partitions and then reports where they stand. So all have the
+//! whole ledger, and judge watermarks and silences as one process would.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cutting, Feed};
+use crate::connectors::lock;
+use crate::error::{Error, Result};
+use crate::runtime::bookmarks::Bookmark;
+use crate::runtime::checkpoint::Order;
+use crate::runtime::ledger::Ledger;
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::runtime) enum Signal {
+    /// To the first process: it has input or a timer for this epoch, has been told to stop, or one
+    /// of its workers has saved.
+    Want(u64),
+    Halt,
+    Saved,
+    /// From the first process.
+    Start {
+        epoch: u64,
+        now: i64,
+    },
+    Save(Order),
+    Committed {
+        is_last: bool,
+    },
+    /// Among all.
+    Report(Report),
+    /// The last that a process says, with why the job has failed, if it has.
+    Leave(Option<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::runtime) struct Report {
+    epoch: u64,
+    /// Each with its scan, and since when it has been silent.
+    partitions: Vec<(usize, Bookmark, Option<i64>)>,
+    fault: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Peers {
+    /// The last epoch that a process has asked for.
+    wanted: Option<u64>,
+    /// An epoch that the first process has started, and its processing time.
+    pub granted: Option<(u64, i64)>,
+    /// Whether a partition has fallen silent, which the others cannot know.
+    pub has_news: bool,
+    /// For how many epochs this process has reported, and the reports of others that wait.
+    reported: u64,
+    reports: Vec<Report>,
+}
+
+impl Feed {
+    pub fn process(&self) -> usize {
+        self.mesh.as_ref().map_or(0, |mesh| mesh.cluster.process)
+    }
+
+    pub(super) fn processes(&self) -> usize {
+        self.mesh.as_ref().map_or(1, |mesh| mesh.cluster.hosts.len())
+    }
+
+    pub fn all_workers(&self) -> usize {
+        self.processes() * self.options.workers
+    }
+
+    pub(super) fn tell_all(&self, signal: &Signal) {
+        self.mesh.iter().for_each(|mesh| mesh.send(0..self.processes(), signal));
+    }
+
+    pub(super) fn tell_first(&self, signal: &Signal) {
+        self.mesh.iter().for_each(|mesh| mesh.send(0..1, signal));
+    }
+
+    /// Ok if this process is to start `epoch` for all.
+    pub(super) fn agree(
+        &self,
+        peers: &mut Peers,
+        is_due: Result<(), Option<Duration>>,
+        epoch: u64,
+        now: i64,
+    ) -> Result<(), Option<Duration>> {
+        let is_wanted = peers.wanted == Some(epoch);
+        if self.process() == 0 {
+            is_due.or_else(|wait| is_wanted.then_some(()).ok_or(wait))?;
+            self.tell_all(&Signal::Start { epoch, now });
+            return Ok(());
+        }
+        is_due?;
+        if !is_wanted {
+            peers.wanted = Some(epoch);
+            self.tell_first(&Signal::Want(epoch));
+        }
+        Err(None)
+    }
+
+    /// Reports on the last epoch once it is settled here, and closes it once all others have too.
+    pub(super) fn compare_reports(&self, cutting: &mut Cutting, ledger: &mut Ledger) {
+        let Some(last) = ledger.epochs.back().filter(|it| it.is_settled && it.closing.is_none())
+        else {
+            return;
+        };
+        let (epoch, peers) = (ledger.started - 1, &mut cutting.peers);
+        if std::mem::replace(&mut peers.reported, ledger.started) <= epoch {
+            let ended = last.sealed.iter().flat_map(|(_, ended)| ended);
+            let accounts = ledger
+                .tables
+                .iter()
+                .flat_map(|table| &table.open)
+                .chain(ended)
+                .map(|&it| &ledger.partitions[it]);
+            self.tell_all(&Signal::Report(Report {
+                epoch,
+                partitions: accounts
+                    .filter(|it| it.is_own)
+                    .map(|it| (it.table, it.bookmark(), it.silent_since))
+                    .collect(),
+                fault: ledger.fault.as_ref().map(|fault| fault.message().to_owned()),
+            }));
+        }
+        if peers.reports.iter().filter(|it| it.epoch == epoch).count() + 1 < self.processes() {
+            return;
+        }
+        let reports: Vec<_> = peers.reports.extract_if(.., |it| it.epoch == epoch).collect();
+        for Report { partitions, fault, .. } in reports {
+            ledger.fault = ledger.fault.take().or(fault.map(Error::data));
+            for (scan, bookmark, silent_since) in
+                partitions.into_iter().filter(|it| it.0 < self.scans.len())
+            {
+                let known = ledger.numbers.get(&(scan, bookmark.name.clone())).copied();
+                let number = known.unwrap_or_else(|| {
+                    cutting.add_absent(scan, bookmark.name.clone(), "line", ledger)
+                });
+                let has_read = ledger.partitions[number].line != bookmark.line;
+                ledger.turn_to(number, &bookmark);
+                let account = &mut ledger.partitions[number];
+                account.silent_since = silent_since;
+                if has_read {
+                    account.last_read = Some(ledger.now);
+                    ledger.tables[scan].has_read(account.watermark);
+                }
+            }
+        }
+        ledger.is_halted |= ledger.fault.is_some();
+        self.is_halted.fetch_or(ledger.is_halted, SeqCst);
+        ledger.close_epoch();
+    }
+
+    /// From now on, acts on what the other processes say.
+    pub fn listen(self: &Arc<Self>) -> Result<()> {
+        let feed = Arc::downgrade(self);
+        let hear =
+            move |peer: &str, signal| feed.upgrade().is_some_and(|feed| feed.hear(peer, signal));
+        self.mesh.iter().try_for_each(|mesh| mesh.listen(Arc::new(hear.clone())))
+    }
+
+    /// False if no more is to be heard of this peer.
+    fn hear(&self, peer: &str, signal: Result<Signal>) -> bool {
+        match signal {
+            _ if self.control.is_stopped() => {}
+            Ok(Signal::Want(epoch)) => {
+                let wanted = &mut lock(&self.cutting).peers.wanted;
+                *wanted = Some(epoch).max(*wanted);
+            }
+            Ok(Signal::Halt) => self.halt(),
+            Ok(Signal::Saved) => self.note_saved(),
+            Ok(Signal::Start { epoch, now }) => {
+                lock(&self.cutting).peers.granted = Some((epoch, now))
+            }
+            Ok(Signal::Save(order)) => self.ledger().order = Some(order),
+            Ok(Signal::Committed { is_last }) => self.end_checkpoint(is_last),
+            Ok(Signal::Report(report)) => {
+                let mut cutting = lock(&self.cutting);
+                cutting.peers.reports.push(report);
+                self.compare_reports(&mut cutting, &mut self.ledger());
+            }
+            // Only the first process concludes. Its last checkpoint may still be on its way.
+            Ok(Signal::Leave(None))
+                if self.mesh.as_ref().is_some_and(|mesh| mesh.cluster.name(0) != peer) =>
+            {
+                return false;
+            }
+            Ok(Signal::Leave(None)) => self.conclude(),
+            Ok(Signal::Leave(Some(cause))) => {
+                self.control.fail(Error::outside(format!("{peer} has failed: {cause}")))
+            }
+            Err(error) => self.control.fail(error),
+        }
+        self.control.wake();
+        !self.control.is_stopped()
+    }
+
+    pub(super) fn take_leave(&self) {
+        let cause = self.control.error().map_or("its job was dropped", Error::message);
+        let cause = (!self.has_concluded.load(SeqCst)).then(|| cause.to_owned());
+        self.mesh.iter().for_each(|mesh| mesh.close(&Signal::Leave(cause.clone())));
+    }
+}

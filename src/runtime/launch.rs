@@ -1,0 +1,222 @@
+//! Starts a job: finds its checkpoint and its peers, opens its sources and sinks, and starts its workers.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Mutex};
+
+use timely::communication::Allocator;
+
+use super::checkpoint::Past;
+use super::cluster::{self, Mesh, Pipes, Terms};
+use super::feed::Feed;
+use super::worker::{self, Outfit};
+use super::{Handle, Job, Message, Rejects, RunOptions, Running, Workers};
+use crate::connectors::{Console, SinkContext, Writer, lock};
+use crate::dataflow::{Control, Shared};
+use crate::error::{Error, Result};
+use crate::plan::JobPlan;
+use crate::sql;
+
+/// How many epochs' results may wait for the caller, before the job waits for it.
+const BACKLOG: usize = 4;
+
+/// The options of this job: one that only shows or fills what is in memory has no checkpoints and no peers.
+fn options_of(plan: &JobPlan, session: &RunOptions) -> Result<RunOptions> {
+    let mut options = session.clone();
+    if let (None, Some(folder)) = (&options.state, &plan.settings.checkpoint_folder) {
+        options.state = Some(local_folder(folder)?);
+    }
+    let is_durable = options.state.is_some() || options.cluster.is_some();
+    let in_memory: Vec<_> =
+        plan.outputs.iter().flat_map(|it| &it.table).filter(|it| it.sink.is_in_memory()).collect();
+    if let Some(table) = in_memory.first().filter(|_| is_durable) {
+        if !plan.is_bounded() || in_memory.len() < plan.outputs.len() {
+            return Err(Error::sql(format!("table `{}` is in memory, so it cannot be resumed or shared", table.name))
+                .at(&table.span)
+                .help("fill it from bounded input in a statement of its own, give it a connector, or make it a view"));
+        }
+        // Each run and each process fills it again, and must put its rows in the same order.
+        options.workers = 1;
+    }
+    if plan.query.is_empty() || plan.is_analysis || !in_memory.is_empty() {
+        (options.state, options.cluster) = (None, None);
+    }
+    #[cfg(feature = "internals")]
+    if options.state.is_some() && options.most_epochs.is_none() {
+        options.most_epochs =
+            std::env::var("PLIMSOLL_MOST_EPOCHS").ok().and_then(|it| it.parse().ok());
+    }
+    Ok(options)
+}
+
+fn local_folder(text: &str) -> Result<PathBuf> {
+    match text.strip_prefix("file://").or(text.strip_prefix("file:")) {
+        None if text.contains("://") => {
+            Err(Error::sql(format!("checkpoints cannot be kept at {text}"))
+                .help("'execution.checkpointing.dir' must be a path or a file: URI"))
+        }
+        path => Ok(path.unwrap_or(text).into()),
+    }
+}
+
+fn terms(
+    job: usize,
+    plan: &JobPlan,
+    options: &RunOptions,
+    hosts: usize,
+    past: Option<&Past>,
+) -> Terms {
+    let machine = format!("{} on {}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+    let zone = &plan.settings.zone;
+    let facts = vec![
+        ("version", machine),
+        ("query", plan.query.clone()),
+        ("plan", sql::digest(&plan.to_string())),
+        ("time zone", zone.name().unwrap_or_else(|| zone.offset_at(0).to_string())),
+        ("number of hosts", hosts.to_string()),
+        ("number of workers", options.workers.to_string()),
+        ("codec", if plan.settings.trusts_peers { "abomonation" } else { "checked" }.to_owned()),
+        (
+            "checkpoint",
+            past.map_or("none".to_owned(), |past| format!("number {}", past.manifest.number)),
+        ),
+    ];
+    Terms { job, facts }
+}
+
+pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
+    let options = options_of(&plan, session)?;
+    let number = options.jobs.load(SeqCst) + 1;
+    let is_first = options.cluster.as_ref().is_none_or(|cluster| cluster.process == 0);
+    let folder = options.state.as_ref().map(|folder| folder.join(format!("job-{number}")));
+    let past = folder.map(|folder| Past::open(folder, &plan.query, is_first)).transpose()?;
+    let is_finished = past.as_ref().is_some_and(|past| past.manifest.is_finished);
+    let cluster = options.cluster.as_ref().filter(|_| !is_finished);
+    let connect = |it: &cluster::Cluster| {
+        Mesh::connect(it, &terms(number, &plan, &options, it.hosts.len(), past.as_ref()))
+    };
+    let (mesh, pipes) = cluster.map(connect).transpose()?.unzip();
+    let control = Arc::new(match mesh {
+        Some(_) => Control::in_cluster(options.workers, plan.settings.trusts_peers),
+        None => Control::new(),
+    });
+    options.script.announce(plan.creates());
+    let feed = Arc::new(Feed::new(&plan, &options, &control, past.is_some(), mesh));
+    feed.ledger().notes.extend(note(&plan, past.as_ref()));
+    let shared = Shared::new(plan, Arc::clone(&control), options.workers, options.rejects);
+    let job = Arc::new(Job { shared, feed, rejects: options.rejects.then(Rejects::default) });
+    let (sender, messages) = mpsc::sync_channel(BACKLOG);
+    let workers = match past {
+        Some(past) if is_finished => complete(&job, &past, is_first).map(|()| None),
+        past => run(&job, past, pipes, sender).map(Some),
+    };
+    let workers = workers.inspect_err(|error| {
+        control.fail(error.clone());
+        job.feed.close();
+    })?;
+    options
+        .jobs
+        .fetch_add(usize::from(options.state.is_some() || options.cluster.is_some()), SeqCst);
+    Ok(Running { handle: Handle(job), messages, _workers: workers })
+}
+
+fn note(plan: &JobPlan, past: Option<&Past>) -> Option<String> {
+    let Some(Past { store, manifest }) = past else {
+        let is_ignored = plan.settings.checkpoint_interval.is_some() && !plan.query.is_empty();
+        let is_in_memory =
+            plan.outputs.iter().flat_map(|it| &it.table).any(|it| it.sink.is_in_memory());
+        return (is_ignored && !is_in_memory).then(|| {
+            "'execution.checkpointing.interval' is ignored without `--state` or 'execution.checkpointing.dir'".to_owned()
+        });
+    };
+    let folder = store.folder.display();
+    match manifest.number {
+        0 => None,
+        _ if manifest.is_finished => {
+            Some(format!("this job has already finished; to run it again, remove {folder}"))
+        }
+        number => Some(format!("resuming from checkpoint {number} in {folder}")),
+    }
+}
+
+/// Opening a sink has it publish what the last checkpoint holds, and discard what came after.
+fn open_writers(
+    job: &Arc<Job>,
+    past: Option<&Past>,
+    caller: &SyncSender<Message>,
+) -> Result<Vec<Option<Box<dyn Writer>>>> {
+    let (plan, feed) = (&job.shared.plan, Arc::clone(&job.feed));
+    let context = SinkContext {
+        console: console(caller),
+        is_stopping: Arc::new(move || feed.is_halted()),
+        recovery: None,
+    };
+    let open = |(number, output)| match plan.is_analysis {
+        true => Ok(None),
+        false => {
+            let recovery = past.map(|past| past.recovery(number));
+            worker::open_writer(output, &SinkContext { recovery, ..context.clone() }, caller)
+        }
+    };
+    plan.outputs.iter().enumerate().map(open).collect()
+}
+
+fn console(caller: &SyncSender<Message>) -> Console {
+    let caller = caller.clone();
+    Arc::new(move |remark| _ = caller.send(Message::Remark(remark)))
+}
+
+/// A finished job may have been killed while its sinks were publishing.
+fn complete(job: &Arc<Job>, past: &Past, is_first: bool) -> Result<()> {
+    if is_first && !past.is_committed() {
+        let (nobody, _) = mpsc::sync_channel(0);
+        open_writers(job, Some(past), &nobody)?
+            .iter_mut()
+            .flatten()
+            .try_for_each(|writer| writer.commit())?;
+        past.store.remove_others(&past.manifest);
+        past.store.note_committed(past.manifest.number)?;
+    }
+    Ok(())
+}
+
+fn run(
+    job: &Arc<Job>,
+    past: Option<Past>,
+    pipes: Option<Pipes>,
+    caller: SyncSender<Message>,
+) -> Result<Workers> {
+    let (feed, options) = (&job.feed, &job.feed.options);
+    let resumed = past.as_ref().filter(|past| past.manifest.number > 0);
+    let saved = resumed.map(|past| past.store.state(&past.manifest).map(Arc::new)).transpose()?;
+    feed.open(&console(&caller), resumed.map(|past| &past.manifest.tables[..]))?;
+    let mut writers =
+        if feed.process() == 0 { open_writers(job, past.as_ref(), &caller)? } else { Vec::new() };
+    feed.listen()?;
+    let (allocators, others) = match options.cluster.as_ref().zip(pipes) {
+        Some((cluster, pipes)) => {
+            cluster::allocators(cluster, pipes, options.workers, &job.shared.control)?
+        }
+        None => timely::CommunicationConfig::Process(options.workers)
+            .try_build()
+            .map_err(Error::internal)?,
+    };
+    let past = past.map(Arc::new);
+    let outfit = |_| {
+        Some(Outfit {
+            writers: std::mem::take(&mut writers),
+            past: past.clone(),
+            saved: saved.clone(),
+        })
+    };
+    let (own, outfits) =
+        (Arc::clone(job), Mutex::new((0..options.workers).map(outfit).collect::<Vec<_>>()));
+    let work = move |allocator: Allocator| {
+        let outfit = lock(&outfits)[allocator.index() % own.feed.options.workers].take();
+        worker::run(&own, allocator, outfit.unwrap_or_default(), &caller);
+    };
+    let threads = timely::communication::initialize_from(allocators, others, work)
+        .map_err(Error::internal)?;
+    Ok(Workers { job: Arc::clone(job), _threads: threads })
+}

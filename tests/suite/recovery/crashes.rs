@@ -1,0 +1,66 @@
+//! SIGKILL at random moments.
+
+use std::fs;
+use std::time::Duration;
+
+use crate::harness::{Folder, eventually, file_sink};
+
+pub const RESULT: &str = "query STRING, a BIGINT, b BIGINT";
+pub const DURABLE: &str = "--quiet --state state --set execution.checkpointing.interval=30ms";
+
+/// Fills `out`, which has the columns [`RESULT`], from 40,000 rows that come at `rate`.
+pub fn job(rate: u32, out: &str) -> String {
+    format!(
+        "CREATE TABLE t (n BIGINT, k AS n * n % 97, ts AS TO_TIMESTAMP_LTZ(n * 10, 3), WATERMARK FOR ts AS ts)
+         WITH ('connector' = 'datagen', 'rows-per-second' = '{rate}',
+               'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '40000');
+         {out}
+         INSERT INTO `out`
+         SELECT 'copy', n, k FROM t WHERE n % 3 = 0
+         UNION ALL SELECT 'window', k, SUM(n) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '30' SECOND) GROUP BY k, window_start, window_end
+         UNION ALL SELECT 'join', a.n, b.n FROM t AS a JOIN t AS b ON a.n * 20 = b.n"
+    )
+}
+
+pub const FAST: u32 = 10_000_000;
+
+pub fn undisturbed() -> Vec<String> {
+    let folder = Folder::new();
+    folder.run("--quiet", &job(FAST, &file_sink(RESULT))).output();
+    assert!(folder.published().len() > 15_000);
+    folder.published()
+}
+
+/// Waits until a checkpoint has been committed, or the job has no more to take.
+pub fn next_checkpoint(folder: &Folder) {
+    let number = || {
+        fs::read_to_string(folder.path().join("state/job-1/committed"))
+            .ok()
+            .filter(|it| !it.is_empty())
+    };
+    let before = number();
+    eventually(|| number().is_some_and(|number| Some(number) != before));
+}
+
+/// Kills the job 30 times, some while it starts and recovers and some after it has got further, and
+/// then lets it finish.
+pub fn kill_again_and_again(folder: &Folder, out: &str) {
+    let mut random = fastrand::Rng::with_seed(8);
+    for round in 0..30 {
+        let process =
+            folder.start(&format!("{DURABLE} --workers {}", 1 + round % 4), &job(1500, out));
+        if round % 3 != 2 {
+            next_checkpoint(folder);
+        }
+        std::thread::sleep(Duration::from_millis(random.u64(..120)));
+        drop(process);
+    }
+    folder.run("--state state --workers 3", &job(FAST, out)).says(0, &["resuming"]);
+}
+
+#[test]
+fn the_published_files_are_those_of_an_undisturbed_run() {
+    let folder = Folder::new();
+    kill_again_and_again(&folder, &file_sink(RESULT));
+    assert!(folder.published() == undisturbed());
+}
