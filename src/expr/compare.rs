@@ -187,12 +187,18 @@ impl Expr {
     pub fn in_list(self, list: Vec<Expr>, zone: &Zone, span: &Span) -> Result<Expr> {
         /// Up to this many comparisons of whole columns beat a look-up for each row.
         const SHORT: usize = 8;
+        /// The most terms that the copies of the operand may have.
+        const MAX_COPIED: usize = 1_000_000;
         let constants =
             list.iter().all(|item| item.as_literal().is_some_and(|value| !value.is_null()));
         let common = list.iter().try_fold(self.ty.clone(), |ty, item| ty.common(&item.ty));
         let rounds = list.iter().any(|item| scales_too_far_apart(&self.ty, &item.ty).is_some());
         let exact = |ty: &DataType| !rounds && !ty.is_float() && !matches!(ty, DataType::Row(_));
         let Some(ty) = common.filter(|ty| constants && list.len() > SHORT && exact(ty)) else {
+            if (self.size() - 1).saturating_mul(list.len()) > MAX_COPIED {
+                let error = Error::sql("IN would repeat its operand too often").at(span);
+                return Err(error.help("name the operand in a subquery"));
+            }
             let equal = |item| self.clone().compare(Comparison::Equal, item, zone, span);
             return Ok(Expr::or(list.into_iter().map(equal).collect::<Result<_>>()?));
         };

@@ -1,9 +1,11 @@
 //! Choosing among values, and asking about them.
 
+use arrow_buffer::NullBuffer;
+
 use super::signature::Param::*;
 use crate::error::Result;
-use crate::expr::{Comparison, Expr, Function, Site};
-use crate::types::{DataType, UNLIMITED, Value, parse};
+use crate::expr::{Comparison, Expr, Function, Kernel, Op, Site};
+use crate::types::{Batch, DataType, UNLIMITED, Value, parse};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
@@ -25,12 +27,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         syntax: "NULLIF(a, b)",
         about: "NULL if the two are equal, and otherwise `a`.",
         examples: &[("NULLIF(5, 5)", "NULL"), ("NULLIF(5, 0)", "5")],
-        bind: |site| {
-            let (zone, span) = (&site.context.zone, site.span);
-            let [a, b] = site.into_args()?;
-            let equal = a.clone().compare(Comparison::Equal, b, zone, span)?;
-            Ok(Expr::case(vec![(equal, Expr::null(a.ty.clone()))], a))
-        },
+        bind: null_if,
     },
     Function {
         names: &["IF"],
@@ -136,6 +133,31 @@ pub(crate) const FUNCTIONS: &[Function] = &[
 fn coalesce(mut site: Site) -> Result<Expr> {
     site.unify_all()?;
     Ok(Expr::coalesce(site.args))
+}
+
+/// One call and not a CASE, which would compute `a` twice.
+fn null_if(site: Site) -> Result<Expr> {
+    let (zone, span) = (&site.context.zone, site.span);
+    let [a, b] = site.into_args()?;
+    let ty = a.ty.clone();
+    if a.row_fields().is_some() {
+        // `(x, y)` is compared field by field, which takes the fields as expressions.
+        let equal = a.clone().compare(Comparison::Equal, b, zone, span)?;
+        return Ok(Expr::case(vec![(equal, Expr::null(ty))], a));
+    }
+    let argument = |index, arg: &Expr| Expr::leaf(Op::Column(index), arg.ty.clone(), arg.nullable);
+    let other = if b.as_literal().is_some() { b.clone() } else { argument(1, &b) };
+    let equal = argument(0, &a).compare(Comparison::Equal, other, zone, span)?;
+    let of_columns = equal.clone();
+    let kernel = Kernel::total(move |args| {
+        let is_equal = equal.evaluate_row(&|index| args[index].clone(), 0)?.is_true();
+        Ok(if is_equal { Value::Null } else { args[0].clone() })
+    });
+    let kernel = kernel.nullable().columnar(move |args| {
+        let equal = of_columns.evaluate(&Batch::new(args.to_vec(), args[0].len()), 0)?;
+        Ok(args[0].masked(&NullBuffer::new(!&equal.is(true))))
+    });
+    Ok(Expr::call("NULLIF", vec![a, b], ty, kernel, span))
 }
 
 /// The value at a position that counts from 1.

@@ -8,10 +8,10 @@ use md5::Md5;
 use sha1::Sha1;
 use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 
-use super::kernels::check_size;
 use super::prepared::Prepared;
 use super::signature::Param::*;
 use crate::error::{Error, Result};
+use crate::expr::size::check_size;
 use crate::expr::{Expr, Function, Site};
 use crate::types::{DataType, Value, calendar};
 

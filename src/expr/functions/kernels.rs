@@ -16,22 +16,10 @@ use arrow_array::StringViewArray;
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 use smallvec::SmallVec;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::expr::size::{check_column_size, check_size};
 use crate::expr::{Expr, Kernel, Site};
 use crate::types::{Column, Data, DataType, TextBuilder, Value, calendar};
-
-/// The most bytes that a function may make for one value, and for a whole column.
-const MAX_VALUE: usize = 64 << 20;
-const MAX_COLUMN: usize = 2 << 30;
-
-/// Called before the bytes are allocated, wherever a result can far outgrow its arguments.
-pub(super) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_VALUE {
-        let limit = MAX_VALUE >> 20;
-        return Err(Error::data(format!("the result would pass the limit of {limit} MB a value")));
-    }
-    Ok(())
-}
 
 /// The arguments of one row, none of them NULL.
 #[derive(Clone, Copy)]
@@ -319,9 +307,9 @@ impl Site<'_> {
             let (mut buffer, mut size) = (String::new(), 0);
             for_each_row(columns, |args| {
                 match args.map_or(Ok(None), |args| make(args, &mut buffer))? {
-                    Some(text) if size + text.len() > MAX_COLUMN => return Err(batch_too_large()),
                     Some(text) => {
                         size += text.len();
+                        check_column_size(size)?;
                         texts.push(text);
                     }
                     None => texts.push_null(),
@@ -371,11 +359,6 @@ fn row_function<O: Outcome<Plain: Stored>, F: Fn(&[Value]) -> O>(
 ) -> impl Fn(&[Value]) -> Result<Value> + use<O, F> {
     let ty = ty.clone();
     move |values| Ok(compute(values).resolve()?.map(|plain| plain.value(&ty)).into())
-}
-
-fn batch_too_large() -> Error {
-    Error::data(format!("the results for one batch would pass {} GB", MAX_COLUMN >> 30))
-        .help("choose a smaller batch size")
 }
 
 /// Declares that a call is NULL only where an argument is, though its closure gives an `Option`.

@@ -6,8 +6,8 @@ pub(super) mod values;
 
 use foldhash::HashMap;
 
-use super::kernels::check_size;
 use crate::error::Result;
+use crate::expr::size::check_size;
 use crate::types::Value;
 
 /// An array, unless it has too many elements to keep.

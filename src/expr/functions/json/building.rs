@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::node::Node;
 use super::write::{short_escape, write_array, write_json, write_object};
 use crate::error::{Error, Result};
-use crate::expr::functions::kernels::check_size;
 use crate::expr::functions::signature::Param::*;
+use crate::expr::size::check_size;
 use crate::expr::{Call, Expr, Function, Kernel, Op, Site};
 use crate::types::{DataType, Value, Zone};
 

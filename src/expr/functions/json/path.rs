@@ -7,7 +7,7 @@ use super::node::{Kind, Node};
 use super::write::{write_array, write_object, write_string};
 use crate::error::{Error, Result};
 use crate::expr::Comparison::{self, *};
-use crate::expr::functions::kernels::check_size;
+use crate::expr::size::check_size;
 
 /// How deeply filters may nest.
 const MAX_DEPTH: usize = 32;

@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use memchr::memchr_iter;
+use smallvec::SmallVec;
 
+use super::alphabet::Alphabet;
 use super::{capacity, length, printf, split_after};
 use crate::error::Result;
-use crate::expr::functions::kernels::{Args, check_size};
+use crate::expr::functions::kernels::Args;
 use crate::expr::functions::signature::Param::*;
+use crate::expr::size::check_size;
 use crate::expr::{Expr, Function, Site};
 use crate::types::{DataType, UNLIMITED, Value};
 
@@ -142,9 +145,9 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         examples: &[("TRANSLATE('a-b.c', '-.', '_')", "a_bc")],
         bind: |site| {
             site.takes(&[Text, Text, Text])?.on_first_value(DataType::STRING, |args| {
-                let (from, to) = (args[1].str(), args[2].str());
-                let translate =
-                    |c| from.chars().position(|x| x == c).map_or(Some(c), |n| to.chars().nth(n));
+                let from = Alphabet::new(args[1].str());
+                let to: SmallVec<[char; 32]> = args[2].str().chars().collect();
+                let translate = |c| from.position(c).map_or(Some(c), |n| to.get(n).copied());
                 let text: String = args[0].str().chars().filter_map(translate).collect();
                 check_size(text.len()).map(|()| Value::from(text))
             })

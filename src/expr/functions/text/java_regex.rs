@@ -8,7 +8,7 @@ use std::ops::Range;
 use fancy_regex::CompileError;
 
 use crate::error::{Error, Result};
-use crate::expr::functions::kernels::check_size;
+use crate::expr::size::check_size;
 
 const BACKTRACK_LIMIT: usize = 10_000_000;
 

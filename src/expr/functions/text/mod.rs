@@ -1,5 +1,6 @@
 //! Functions on text. Positions count characters from 1.
 
+mod alphabet;
 pub(super) mod building;
 mod java_regex;
 pub(super) mod like;

@@ -4,6 +4,7 @@ use std::iter::successors;
 
 use memchr::memchr_iter;
 
+use super::alphabet::Alphabet;
 use super::java_regex::JavaRegex;
 use super::{capacity, length, split_after};
 use crate::error::{Error, Result};
@@ -214,7 +215,8 @@ const END: Ends = (false, true);
 const BOTH: Ends = (true, true);
 
 fn trim<'a>(text: &'a str, characters: &str, (start, end): Ends) -> &'a str {
-    let unwanted = |c| characters.chars().any(|other| other == c);
+    let characters = Alphabet::new(characters);
+    let unwanted = |c| characters.position(c).is_some();
     let text = if start { text.trim_start_matches(unwanted) } else { text };
     if end { text.trim_end_matches(unwanted) } else { text }
 }

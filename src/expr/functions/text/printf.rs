@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::error::{Error, Result};
-use crate::expr::functions::kernels::check_size;
 use crate::expr::functions::signature::Param::*;
+use crate::expr::size::check_size;
 use crate::expr::{Expr, Site};
 use crate::types::{DataType, Value, Zone, parse, text};
 
