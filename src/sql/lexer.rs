@@ -8,6 +8,12 @@ use sqlparser::tokenizer::{Location, Token as Raw, Tokenizer, Whitespace};
 
 use crate::error::{Error, Result, Source, Span};
 
+/// A token takes about a hundred times the memory of its text.
+const MAX_SCRIPT_BYTES: usize = 8 << 20;
+
+/// Finding the name that a slip was meant for takes the square of their length.
+const MAX_NAME_BYTES: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum TokenKind {
     /// A keyword, or a name without quotes.
@@ -75,10 +81,25 @@ impl Dialect for Flink {
 
 /// The tokens of `range`, the last of which is [`TokenKind::End`].
 pub(super) fn tokenize(source: &Arc<Source>, range: Range<usize>) -> Result<Vec<Token>> {
-    let mut tokens = Vec::new();
-    let mut rest = Some(range.start);
-    while let Some(start) = rest {
-        rest = scan(source, start..range.end, &mut tokens)?;
+    if range.len() > MAX_SCRIPT_BYTES {
+        let (name, limit) = (&source.name, MAX_SCRIPT_BYTES >> 20);
+        return Err(Error::sql(format!("{name} is longer than the limit of {limit} MB a script"))
+            .help("keep data in a file, and read it with the connector 'filesystem'"));
+    }
+    let (mut tokens, mut start, mut reach) = (Vec::new(), range.start, range.len());
+    // All that follows a wrong turn is scanned again. So after one, the next is looked for nearby
+    // first, which keeps the time linear.
+    loop {
+        let end = source.text.floor_char_boundary(range.end.min(start + reach));
+        let settled = tokens.len();
+        match scan(source, start..end, &mut tokens) {
+            Ok(Some(next)) => (start, reach) = (next, 64),
+            outcome if end == range.end => break outcome.map(drop)?,
+            _ => {
+                tokens.truncate(settled);
+                reach *= 2;
+            }
+        }
     }
     // The end stands right after the last token, so that an error there quotes a line of SQL.
     let end = tokens.last().map_or(range.start, |token| token.range.end);
@@ -108,6 +129,10 @@ fn scan(
             }
             // Scripts that were joined end to end have byte order marks in the middle.
             Raw::Whitespace(_) | Raw::Char('\u{feff}') => continue,
+            Raw::Word(word) if word.value.len() > MAX_NAME_BYTES => {
+                let message = format!("a name is longer than the limit of {MAX_NAME_BYTES} bytes");
+                return Err(Error::sql(message).at(&Span::new(source, place)));
+            }
             Raw::Word(word) if word.quote_style.is_some() => (TokenKind::QuotedName, word.value),
             Raw::Word(word) => (TokenKind::Word, word.value),
             Raw::Number(digits, false) => (TokenKind::Number, digits),

@@ -1,6 +1,8 @@
 //! Reads the SQL of a call, fills in its variables, and parses it.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use plimsoll::Statement;
@@ -9,6 +11,9 @@ use regex::{Captures, Regex};
 use crate::args::ScriptArgs;
 use crate::failure::Failure;
 use crate::screen::Screen;
+
+/// Far more than the parser takes, so a data file given by mistake is refused without being read whole.
+const MAX_READ: u64 = 64 << 20;
 
 /// The statements of the files, and then those of `-e`.
 pub fn load(args: &ScriptArgs, screen: &Screen) -> Result<Vec<Statement>, Failure> {
@@ -28,8 +33,19 @@ pub fn load(args: &ScriptArgs, screen: &Screen) -> Result<Vec<Statement>, Failur
 /// A file's name and its text.
 pub fn read(path: &Path) -> Result<(String, String), Failure> {
     let name = path.display().to_string();
-    let text = std::fs::read_to_string(path).map_err(Failure::io(format!("cannot read {name}")))?;
-    Ok((name, text))
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_READ).read_to_end(&mut bytes))
+        .map_err(Failure::io(format!("cannot read {name}")))?;
+    match String::from_utf8(bytes) {
+        Ok(text) => Ok((name, text)),
+        Err(error) => {
+            let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = before.split(|&byte| byte == b'\n').count();
+            let cause = io::Error::other(format!("line {line} is not UTF-8; save it as UTF-8"));
+            Err(Failure::io(format!("cannot read {name}"))(cause))
+        }
+    }
 }
 
 pub fn parse(

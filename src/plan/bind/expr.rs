@@ -140,6 +140,13 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
     }
 
     pub fn bind(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        let before = self.binder.terms;
+        let bound = self.bind_kind(expr)?;
+        self.binder.terms.add(before, &bound, &expr.span)?;
+        Ok(bound)
+    }
+
+    fn bind_kind(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let (span, zone) = (&expr.span, self.binder.context.zone.clone());
         match &expr.kind {
             ExprKind::Column(path) => self.column(path),

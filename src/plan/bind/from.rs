@@ -62,10 +62,13 @@ impl Binder<'_> {
                 return self.unnest(&scope, table, false);
             }
             TableKind::MatchRecognize(clause) => self.match_recognize(clause)?,
-            TableKind::Join(join) if table.alias.is_none() => return self.join(join, hints),
+            TableKind::Join(join) if table.alias.is_none() => {
+                let scope = self.join(join, hints)?;
+                return check_plan(&scope.plan, &table.span).map(|()| scope);
+            }
             TableKind::Join(join) => self.join(join, hints)?.visible(),
         };
-        check_depth(&plan, &table.span)?;
+        check_plan(&plan, &table.span)?;
         aliased(&plan, table)
     }
 
@@ -168,7 +171,7 @@ impl Binder<'_> {
             join.condition = Expr::and(shared.iter().map(equal).collect::<Result<_>>()?);
         }
         let plan = joined(join)?;
-        check_depth(&plan, span)?;
+        check_plan(&plan, span)?;
         if !kind.pairs() {
             return Ok(Scope { plan, ..left });
         }

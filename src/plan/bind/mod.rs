@@ -6,6 +6,7 @@ mod expr;
 mod from;
 mod group;
 mod insert;
+mod limits;
 mod literal;
 mod over;
 mod pattern;
@@ -19,6 +20,7 @@ mod window;
 
 use std::sync::Arc;
 
+use self::limits::{Terms, check_plan, check_width};
 use self::scope::{Enclosing, Scope};
 use super::*;
 use crate::catalog::{self, Catalog, Namespace, Table, View};
@@ -26,9 +28,6 @@ use crate::expr::aggregate::AGGREGATES;
 use crate::expr::{Context, Expr};
 use crate::sql::ast;
 use crate::types::{DataType, Field, Value};
-
-/// Later steps recurse over the plan, so its depth is bounded here.
-const MAX_DEPTH: usize = 1000;
 
 pub(crate) fn query(catalog: &Catalog, query: &ast::Query) -> Result<JobPlan> {
     let mut binder = Binder::new(catalog);
@@ -116,6 +115,7 @@ struct Binder<'a> {
     expanding: Vec<Arc<View>>,
     /// Numbers subqueries and recursions.
     next_id: usize,
+    terms: Terms,
     notes: Vec<String>,
 }
 
@@ -134,6 +134,7 @@ impl<'a> Binder<'a> {
             bound: Vec::new(),
             expanding: Vec::new(),
             next_id: 0,
+            terms: Terms::default(),
             notes: Vec::new(),
         }
     }
@@ -170,15 +171,6 @@ fn common_type<'a>(
                 .help("CAST one to the other")
         })
     })
-}
-
-fn check_depth(plan: &Plan, span: &Span) -> Result<()> {
-    if plan.depth > MAX_DEPTH {
-        return Err(
-            Error::sql(format!("the query stacks more than {MAX_DEPTH} operators")).at(span)
-        );
-    }
-    Ok(())
 }
 
 /// Gives the columns the names in an alias's list, if it has one.

@@ -246,7 +246,7 @@ impl ExprBinder<'_, '_> {
                 ))
             };
             exprs.iter_mut().for_each(|expr| *expr = expr.rewrite(&mut read));
-            check_depth(&plan, &span)?;
+            check_plan(&plan, &span)?;
         }
         Ok(plan)
     }

@@ -22,11 +22,10 @@ impl Binder<'_> {
                 .map_or_else(|| rename(&self.query(&cte.query, false)?, &cte.alias.columns), Ok)?;
             self.ctes.push((name.text.clone(), plan));
         }
-        let is_limited = query.limit.is_some() || query.offset > 0;
-        let Unsorted { mut plan, width, order } = match &query.body {
+        let rows = match &query.body {
             QueryBody::Select(select) => self.select(select, &query.order_by)?,
             QueryBody::Nested(inner) if query.order_by.is_empty() => {
-                let plan = self.query(inner, outermost || is_limited)?;
+                let plan = self.query(inner, outermost || is_limited(query))?;
                 self.order_result(plan, &[])?
             }
             body => {
@@ -35,7 +34,11 @@ impl Binder<'_> {
             }
         };
         self.ctes.truncate(visible);
+        self.sort_and_limit(rows, query, outermost)
+    }
 
+    fn sort_and_limit(&self, rows: Unsorted, query: &ast::Query, outermost: bool) -> Result<Plan> {
+        let (Unsorted { mut plan, width, order }, is_limited) = (rows, is_limited(query));
         let span = query.order_by.first().map_or(&query.span, |key| &key.expr.span);
         if is_limited && order.is_empty() {
             plan = plan.then(Operator::Limit { offset: query.offset, count: query.limit }, span);
@@ -46,7 +49,7 @@ impl Binder<'_> {
         if outermost && !order.is_empty() && (!is_limited || self.catalog.settings.batch_mode) {
             plan = plan.then(Operator::Sort { keys: order, strategy: SortStrategy::AtEnd }, span);
         }
-        check_depth(&plan, &query.span)?;
+        check_plan(&plan, &query.span)?;
         Ok(plan.select(0..width))
     }
 
@@ -58,14 +61,13 @@ impl Binder<'_> {
             QueryBody::SetOperation { operator, all, operands, span } => {
                 let operands =
                     operands.iter().map(|it| self.body(it, span)).collect::<Result<Vec<_>>>()?;
-                let mut operands = self.align(&operands, span)?;
                 if *operator == SetOperator::Union {
-                    let union = Node::new(Operator::Union, operands, span);
-                    return Ok(if *all { union } else { union.distinct(span) });
+                    return self.union(&operands, *all, span);
                 }
+                let mut operands = self.align(&operands, span)?;
                 let first = operands.remove(0);
                 operands.iter().try_fold(first, |left, right| {
-                    check_depth(&left, span)?;
+                    check_plan(&left, span)?;
                     let intersect = *operator == SetOperator::Intersect;
                     if *all {
                         self.by_counts(&left, right, intersect, span)
@@ -75,6 +77,11 @@ impl Binder<'_> {
                 })
             }
         }
+    }
+
+    fn union(&self, operands: &[Plan], all: bool, span: &Span) -> Result<Plan> {
+        let union = Node::new(Operator::Union, self.align(operands, span)?, span);
+        Ok(if all { union } else { union.distinct(span) })
     }
 
     /// Gives the operands of a set operation the same types.
@@ -178,7 +185,8 @@ impl Binder<'_> {
         Ok(Node::new(Operator::Union, computed.collect::<Result<_>>()?, span))
     }
 
-    /// A WITH RECURSIVE query is a UNION whose later operands read its own rows. None if it is not.
+    /// A WITH RECURSIVE query is a UNION whose later operands may read its own rows. None if it is
+    /// no UNION.
     fn recursion(&mut self, cte: &ast::Cte) -> Result<Option<Plan>> {
         let query = &cte.query;
         let QueryBody::SetOperation { operator: SetOperator::Union, all, operands, span } =
@@ -189,7 +197,8 @@ impl Binder<'_> {
         if !query.with.is_empty() {
             return Ok(None);
         }
-        let first = rename(&self.body(&operands[0], span)?, &cte.alias.columns)?;
+        let start = self.body(&operands[0], span)?;
+        let first = rename(&start, &cte.alias.columns)?;
         // Each round may widen a type, as `n + 1` does a decimal, so the first operand decides them.
         // Text and decimals give up their lengths, or every longer value would be lost.
         let loosened = |field: &Field| match &field.ty {
@@ -206,9 +215,12 @@ impl Binder<'_> {
         self.ctes.pop();
         let steps = steps?;
         if !post_order(&steps).iter().any(|node| Arc::ptr_eq(node, &previous)) {
-            return Ok(None);
+            // Binding the operands again would double the work at each level of nesting.
+            let union = self.union(&[vec![start], steps].concat(), *all, span)?;
+            let rows = self.order_result(union, &query.order_by)?;
+            return rename(&self.sort_and_limit(rows, query, false)?, &cte.alias.columns).map(Some);
         }
-        if !query.order_by.is_empty() || query.limit.is_some() || query.offset > 0 {
+        if !query.order_by.is_empty() || is_limited(query) {
             return Err(Error::sql(
                 "a recursive query takes no ORDER BY or LIMIT; put them where it is read",
             )
@@ -235,6 +247,10 @@ impl Binder<'_> {
             &cte.alias.name.span,
         )))
     }
+}
+
+fn is_limited(query: &ast::Query) -> bool {
+    query.limit.is_some() || query.offset > 0
 }
 
 /// Whether converting from `wide` to `narrow` neither rounds nor wraps.

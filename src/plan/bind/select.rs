@@ -1,6 +1,8 @@
 //! One SELECT, in the order of its meaning: FROM, WHERE, GROUP BY, HAVING, windows, QUALIFY, its
 //! list, DISTINCT.
 
+use std::collections::{HashMap, HashSet};
+
 use super::call::sort_key;
 use super::expr::{Clause, ExprBinder};
 use super::*;
@@ -119,12 +121,18 @@ impl ExprBinder<'_, '_> {
                     bound.push((self.bind(expr)?, name));
                 }
             }
+            let (SelectItem::Star { span, .. }
+            | SelectItem::Expr { expr: ast::Expr { span, .. }, .. }) = item;
+            check_width(bound.len(), span)?;
         }
         // A repeated name gets a number, as in Flink: id, id0, id1.
-        let mut taken = std::collections::HashSet::new();
+        let (mut taken, mut tried) = (HashSet::new(), HashMap::new());
         for (_, name) in &mut bound {
-            let mut choices = [name.clone()].into_iter().chain((0..).map(|n| format!("{name}{n}")));
-            *name = choices.find(|choice| taken.insert(choice.clone())).unwrap_or_default();
+            let (stem, number) = (name.clone(), tried.entry(name.clone()).or_insert(0));
+            while !taken.insert(name.clone()) {
+                *name = format!("{stem}{number}");
+                *number += 1;
+            }
         }
         Ok(bound)
     }

@@ -171,7 +171,7 @@ impl ExprBinder<'_, '_> {
         let Some(subquery) = self.subquery_of(expr) else { return Ok(()) };
         let mut add = |kind, condition: Condition| -> Result<Expr> {
             *plan = self.join_subquery(plan, &subquery, &expr.args, kind, condition)?;
-            check_depth(plan, &subquery.span)?;
+            check_plan(plan, &subquery.span)?;
             Ok(plan.column(plan.width() - 1))
         };
         let kind = if subquery.test == Test::Value { JoinKind::Left } else { JoinKind::Mark };
