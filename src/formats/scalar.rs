@@ -48,20 +48,33 @@ pub(crate) fn unreadable(column: &str, value: &[u8], ty: &DataType) -> Error {
         value.iter().any(u8::is_ascii_digit)
             && value.iter().all(|byte| byte.is_ascii_digit() || marks.contains(byte))
     };
+    let whole = value.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let is_time = ty.is_timestamp() || *ty == DataType::Date;
     let instead = |declared: &str, expression: String| {
         format!("declare `{column}` as {declared}, and add a computed column: {expression}")
     };
     if ty.is_numeric() && value.contains(&b',') && digits_and(b"+-,. ") {
-        let cure = instead("STRING", format!("CAST(REPLACE(`{column}`, ',', '.') AS {ty})"));
-        error.help(format!("if that is a decimal comma, {cure}"))
+        let cure = |text: String| instead("STRING", format!("CAST({text} AS {ty})"));
+        let grouped = cure(format!("REPLACE(`{column}`, ',', '')"));
+        let grouped = format!("if the commas group thousands, {grouped}");
+        let mut marks = value.iter().filter(|byte| b",.".contains(byte));
+        if marks.next_back() == Some(&b'.') || marks.any(|&mark| mark == b',') {
+            return error.help(grouped);
+        }
+        let decimal = cure(format!("TRANSLATE(`{column}`, ',. ', '.')"));
+        let error = error.help(format!("if that is a decimal comma, {decimal}"));
+        // 1,234 can be either.
+        if matches!(value, [.., b',', _, _, _]) { error.help(grouped) } else { error }
     } else if ty.is_integer() && digits_and(b"+-.") {
         error.help("a fraction or a larger number needs BIGINT, DECIMAL or DOUBLE")
     } else if *ty == DataType::Date && value.len() <= 6 && digits_and(b"-") {
         let cure = instead("INT", format!("TIMESTAMPADD(DAY, `{column}`, DATE '1970-01-01')"));
         error.help(format!("if that counts the days since the epoch, {cure}"))
+    } else if ty.is_timestamp() && whole == 5 && digits_and(b".") {
+        let seconds = format!("CAST(ROUND(`{column}` * 86400) AS BIGINT)");
+        let sum = format!("TIMESTAMPADD(SECOND, {seconds}, TIMESTAMP '1899-12-30 00:00:00')");
+        error.help(format!("if that is a spreadsheet's count of days, {}", instead("DOUBLE", sum)))
     } else if is_time && value.len() > 8 && digits_and(b".") && !is_dotted_date(value) {
-        let whole = value.iter().take_while(|byte| byte.is_ascii_digit()).count();
         let (unit, arguments) = match whole {
             ..=11 => ("seconds", ", 0"),
             12..=14 => ("milliseconds", ", 3"),

@@ -1,5 +1,8 @@
 //! Reading files and folders with several workers, and writing files.
 
+mod ambiguous;
+mod saved;
+
 use crate::harness::{EVENTS, Folder, SCORES, count_in_windows, file_sink, file_table};
 
 const MODES: [&str; 3] = ["--workers 1", "--workers 3", "--workers 2 --batch-size 7"];

@@ -34,7 +34,13 @@ impl Encoder for Writer {
             }
             let field = &out.as_bytes()[start..];
             let is_comment = index == 0 && dialect.comments && field.starts_with(b"#");
-            if is_comment || field.iter().fold(false, |any, &byte| any | is_special(dialect, byte))
+            // At the start of a file, these would tell a reader how to read the other rows.
+            let is_directive = index == 0
+                && dialect.quote.is_some()
+                && (field.starts_with(b"sep=") || field.starts_with("\u{feff}".as_bytes()));
+            if is_comment
+                || is_directive
+                || field.iter().fold(false, |any, &byte| any | is_special(dialect, byte))
             {
                 protect(dialect, &out.split_off(start), out)?;
             }

@@ -9,7 +9,7 @@ use arrow_buffer::Buffer;
 use memchr::{memchr, memchr_iter, memchr3};
 use wide::u8x16;
 
-use super::syntax::{Dialect, Ending};
+use super::syntax::{Dialect, Ending, delimiter_advice};
 use crate::error::Error;
 use crate::formats::rows::Faults;
 use crate::formats::{count_lines, excerpt};
@@ -90,10 +90,11 @@ impl Grid {
             let found = own.len() - 1;
             // Like Flink, it forgives a delimiter after the last field.
             let too_many = found > width && (found > width + 1 || own[found] > own[width] + 1);
-            let usable = !too_many && record.ending != Ending::OpenQuote;
+            let is_blank = found == 1 && width > 1 && written.trim_ascii().is_empty();
+            let usable = !too_many && !is_blank && record.ending != Ending::OpenQuote;
             if record.ending == Ending::OpenQuote {
                 faults.report(row, line, || open_quote(written));
-            } else if too_many || found < width {
+            } else if too_many || found < width && !is_blank {
                 faults.report(row, line, || wrong_width(written, found, width, dialect));
             }
             if usable {
@@ -159,15 +160,11 @@ fn wrong_width(record: &[u8], found: usize, width: usize, dialect: Dialect) -> E
     let (quoted, plural) = (excerpt(record.trim_ascii_end()), if found == 1 { "" } else { "s" });
     let error =
         Error::data(format!("cannot parse {quoted}: it has {found} field{plural}, not {width}"));
-    let others = b";\t|,".iter().filter(|&&other| other != dialect.delimiter);
-    let counts = others.map(|&other| (memchr_iter(other, record).count() + 1, other));
+    let others = dialect.other_delimiters();
+    let counts = others.map(|other| (memchr_iter(other, record).count() + 1, other));
     let likely = counts.filter(|&(count, _)| count == width || found == 1).max();
     match likely.filter(|&(count, _)| count > 1) {
-        Some((_, other)) => {
-            let other = other.escape_ascii();
-            error
-                .help(format!("if `{other}` separates them, set 'csv.field-delimiter' = '{other}'"))
-        }
+        Some((_, other)) => error.help(delimiter_advice(other)),
         None if found > width => error.help(
             "declare a column for each field; a value that holds the delimiter, such as a number \
              with a decimal comma, must be in quotes",

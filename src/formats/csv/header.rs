@@ -1,7 +1,7 @@
 //! What can come before the first record: Excel's `sep=` line, a title, and a header.
 
 use super::Csv;
-use super::syntax::{Dialect, Ending};
+use super::syntax::{Dialect, Ending, delimiter_advice};
 use crate::error::{Error, Result};
 use crate::formats::count_lines;
 use crate::types::Field;
@@ -40,12 +40,14 @@ pub(super) fn read(csv: &Csv, fields: &[Field], head: &[u8], all: bool) -> Resul
     if let [b's', b'e', b'p', b'=', delimiter @ 1..0x80, b'\n' | b'\r', ..] = *head {
         (dialect.delimiter, skip) = (delimiter, 6);
     }
-    let lines = first_lines(dialect, head, skip, all);
+    let first_lines = |dialect| first_lines(dialect, head, skip, all, fields.len());
+    let lines = first_lines(dialect);
     let header = lines.iter().enumerate().find_map(|(index, line)| {
         // Further down, a single name could well be a value.
         let plausible = index <= usize::from(csv.ignore_first_line) || fields.len() > 1;
         Some((index, line, place(fields, &line.cells).filter(|_| plausible)?))
     });
+    let has_header = header.is_some();
     match header {
         Some((index, line, places)) if index == 0 || csv.ignore_first_line => {
             return Ok(Some(Layout { skip: line.end, dialect, width: line.cells.len(), places }));
@@ -60,13 +62,26 @@ pub(super) fn read(csv: &Csv, fields: &[Field], head: &[u8], all: bool) -> Resul
         _ if lines.len() <= usize::from(csv.ignore_first_line) && !all => return Ok(None),
         _ => {}
     }
+    // Rows such as `a;4,50` would be cut at their decimal commas, and could pass for good ones.
+    let names_columns = |&delimiter: &u8| {
+        let lines = first_lines(Dialect { delimiter, ..dialect });
+        lines.iter().any(|line| place(fields, &line.cells).is_some())
+    };
+    if !has_header
+        && fields.len() > 1
+        && let Some(other) = dialect.other_delimiters().find(names_columns)
+    {
+        let own = dialect.delimiter.escape_ascii();
+        let message = format!("the names in the header are not separated by `{own}`");
+        return Err(Error::data(message).help(delimiter_advice(other)));
+    }
     if let Some(first) = lines.first().filter(|_| csv.ignore_first_line) {
         skip = first.end;
     }
     Ok(Some(Layout { skip, ..Layout::plain(dialect, fields.len()) }))
 }
 
-fn first_lines(dialect: Dialect, head: &[u8], mut at: usize, all: bool) -> Vec<Line> {
+fn first_lines(dialect: Dialect, head: &[u8], mut at: usize, all: bool, width: usize) -> Vec<Line> {
     let mut lines = Vec::new();
     while lines.len() < MAX_TITLE_RECORDS {
         let (mut text, mut starts) = (Vec::new(), vec![0]);
@@ -75,8 +90,10 @@ fn first_lines(dialect: Dialect, head: &[u8], mut at: usize, all: bool) -> Vec<L
             break;
         };
         let cells = starts.windows(2).map(|pair| &text[pair[0] as usize..pair[1] as usize - 1]);
-        let cells = cells.map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
-        lines.push(Line { start: at + record.start, end: at + record.end, cells });
+        let cells = cells.map(|cell| String::from_utf8_lossy(cell).trim().to_owned());
+        let line = Line { start: at + record.start, end: at + record.end, cells: cells.collect() };
+        let is_blank = line.cells.len() == 1 && head[line.start..line.end].trim_ascii().is_empty();
+        lines.extend((width == 1 || !is_blank).then_some(line));
         at += record.end;
     }
     lines

@@ -38,7 +38,17 @@ enum Action {
     EndRecord,
 }
 
+pub(super) fn delimiter_advice(likely: u8) -> String {
+    let likely = likely.escape_ascii();
+    format!("if `{likely}` separates them, set 'csv.field-delimiter' = '{likely}'")
+}
+
 impl Dialect {
+    /// The usual delimiters, but for its own.
+    pub fn other_delimiters(self) -> impl Iterator<Item = u8> {
+        b";\t|,".iter().copied().filter(move |&other| other != self.delimiter)
+    }
+
     /// The first quote or escape character: up to there, every line break ends a record.
     pub fn find_special(self, bytes: &[u8]) -> Option<usize> {
         let (one, other) = (self.quote.or(self.escape)?, self.escape.or(self.quote)?);

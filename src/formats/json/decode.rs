@@ -107,16 +107,23 @@ impl Decoder for Reader {
             (self.projection.faults(self.json.ignore_parse_errors), Pending::default());
         let (mut weights, mut row_lines) = (Vec::new(), Vec::new());
         let (mut start, mut end, mut line) = (0, 0, 0);
+        // Where the scanner ends the last broken record. What is saved from within it must end
+        // there too, or the rows would depend on whether the run goes on.
+        let mut border = 0;
         while !faults.is_fatal()
             && let Some(gap) = input[end..].iter().position(|&b| !syntax::is_between_records(b))
         {
             line += count_lines(&input[start..end + gap]) as u32;
             start = end + gap;
+            let input = if start < border { &input[..border] } else { input };
             pending.cells.clear();
             pending.weights.clear();
             let mut parser = Parser::new(input, start, &self.zone, self.json.fail_on_missing_field);
             if let Err(rejection) = self.record(input, &mut parser, &mut pending) {
-                end = start + broken_length(&input[start..]);
+                if start >= border {
+                    border = start + syntax::first_record(&input[start..]);
+                }
+                end = start + broken_length(&input[start..border]);
                 faults.report(weights.len(), line, || self.explain(rejection, &input[start..end]));
                 continue;
             }
