@@ -1,5 +1,8 @@
 //! What is said about faults in SQL and in data, and about late rows.
 
+mod fuzz;
+mod limits;
+
 use crate::harness::{
     EVENTS, Folder, SCORES, count_in_windows, file_sink, file_table, stdin_table,
 };
