@@ -69,6 +69,10 @@ fn a_value_that_would_take_too_much_is_refused() {
         (chain("SELECT MAP[1, x, 2, x, 3, x] AS x FROM @", 40), "64 MB a value"),
         (select(r"REGEXP(REPEAT(s, 50) || '!', '^(?=a)(a|a?)+\1$')"), "backtracks too much"),
         (select("REGEXP(s, '((a{1000}){1000}){1000}')"), "too large"),
+        (select("REGEXP(s, '(?=a)((a{1000}){1000}){1000}')"), "too large"),
+        (select(&format!("REGEXP(s, '{}')", nest("(@)", "a", 300))), "nested too deeply"),
+        (select(&format!("REGEXP(s, '{}')", nest("[@]", "a", 300))), "nested too deeply"),
+        (select(&format!("REGEXP(s, '{}')", nest("(?=@)", "a", 100))), "nested too deeply"),
     ];
     for (query, limit) in cases {
         run(&query).says(1, &[limit]);
@@ -97,6 +101,12 @@ fn what_is_deep_or_long_within_the_limits_runs() {
 #[test]
 fn an_error_deep_within_conditions_is_not_tried_again_at_each_level() {
     run(&select(&nest("(b OR n > 0 AND @)", "1 / (n - 2) > 0", 30))).says(1, &["zero"]);
+}
+
+#[test]
+fn json_that_is_too_deep_is_malformed_to_the_functions() {
+    let query = select("REPEAT('[', n * 150) || REPEAT(']', n * 150) IS JSON");
+    assert_eq!(run(&query).output(), "+I[TRUE]\n+I[FALSE]\n");
 }
 
 #[test]

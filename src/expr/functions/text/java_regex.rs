@@ -5,7 +5,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use fancy_regex::CompileError;
+use fancy_regex::{CompileError, ParseError};
 
 use crate::error::{Error, Result};
 use crate::expr::size::check_size;
@@ -123,6 +123,14 @@ fn gave_up(_: fancy_regex::Error) -> Error {
     )
 }
 
+fn too_large() -> Error {
+    Error::sql("it is too large")
+}
+
+fn too_deep() -> Error {
+    Error::sql("it is nested too deeply")
+}
+
 impl Engine {
     fn new(pattern: &Translation) -> Result<Option<Engine>> {
         if !pattern.possessive {
@@ -130,17 +138,23 @@ impl Engine {
                 Ok(regex) => {
                     return Ok(Some(Engine::Linear(regex.clone(), regex.capture_locations())));
                 }
-                Err(regex::Error::CompiledTooBig(_)) => return Err(Error::sql("it is too large")),
+                Err(regex::Error::CompiledTooBig(_)) => return Err(too_large()),
+                Err(error) if error.to_string().contains("maximum number of nested") => {
+                    return Err(too_deep());
+                }
                 Err(_) => {}
             }
         }
         match fancy_regex::RegexBuilder::new(&pattern.out).backtrack_limit(BACKTRACK_LIMIT).build()
         {
             Ok(regex) => Ok(Some(Engine::Backtracking(regex))),
-            Err(fancy_regex::Error::CompileError(error))
-                if !matches!(*error, CompileError::InnerError(_)) =>
-            {
-                Err(Error::sql(error.to_string()))
+            Err(fancy_regex::Error::CompileError(error)) => match *error {
+                CompileError::InnerError(inner) if inner.size_limit().is_some() => Err(too_large()),
+                CompileError::InnerError(_) => Ok(None),
+                error => Err(Error::sql(error.to_string())),
+            },
+            Err(fancy_regex::Error::ParseError(_, ParseError::RecursionExceeded)) => {
+                Err(too_deep())
             }
             Err(_) => Ok(None),
         }
