@@ -6,8 +6,9 @@ use fastrand::Rng;
 
 /// Runs a few thousand seeded cases, or with `PLIMSOLL_FUZZ_SECONDS` new ones for that long.
 pub fn run(mut case: impl FnMut(&mut Rng)) {
-    let seconds = std::env::var("PLIMSOLL_FUZZ_SECONDS").ok().and_then(|it| it.parse().ok());
-    let (start, seed) = (Instant::now(), seconds.map_or(1, |_| fastrand::u64(..)));
+    let number = |name| std::env::var(name).ok().and_then(|it| it.parse().ok());
+    let (start, seconds) = (Instant::now(), number("PLIMSOLL_FUZZ_SECONDS"));
+    let seed = number("PLIMSOLL_FUZZ_SEED").unwrap_or(seconds.map_or(1, |_| fastrand::u64(..)));
     println!("seed {seed}");
     let goes_on =
         |count: &u64| seconds.map_or(*count < 3000, |it| start.elapsed() < Duration::from_secs(it));
