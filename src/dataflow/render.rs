@@ -399,7 +399,9 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             JoinStrategy::Regular(Engine::Differential) => {
                 return self.differential_join(node, join, &joiner);
             }
-            JoinStrategy::Regular(Engine::Own) => Box::new(HashJoin::new(joiner)),
+            JoinStrategy::Regular(Engine::Own) => {
+                Box::new(HashJoin::new(joiner, [0, 1].map(|side| Horizon::of(node, join, side))))
+            }
             JoinStrategy::Interval { times, bounds, domain } => {
                 Box::new(IntervalJoin::new(joiner, times, bounds, domain, late))
             }

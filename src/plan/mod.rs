@@ -6,6 +6,7 @@ pub(crate) mod bind;
 mod choose;
 mod dot;
 mod explain;
+mod horizon;
 mod node;
 mod operator;
 pub(crate) mod pattern;
@@ -17,6 +18,7 @@ mod windows;
 use std::sync::Arc;
 
 pub(crate) use explain::{name, title};
+pub(crate) use horizon::Horizon;
 pub(crate) use node::{Node, NodeId, Plan, post_order, recursive_nodes};
 pub(crate) use operator::*;
 pub(crate) use properties::Role;

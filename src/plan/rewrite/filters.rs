@@ -49,7 +49,8 @@ impl Pusher {
             Operator::Join(join) => return self.push_into_join(node, join.clone(), conditions),
             Operator::Project(items) => {
                 let exprs: Vec<_> = items.iter().map(|(expr, _)| expr.clone()).collect();
-                let is_small = |it: &Expr| it.substitute(&exprs).size() <= it.size().max(MAX_INLINED);
+                let is_small =
+                    |it: &Expr| it.substitute(&exprs).size() <= it.size().max(MAX_INLINED);
                 let movable =
                     |it: &mut Expr| it.reads_only(|i| !exprs[i].is_volatile()) && is_small(it);
                 let moved = conditions.extract_if(.., movable);

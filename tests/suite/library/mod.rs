@@ -295,3 +295,32 @@ fn explain_analyze_and_dot_show_the_plan() {
         "{dot}"
     );
 }
+
+#[test]
+fn a_join_forgets_the_rows_that_the_other_sides_windows_have_passed() {
+    let run = |engine: &str| {
+        let mut session = session(2);
+        session.set("plimsoll.operators", engine).unwrap();
+        session.set_batch_size(5000.try_into().unwrap());
+        let rows = (0..300_000_i64).map(|n| (n * n % 9973, n - n % 7 * 100));
+        session
+            .create_table(
+                "e",
+                "n BIGINT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '1' SECOND",
+                rows,
+            )
+            .unwrap();
+        let mut job = session
+            .query(
+                "SELECT COUNT(*), MAX(e.ts) FROM e JOIN (
+                   SELECT MAX(n) AS n, window_end FROM TUMBLE(TABLE e, DESCRIPTOR(ts), INTERVAL '10' SECOND)
+                   GROUP BY window_start, window_end
+                 ) AS w ON e.n = w.n AND e.ts >= w.window_end - INTERVAL '25' SECOND",
+            )
+            .unwrap();
+        let table = format!("{:?}", job.final_table().unwrap());
+        (table, job.metrics().iter().find(|it| it.operator.starts_with("Join")).unwrap().state_size)
+    };
+    let ((table, held), (all_kept, _)) = (run("auto"), run("differential"));
+    assert!(table == all_kept && held < 150_000, "{table} {all_kept} {held}");
+}

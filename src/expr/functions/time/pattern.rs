@@ -49,6 +49,10 @@ pub(super) enum Item {
 pub(super) struct Pattern {
     pub items: Vec<Item>,
     pub dialect: Dialect,
+    /// The nanoseconds within which its text cannot change.
+    grain: i64,
+    /// The last day, grain and offset that it wrote, and their text. Neighbouring rows tend to share them.
+    last: (Option<[i64; 3]>, String),
 }
 
 impl Pattern {
@@ -82,11 +86,28 @@ impl Pattern {
         if quoted {
             return Err(fault("has a quote that is not closed".into()));
         }
-        Ok(Pattern { items, dialect })
+        let has = |letters: &str| {
+            items.iter().any(|it| matches!(it, Item::Field(c, _) if letters.contains(*c)))
+        };
+        let grain = [("SnAN", 1), ("sz", SECOND)]
+            .into_iter()
+            .find(|it| has(it.0))
+            .map_or(MINUTE, |it| it.1);
+        Ok(Pattern { items, dialect, grain, last: Default::default() })
     }
 
     /// Writes a wall time, which is `offset` milliseconds ahead of UTC in `zone`.
-    pub fn write(&self, wall: Wall, offset: i64, zone: &Zone, out: &mut String) {
+    pub fn write(&mut self, wall: Wall, offset: i64, zone: &Zone, out: &mut String) {
+        let (key, start) = (Some([wall.days, wall.nanos / self.grain, offset]), out.len());
+        if self.last.0 == key {
+            return out.push_str(&self.last.1);
+        }
+        self.write_items(wall, offset, zone, out);
+        self.last.0 = key;
+        out[start..].clone_into(&mut self.last.1);
+    }
+
+    fn write_items(&self, wall: Wall, offset: i64, zone: &Zone, out: &mut String) {
         let (date, modern) = (wall.date(), self.dialect == Dialect::Modern);
         let (hour, month, day) = (wall.nanos / HOUR, i64::from(date.month), i64::from(date.day));
         let week = || wall.week(6 - wall.days_since_sunday());
