@@ -32,6 +32,15 @@ pub(super) trait Generate: Send + Sync {
     fn invention(self: Arc<Self>, _index: usize) -> Option<Invention> {
         None
     }
+
+    /// The first row is due now.
+    fn start(&self) {}
+}
+
+/// How long after the first row a rate limit hands out this one.
+pub(super) fn due_after(row: u64, rows_per_second: u64) -> Duration {
+    let nanos = u128::from(row) * 1_000_000_000 / u128::from(rows_per_second);
+    Duration::from_nanos((nanos / TICK.as_nanos() * TICK.as_nanos()) as u64)
 }
 
 /// A seed for one value. Neighbouring seeds give related streams, so it is itself drawn.
@@ -91,6 +100,9 @@ struct Run {
 
 impl Run {
     fn elapsed(&mut self) -> Duration {
+        if self.started.is_none() {
+            self.table.generator.start();
+        }
         self.started.get_or_insert_with(Instant::now).elapsed()
     }
 
@@ -118,9 +130,7 @@ impl Partition for Run {
         } else if self.next_row < self.due() {
             return Readiness::Ready;
         }
-        let nanos = u128::from(self.next_row - self.first_row) * 1_000_000_000
-            / u128::from(self.table.rows_per_second);
-        let tick = Duration::from_nanos((nanos / TICK.as_nanos() * TICK.as_nanos()) as u64);
+        let tick = due_after(self.next_row - self.first_row, self.table.rows_per_second);
         Readiness::After(tick.saturating_sub(self.elapsed()))
     }
 

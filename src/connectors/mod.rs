@@ -13,6 +13,7 @@ pub(crate) mod handed;
 mod kafka;
 mod live;
 mod memory;
+mod nexmark;
 mod print;
 mod records;
 mod script;
@@ -108,6 +109,7 @@ const CONNECTORS: &[(&str, Configure)] = &[
     ("stdin", stdin::configure),
     ("datagen", datagen::configure),
     ("faker", faker::configure),
+    ("nexmark", nexmark::configure),
     ("print", print::configure),
     ("blackhole", blackhole::configure),
 ];
@@ -170,11 +172,24 @@ fn connector(
     wanted: Use,
     notes: &mut Vec<String>,
 ) -> Result<(Box<dyn Connector>, Timing)> {
-    let mut options = Options::new(spec.options, spec.span);
+    let given = with_current_names(spec.options);
+    let mut options = Options::new(&given, spec.span);
     let (connector, timing) = configure(spec, &mut options)?;
     notes.extend(options.finish()?);
     notes.extend(connector.note(wanted));
     Ok((connector, timing))
+}
+
+/// Flink's first connector for files had other names for its options, which scripts still use.
+fn with_current_names(options: &[Property]) -> Vec<Property> {
+    const RENAMED: [(&str, &str); 3] =
+        [("connector.type", "connector"), ("connector.path", "path"), ("format.type", "format")];
+    let is_old = options.iter().any(|it| it.key == "connector.type" && it.value == "filesystem");
+    let rename = |option: &Property| match RENAMED.iter().find(|(old, _)| *old == option.key) {
+        Some((_, new)) if is_old => Property { key: (*new).to_owned(), ..option.clone() },
+        _ => option.clone(),
+    };
+    options.iter().map(rename).collect()
 }
 
 fn configure(spec: &TableSpec, options: &mut Options) -> Result<(Box<dyn Connector>, Timing)> {
