@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::{Span, SpanRelativeTo};
 use plimsoll::Session;
 
+use crate::nexmark::{self, NexmarkArgs};
 use crate::run::RunArgs;
 
 /// Every pair of workers has channels, so their cost grows with the square of this.
@@ -22,6 +23,7 @@ Examples:
   tail -f access.log | plimsoll run errors.sql --for 10min
   plimsoll explain report.sql
   plimsoll shell -i tables.sql
+  plimsoll nexmark q5 q8 --workers 1,2
 
 Exit status: 0; 1 for a fault in SQL, data or the outside world; 2 for a wrong call.";
 
@@ -51,6 +53,9 @@ pub enum Command {
     },
     /// Type statements, and watch their results
     Shell(ShellArgs),
+    /// Measure speed, memory and latency on the Nexmark benchmark
+    #[command(after_help = nexmark::EXAMPLES)]
+    Nexmark(NexmarkArgs),
     /// Print a script that completes these commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -132,18 +137,18 @@ pub enum Format {
     Json,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
         _ => Err("expected a name, `=` and a value"),
     }
 }
 
-fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+pub fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "expected a whole number, 1 or more")
 }
 
-fn workers(text: &str) -> Result<NonZeroUsize, String> {
+pub fn workers(text: &str) -> Result<NonZeroUsize, String> {
     let workers = count(text).ok().filter(|workers| workers.get() <= MOST_WORKERS);
     workers.ok_or_else(|| format!("expected a whole number from 1 to {MOST_WORKERS}"))
 }

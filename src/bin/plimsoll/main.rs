@@ -7,6 +7,7 @@ mod args;
 mod control;
 mod failure;
 mod follow;
+mod nexmark;
 mod results;
 mod run;
 mod screen;
@@ -38,6 +39,9 @@ fn main() -> ExitCode {
         Command::Shell(args) => {
             in_session(&args.common, |session, screen| shell::run(session, &args, screen))
         }
+        Command::Nexmark(args) => {
+            in_session(&args.common(), |session, screen| nexmark::run(session, &args, screen))
+        }
         Command::Completions { shell } => on_screen(false, |screen| {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
@@ -57,6 +61,7 @@ fn in_session(
 ) -> ExitCode {
     on_screen(args.quiet, |screen| {
         let mut session = Session::new();
+        nexmark::offer_function(&mut session)?;
         for (key, value) in &args.settings {
             session.set(key, value).map_err(Failure::WrongCall)?.inspect(|note| screen.note(note));
         }
