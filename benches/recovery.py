@@ -15,13 +15,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-SQL = Path(__file__).resolve().parent.parent / "queries" / "nexmark"
+ROOT = Path(__file__).resolve().parent.parent
 BINARY = sys.argv[1]
 SCALE = float(sys.argv[2]) if len(sys.argv) > 2 else 1.0
 RUNS = 3
 
-# Enough events for two checkpoints or more, and the columns of each result.
-QUERIES = {"q5": (Q5_EVENTS, 2), "q20": (Q20_EVENTS, 14)}
+# Enough events for a run to last beyond the default interval of 10 seconds.
+EVENTS = {"q5": 300_000_000, "q20": 60_000_000}
 
 
 def command(sql: str, *flags: str) -> list[str]:
@@ -38,13 +38,14 @@ def seconds(*commands: list[str]) -> float:
 
 
 def nexmark(name: str, events: int) -> str:
-    tables = TABLES
-    query = (SQL / f"{name}.sql").read_text().rstrip().removesuffix(";")
-    return f"{tables}; CREATE TABLE nowhere WITH ('connector' = 'blackhole') AS {query}"
+    tables = (ROOT / "src/bin/plimsoll/nexmark/tables.sql").read_text()
+    tables = tables.replace("'nexmark'", f"'nexmark', 'events.num' = '{events}'")
+    query = (ROOT / f"queries/nexmark/{name}.sql").read_text()
+    return f"{tables} CREATE TABLE nowhere WITH ('connector' = 'blackhole') AS {query}"
 
 
 def recovery(sql: str, after: float) -> tuple[int, float]:
-    """The bytes of the checkpoint of a run that is stopped, and the time until it has been restored."""
+    """The size of the checkpoint of a run that is stopped, and the time to restore it."""
     with tempfile.TemporaryDirectory() as state:
         run = command(sql, "--workers", "2", "--state", state)
         seconds([*run, "--for", f"{round(after * 1000)}ms"])
@@ -92,6 +93,6 @@ def codecs(rows: int) -> None:
 
 
 if __name__ == "__main__":
-    for name, (events, _) in QUERIES.items():
+    for name, events in EVENTS.items():
         checkpoints(name, round(events * SCALE))
     codecs(round(50_000_000 * SCALE))

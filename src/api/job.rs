@@ -81,6 +81,8 @@ pub struct Status {
     pub watermark: Option<String>,
     /// How many rows have been dropped for being late.
     pub late_rows: u64,
+    /// Whether a [`Stopper`] has been used on it, here or in another process of its cluster.
+    pub is_stopped: bool,
 }
 
 /// Stops a [`Job`] from any thread.
@@ -129,7 +131,7 @@ impl Job {
     /// How far it has come.
     pub fn status(&self) -> Status {
         let (rows_read, watermark, late_rows) = self.running.handle.status();
-        Status { rows_read, watermark, late_rows }
+        Status { rows_read, watermark, late_rows, is_stopped: self.running.handle.is_stopped() }
     }
 
     /// A way to stop it while another thread waits for its events.

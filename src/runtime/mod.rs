@@ -19,7 +19,7 @@ mod worker;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender};
 
 use timely::communication::WorkerGuards;
@@ -80,7 +80,11 @@ pub(crate) struct Handle(Arc<Job>);
 impl Handle {
     /// Reads no more, and ends the job when what has been read is through. No window fires for it.
     pub fn stop(&self) {
-        self.0.feed.halt();
+        self.0.feed.stop();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.0.feed.is_stopped.load(SeqCst)
     }
 
     pub fn progress(&self) -> Option<(u64, u64)> {

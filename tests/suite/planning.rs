@@ -69,3 +69,14 @@ fn rows_in_processing_time_are_no_peers() {
         file_table("a INT, p AS PROCTIME()", "t.csv") + "SELECT SUM(a) OVER (ORDER BY p) FROM t";
     assert_eq!(Folder::new().with("t.csv", "1\n2\n").run("", &sql).output(), "+I[1]\n+I[3]\n");
 }
+
+#[test]
+fn a_filter_does_not_grow_on_its_way_through_many_projections() {
+    let step = |n| format!(", t{} AS (SELECT n{} AS n FROM t{n})", n + 1, " + 1".repeat(150));
+    let steps: String = (0..190).map(step).collect();
+    let folder = crate::harness::Folder::new().with(
+        "q.sql",
+        format!("WITH t0 (n) AS (VALUES 0, -99999){steps} SELECT n FROM t190 WHERE n > 0"),
+    );
+    assert_eq!(folder.call(&["run", "q.sql"]).output(), "+I[28500]\n");
+}

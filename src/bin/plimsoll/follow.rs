@@ -34,6 +34,10 @@ impl Follower {
             self.control.record(results.finish(&self.screen));
         }
         self.control.record(outcome);
+        // Another process of the cluster may have had the signal.
+        if job.status().is_stopped {
+            self.control.stop();
+        }
         if job.is_bounded() && self.control.is_stopped() {
             self.note_stop("the end of the input");
         }

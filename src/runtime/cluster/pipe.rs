@@ -111,7 +111,11 @@ impl Read for Pipe {
 /// A failure to write shows where the pipe is read.
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let _ = (&*self.ends.get_ref().socket).write_all(bytes);
+        let Ends { socket, control, .. } = self.ends.get_ref();
+        // A failed operator drops rows. If its progress got out, the others would take the result for whole.
+        if control.error().is_none() {
+            let _ = (&**socket).write_all(bytes);
+        }
         Ok(bytes.len())
     }
 

@@ -52,6 +52,8 @@ pub(super) struct Feed {
     mesh: Option<Mesh>,
     /// Whether the job has ended in good order.
     has_concluded: AtomicBool,
+    /// Whether the user has stopped it, in any process.
+    pub is_stopped: AtomicBool,
 }
 
 #[derive(Default)]
@@ -117,6 +119,7 @@ impl Feed {
             has_checkpoints,
             mesh,
             has_concluded: AtomicBool::new(false),
+            is_stopped: AtomicBool::new(false),
         }
     }
 
@@ -295,9 +298,15 @@ impl Feed {
         self.control.stop();
     }
 
+    /// Halts every process, by the user's wish.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        self.tell_all(&Signal::Stop);
+        self.halt();
+    }
+
     /// Starts no more epochs.
     pub fn halt(&self) {
-        self.tell_first(&Signal::Halt);
         self.ledger().is_halted = true;
         self.is_halted.store(true, SeqCst);
         self.control.wake();

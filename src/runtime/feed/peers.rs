@@ -19,10 +19,8 @@ use crate::runtime::ledger::Ledger;
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::runtime) enum Signal {
-    /// To the first process: it has input or a timer for this epoch, has been told to stop, or one
-    /// of its workers has saved.
+    /// To the first process: there is input or a timer for this epoch, or a worker has saved.
     Want(u64),
-    Halt,
     Saved,
     /// From the first process.
     Start {
@@ -35,6 +33,7 @@ pub(in crate::runtime) enum Signal {
     },
     /// Among all.
     Report(Report),
+    Stop,
     /// The last that a process says, with why the job has failed, if it has.
     Leave(Option<String>),
 }
@@ -171,7 +170,10 @@ impl Feed {
                 let wanted = &mut lock(&self.cutting).peers.wanted;
                 *wanted = Some(epoch).max(*wanted);
             }
-            Ok(Signal::Halt) => self.halt(),
+            Ok(Signal::Stop) => {
+                self.is_stopped.store(true, SeqCst);
+                self.halt();
+            }
             Ok(Signal::Saved) => self.note_saved(),
             Ok(Signal::Start { epoch, now }) => {
                 lock(&self.cutting).peers.granted = Some((epoch, now))

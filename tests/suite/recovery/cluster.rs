@@ -107,3 +107,31 @@ fn silence_is_judged_over_all_processes() {
     let processes = hosts::<2>().map(|own| folder.start(&own, &sql));
     processes[0].expect(&["+I[2025-01-01 00:00:00.000, 1]"]);
 }
+
+#[test]
+fn a_stop_in_one_process_ends_the_script_in_all() {
+    let (folder, out) = (
+        Folder::new(),
+        "CREATE TABLE `out` (query STRING, a BIGINT, b BIGINT) WITH ('connector' = 'print');",
+    );
+    let processes =
+        hosts::<2>().map(|own| folder.start(&own, &format!("{}; SELECT 1", job(100, out))));
+    processes[0].line();
+    processes[1].signal("TERM");
+    processes
+        .into_iter()
+        .for_each(|process| _ = process.wait().says(0, &["stopped before statement 4"]));
+}
+
+#[test]
+fn an_expression_that_fails_in_one_process_publishes_nothing() {
+    for (first, second) in [("a,1\n", "b,0\n"), ("a,0\n", "b,1\n")] {
+        let folder = Folder::new().with("in/0.csv", first).with("in/1.csv", second);
+        let sql = file_table(SCORES, "in")
+            + &file_sink(SCORES)
+            + "INSERT INTO `out` SELECT name, 1 / score FROM t";
+        let processes = hosts::<2>().map(|own| folder.start(&own, &sql));
+        processes.into_iter().for_each(|process| _ = process.finish().says(1, &["zero"]));
+        assert!(folder.published().is_empty());
+    }
+}
