@@ -4,7 +4,9 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -26,7 +28,8 @@ import slt  # noqa: E402
 
 WORKERS = 2
 STANDARD = [f"q{n}" for n in range(24)]
-QUERIES = STANDARD + [f"cep{n}" for n in range(4)]
+CHANGES = ["c-join", "c-max", "c-top"]
+QUERIES = STANDARD + [f"cep{n}" for n in range(4)] + CHANGES
 NOT_ON_FLINK = {"q6", "q13"}
 NO_REFERENCE = {"q6", "q12"}
 # A run this long has warmed the JVM up by itself, so its time counts as it is.
@@ -56,6 +59,7 @@ TUNINGS = {
 CANDIDATES = {
     **{q: ["mini-batch"] for q in ("q3", "q4", "q5", "q7", "q9", "q17", "q18", "q19", "q20")},
     **{q: ["mini-batch", "split-distinct"] for q in ("q15", "q16")},
+    **{q: ["mini-batch"] for q in CHANGES},
     "q23": ["mini-batch", "multi-join"],
 }
 
@@ -72,11 +76,50 @@ def statements(path: Path) -> list[str]:
     return [sql.strip() for sql in text.split(";") if sql.strip()]
 
 
-TABLES = statements(SQL / "tables.sql")
+def sql_folder(name: str) -> Path:
+    return HERE / "changes" if name in CHANGES else SQL
+
+
+def tables(name: str) -> list[str]:
+    return statements(sql_folder(name) / "tables.sql")
 
 
 def select(name: str) -> str:
-    return statements(SQL / f"{name}.sql")[0]
+    return statements(sql_folder(name) / f"{name}.sql")[0]
+
+
+def write_changes(data: Path, folder: Path) -> None:
+    """Turns auctions and bids into Debezium's messages, with one update or delete for two inserts.
+
+    All the changes of a row are in one of the files, which keeps them in order for Flink's tasks.
+    """
+    rng = random.Random(1)
+    for table, columns in [
+        ("auction", {"seller": 7, "category": 8}),
+        ("bid", {"auction": 0, "bidder": 1, "price": 2}),
+    ]:
+        (folder / f"{table}_changes").mkdir(parents=True)
+        paths = [folder / f"{table}_changes" / f"{n}.json" for n in range(WORKERS)]
+        live: list[dict[str, int]] = []
+        with ExitStack() as stack:
+            files = [stack.enter_context(path.open("w")) for path in paths]
+            for number, line in enumerate(stack.enter_context((data / f"{table}.csv").open())):
+                fields = line.split(",")
+                row = {"id": number if table == "bid" else int(fields[0])}
+                live.append(row | {name: int(fields[at]) for name, at in columns.items()})
+                changes: list[Any] = [("c", None, live[-1])]
+                if number % 2:
+                    at = rng.randrange(len(live))
+                    live[at], live[-1] = live[-1], live[at]
+                    old, changed = live.pop(), list(columns)[-1]
+                    if rng.random() < 0.5:
+                        changes.append(("d", old, None))
+                    else:
+                        live.append(old | {changed: old[changed] + 1 + old[changed] // 10})
+                        changes.append(("u", old, live[-1]))
+                for op, before, after in changes:
+                    message = json.dumps({"before": before, "after": after, "op": op})
+                    print(message, file=files[(before or after)["id"] % WORKERS])
 
 
 def deal(data: Path, folder: Path) -> None:
@@ -95,7 +138,7 @@ def deal(data: Path, folder: Path) -> None:
 
 
 def fill_page_cache(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.rglob("*.csv")):
+    for path in filter(Path.is_file, [*folder.rglob("*.csv"), *folder.rglob("*.json")]):
         with path.open("rb") as file:
             while file.read(1 << 20):
                 pass
@@ -133,11 +176,11 @@ class FlinkTimer(slt.Flink):
 
     def script(self, name: str) -> list[str]:
         """The tables, a blackhole table with the query's column types, and the INSERT."""
-        types = self.request(setup=TABLES, describe=select(name))["types"]
+        types = self.request(setup=tables(name), describe=select(name))["types"]
         columns = ", ".join(f"c{i} {t}" for i, t in enumerate(types))
         columns = columns.replace("VARCHAR(2147483647)", "STRING")
         sink = f"CREATE TABLE blackhole ({columns}) WITH ('connector' = 'blackhole')"
-        return [*TABLES, sink, f"INSERT INTO blackhole\n{select(name)}"]
+        return [*tables(name), sink, f"INSERT INTO blackhole\n{select(name)}"]
 
     def time(self, script: list[str], connector: str, tuning: str) -> Run:
         source = f"'{connector}', 'path' = '{self.folder}/"
@@ -174,8 +217,10 @@ def measure(flink: FlinkTimer, name: str, args: argparse.Namespace) -> tuple[Row
         return min(run() for _ in range(args.runs))
 
     def trial(tuning: str) -> Run:
-        return flink.time(script, "filesystem" if args.no_replay else "replay", tuning)
+        return flink.time(script, "filesystem" if no_replay else "replay", tuning)
 
+    no_replay = args.no_replay or name in CHANGES
+    data = flink.folder if name in CHANGES else args.data
     script = flink.script(name)
     csv = replay = ours = None
     tuning = ""
@@ -183,14 +228,14 @@ def measure(flink: FlinkTimer, name: str, args: argparse.Namespace) -> tuple[Row
         # These trials are also the warm-up.
         tunings = ["plain", *CANDIDATES.get(name, [])]
         csv, tuning = min((trial(t), t) for t in tunings)
-        if not args.no_replay:
+        if not no_replay:
             replay, csv = min(csv, best(lambda: trial(tuning))), None
         fill_page_cache(flink.folder)
         if csv is None or csv.seconds < WARM_SECONDS:
             csv = best(lambda: flink.time(script, "filesystem", tuning))
     if args.bin:
-        fill_page_cache(args.data)
-        ours = best(lambda: time_plimsoll(args.bin, script, args.data))
+        fill_page_cache(data)
+        ours = best(lambda: time_plimsoll(args.bin, script, data))
     row: Row = []
     for run in (csv, replay, ours):
         row += [run.seconds, run.cpu] if run else [None, None]
@@ -208,6 +253,8 @@ def compare_times(args: argparse.Namespace, scratch: Path) -> bool:
     flink = FlinkTimer(scratch, "512m" if args.no_flink else args.heap)
     rows: dict[str, Row] = {}
     try:
+        if set(args.queries) & set(CHANGES):
+            write_changes(args.data, flink.folder)
         if not args.no_flink:
             deal(args.data, flink.folder)
             for name in ("q0", "q3"):  # warms up the CSV reader on all three tables
@@ -230,6 +277,7 @@ def compare_times(args: argparse.Namespace, scratch: Path) -> bool:
 
 def compare_results(args: argparse.Namespace, scratch: Path) -> bool:
     subprocess.run([sys.executable, HERE / "generate.py", *VERIFY_INPUT, scratch], check=True)
+    write_changes(scratch, scratch)
     flink = slt.Flink()
     command = [str(args.bin), "run", "--workers", str(WORKERS)]
     passed = failed = 0
@@ -240,14 +288,15 @@ def compare_results(args: argparse.Namespace, scratch: Path) -> bool:
         # Without mini-batch, Flink 2.3.0 calls q9 insert-only and sends +U with no -U before it.
         settings = MINI_BATCH if name == "q9" else {}
         flink.restart(scratch)
-        for sql in [*TABLES, *(f"SET '{key}' = '{value}'" for key, value in settings.items())]:
+        setup = tables(name)
+        for sql in [*setup, *(f"SET '{key}' = '{value}'" for key, value in settings.items())]:
             flink.run("statement", sql)
         record = slt.Record(0, [], ["query"], select(name), [])
         # Flink answers the lookup in q13 as a regular join, which gives the same rows.
         for_flink = re.sub(r"FOR SYSTEM_TIME AS OF \S+", "", record.sql)
         try:
             slt.record_query(record, flink.run("query", for_flink))
-            slt.check_record(command, scratch, TABLES, record)
+            slt.check_record(command, scratch, setup, record)
         except slt.Failure as failure:
             failed += 1
             print(f"{name:<8}FAILED: {failure}", flush=True)
