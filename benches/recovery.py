@@ -13,15 +13,15 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = sys.argv[1]
 SCALE = float(sys.argv[2]) if len(sys.argv) > 2 else 1.0
+# The fastest counts, since other work on the machine only ever adds time.
 RUNS = 3
 
 # Enough events for a run to last beyond the default interval of 10 seconds.
-EVENTS = {"q5": 300_000_000, "q20": 60_000_000}
+EVENTS = {"q5": 300_000_000, "q20": 45_000_000}
 
 
 def command(sql: str, *flags: str) -> list[str]:
@@ -58,21 +58,24 @@ def recovery(sql: str, after: float) -> tuple[int, float]:
             return size, time.perf_counter() - start
 
 
-def checkpoints(name: str, events: int) -> None:
-    sql, plain, saving, counts = nexmark(name, events), [], [], []
-    for _ in range(RUNS):
-        plain.append(seconds(command(sql, "--workers", "2")))
+def checkpoints(name: str, events: int, intervals: list[str]) -> None:
+    sql = nexmark(name, events)
+    runs: dict[str, list[tuple[float, int]]] = {interval: [] for interval in ["", *intervals]}
+    for interval in [*runs] * RUNS:
         with tempfile.TemporaryDirectory() as state:
-            saving.append(seconds(command(sql, "--workers", "2", "--state", state)))
-            counts.append(int(Path(state, "job-1", "committed").read_text()))
-    size, restored = recovery(sql, median(plain) / 2)
-    print(
-        f"{name}, {events} events: {median(plain):.1f} s, and {median(saving):.1f} s with"
-        f" {median(counts)} checkpoints, which cost {1 - median(plain) / median(saving):.1%};"
-        f" {size / 1e6:.1f} MB restored in {restored:.2f} s"
-        f" (runs: {[round(it, 1) for it in plain]}, {[round(it, 1) for it in saving]})",
-        flush=True,
-    )
+            flags = ["--state", state, "--set", f"execution.checkpointing.interval={interval}"]
+            taken = seconds(command(sql, "--workers", "2", *(flags if interval else [])))
+            count = int(Path(state, "job-1", "committed").read_text()) if interval else 0
+            runs[interval].append((taken, count))
+    plain = min(runs[""])[0]
+    for interval, own in runs.items():
+        (taken, count), all_times = min(own), [round(it[0], 1) for it in own]
+        print(
+            f"{name}, every {interval or 'never'}: {taken:.1f} s of {all_times},"
+            f" {count} checkpoints, which cost {1 - plain / taken:.1%} of the throughput"
+        )
+    size, restored = recovery(sql, plain / 2)
+    print(f"{name}: {size / 1e6:.1f} MB restored in {restored:.2f} s", flush=True)
 
 
 def codecs(rows: int) -> None:
@@ -89,10 +92,11 @@ def codecs(rows: int) -> None:
             hosts = ",".join(f"127.0.0.1:{it.getsockname()[1]}" for it in sockets)
         flags = ["--workers", "1", "--hosts", hosts, "--set", f"plimsoll.cluster.codec={codec}"]
         times[codec].append(seconds(*(command(sql, *flags, "--process", n) for n in "01")))
-    print(", ".join(f"{codec} {median(runs):.2f} s" for codec, runs in times.items()))
+    print(", ".join(f"{codec} {min(runs):.2f} s" for codec, runs in times.items()))
 
 
 if __name__ == "__main__":
-    for name, events in EVENTS.items():
-        checkpoints(name, round(events * SCALE))
+    # Frequent checkpoints show a cost that is otherwise lost in the noise.
+    checkpoints("q5", round(EVENTS["q5"] * SCALE), ["10 s", "100 ms"])
+    checkpoints("q20", round(EVENTS["q20"] * SCALE), ["10 s"])
     codecs(round(50_000_000 * SCALE))

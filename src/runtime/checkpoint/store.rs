@@ -84,24 +84,48 @@ fn read<T: for<'a> Deserialize<'a>>(path: &Path) -> Result<Vec<T>> {
     Ok(items)
 }
 
+/// Passes bytes on to a file and sums them. It keeps the cause of a failure, which postcard drops.
+struct Summing {
+    file: BufWriter<File>,
+    sum: crc32fast::Hasher,
+    failure: Option<io::Error>,
+}
+
+impl Write for Summing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.sum.update(bytes);
+        if self.failure.is_none() {
+            self.failure = self.file.write_all(bytes).err();
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Summing {
+    fn finish(mut self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), Err)?;
+        self.file.write_all(&self.sum.finalize().to_le_bytes())?;
+        self.file.into_inner()?.sync_all()
+    }
+}
+
 /// Writes and syncs a file, or leaves none.
-fn write<T: Serialize>(path: &Path, mut items: impl Iterator<Item = Result<T>>) -> Result<()> {
+fn write<T: Serialize>(path: &Path, items: impl Iterator<Item = Result<T>>) -> Result<()> {
     let failed = |cause| cannot("write", path)(cause).help("the last checkpoint is still whole");
-    let (mut file, mut sum) =
-        (BufWriter::new(File::create(path).map_err(failed)?), crc32fast::Hasher::new());
-    let mut add = |bytes: &[u8]| {
-        sum.update(bytes);
-        file.write_all(bytes).map_err(failed)
+    let file = BufWriter::new(File::create(path).map_err(failed)?);
+    let write = || {
+        let mut out = Summing { file, sum: crc32fast::Hasher::new(), failure: None };
+        out.write_all(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat()).map_err(failed)?;
+        for item in items {
+            postcard::to_io(&item?, &mut out).map_err(Error::internal)?;
+        }
+        out.finish().map_err(failed)
     };
-    let written = add(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat())
-        .and_then(|()| {
-            items.try_for_each(|item| add(&postcard::to_stdvec(&item?).map_err(Error::internal)?))
-        })
-        .and_then(|()| {
-            let ended = file.write_all(&sum.finalize().to_le_bytes()).and_then(|()| file.flush());
-            ended.and_then(|()| file.get_ref().sync_all()).map_err(failed)
-        });
-    written.inspect_err(|_| _ = fs::remove_file(path))
+    write().inspect_err(|_| _ = fs::remove_file(path))
 }
 
 impl Store {
