@@ -44,10 +44,10 @@ def nexmark(name: str, events: int) -> str:
     return f"{tables} CREATE TABLE nowhere WITH ('connector' = 'blackhole') AS {query}"
 
 
-def recovery(sql: str, after: float) -> tuple[int, float]:
+def recovery(sql: str, workers: str, after: float) -> tuple[int, float]:
     """The size of the checkpoint of a run that is stopped, and the time to restore it."""
     with tempfile.TemporaryDirectory() as state:
-        run = command(sql, "--workers", "2", "--state", state)
+        run = command(sql, "--workers", workers, "--state", state)
         seconds([*run, "--for", f"{round(after * 1000)}ms"])
         size = sum(file.stat().st_size for file in Path(state).glob("*/state-*"))
         start = time.perf_counter()
@@ -58,13 +58,13 @@ def recovery(sql: str, after: float) -> tuple[int, float]:
             return size, time.perf_counter() - start
 
 
-def checkpoints(name: str, events: int, intervals: list[str]) -> None:
+def checkpoints(name: str, events: int, workers: str, intervals: list[str]) -> None:
     sql = nexmark(name, events)
     runs: dict[str, list[tuple[float, int]]] = {interval: [] for interval in ["", *intervals]}
     for interval in [*runs] * RUNS:
         with tempfile.TemporaryDirectory() as state:
             flags = ["--state", state, "--set", f"execution.checkpointing.interval={interval}"]
-            taken = seconds(command(sql, "--workers", "2", *(flags if interval else [])))
+            taken = seconds(command(sql, "--workers", workers, *(flags if interval else [])))
             count = int(Path(state, "job-1", "committed").read_text()) if interval else 0
             runs[interval].append((taken, count))
     plain = min(runs[""])[0]
@@ -74,7 +74,7 @@ def checkpoints(name: str, events: int, intervals: list[str]) -> None:
             f"{name}, every {interval or 'never'}: {taken:.1f} s of {all_times},"
             f" {count} checkpoints, which cost {1 - plain / taken:.1%} of the throughput"
         )
-    size, restored = recovery(sql, plain / 2)
+    size, restored = recovery(sql, workers, plain / 2)
     print(f"{name}: {size / 1e6:.1f} MB restored in {restored:.2f} s", flush=True)
 
 
@@ -97,6 +97,7 @@ def codecs(rows: int) -> None:
 
 if __name__ == "__main__":
     # Frequent checkpoints show a cost that is otherwise lost in the noise.
-    checkpoints("q5", round(EVENTS["q5"] * SCALE), ["10 s", "100 ms"])
-    checkpoints("q20", round(EVENTS["q20"] * SCALE), ["10 s"])
+    checkpoints("q5", round(EVENTS["q5"] * SCALE), "2", ["10 s", "100 ms"])
+    # On two workers, its state would fill the memory within the first interval.
+    checkpoints("q20", round(EVENTS["q20"] * SCALE), "1", ["10 s"])
     codecs(round(50_000_000 * SCALE))
