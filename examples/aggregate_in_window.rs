@@ -31,6 +31,8 @@ impl Aggregate for WeightedMean {
 
 fn main() -> plimsoll::Result<()> {
     let mut session = Session::new();
+    // Several workers would give the windows of one round in another order.
+    session.set_workers(std::num::NonZeroUsize::MIN);
     session.register_function(
         "weighted_mean",
         Function::aggregate::<WeightedMean>("DOUBLE, DOUBLE", "DOUBLE"),
