@@ -1,4 +1,4 @@
-//! The one error type, and the places in SQL text that errors point at.
+//! The one error type, the places in SQL text that errors point at, and the secrets that they hide.
 
 use std::any::Any;
 use std::fmt;
@@ -209,6 +209,15 @@ fn without_secrets(sql: &str) -> String {
 pub(crate) struct Source {
     pub name: String,
     pub text: String,
+    /// The place of each line feed, since plans ask for the lines of their clauses.
+    line_ends: Vec<usize>,
+}
+
+impl Source {
+    pub fn new(name: &str, text: &str) -> Arc<Source> {
+        let line_ends = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
+        Arc::new(Source { name: name.to_owned(), text: text.to_owned(), line_ends })
+    }
 }
 
 /// A range of bytes in a script. It holds the script, since a view outlives the text it came from.
@@ -239,7 +248,7 @@ impl Span {
     /// `what`, followed by its line if it has one: "the JOIN on line 4".
     pub fn describe(&self, what: &str) -> String {
         let Some(source) = &self.source else { return what.to_owned() };
-        let line = source.text[..self.range.start].matches('\n').count() + 1;
+        let line = source.line_ends.partition_point(|&end| end < self.range.start) + 1;
         format!("{what} on line {line}")
     }
 }

@@ -19,7 +19,7 @@ impl Catalog {
         binder: &dyn Binder,
     ) -> Result<()> {
         let (path, object) = self.find_object(kind, name)?;
-        let temporary = self.temporary.contains_key(&path);
+        let temporary = self.temporary.contains(&path);
         match (object, change) {
             (object, Change::Rename(new)) => self.rename(&path, object, new, temporary),
             (Object::View(old), Change::Query(query)) => {

@@ -159,7 +159,7 @@ impl Catalog {
         }
         self.catalogs.remove(catalog);
         self.databases.retain(|namespace, _| namespace.catalog != catalog);
-        self.permanent.retain(|path, _| path.namespace.catalog != catalog);
+        self.permanent.retain(|path| path.namespace.catalog != catalog);
         Ok(())
     }
 
@@ -168,13 +168,16 @@ impl Catalog {
         if namespace == self.namespace {
             return Err(in_use(ObjectKind::Database, name));
         }
-        if !cascade && let Some(path) = self.permanent.keys().find(|x| x.namespace == namespace) {
+        if !cascade
+            && let Some((path, _)) =
+                self.permanent.sorted().find(|(path, _)| path.namespace == namespace)
+        {
             let (database, object) = (&namespace.database, &path.name);
             let message = format!("the database `{database}` is not empty: it holds `{object}`");
             return Err(Error::sql(message).at(&name.span).help("add CASCADE to drop all of it"));
         }
         self.databases.remove(&namespace);
-        self.permanent.retain(|path, _| path.namespace != namespace);
+        self.permanent.retain(|path| path.namespace != namespace);
         Ok(())
     }
 }

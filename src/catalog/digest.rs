@@ -1,8 +1,8 @@
 //! Tells whether a statement still means what it meant when a checkpoint was taken.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashSet};
 
-use super::show_create::column;
+use super::show_create::{column, quote_name};
 use super::{Catalog, Object};
 use crate::sql::{self, ast::ColumnDefinition};
 
@@ -10,16 +10,17 @@ impl Catalog {
     /// Covers a statement, the views and tables that it names, and the settings that shape its results.
     /// The options of tables are left out, so that a password or an address can change.
     pub fn digest(&self, statement: &str) -> String {
-        let (mut texts, mut names) = (vec![statement.to_owned()], BTreeSet::new());
-        let mut unnamed: Vec<_> = self.temporary.iter().chain(&self.permanent).collect();
+        let (mut texts, mut seen) = (vec![statement.to_owned()], HashSet::new());
         let mut read = 0;
         while let Some(text) = texts.get(read) {
-            names.extend(sql::words(text));
-            texts.extend(
-                unnamed
-                    .extract_if(.., |(path, _)| names.contains(&path.name))
-                    .map(|(_, it)| meaning(it)),
-            );
+            // Any word may be a name. The order in which its objects follow is part of the digest.
+            let mut names = sql::words(text);
+            names.retain(|name| seen.insert(name.clone()));
+            for shelf in [&self.temporary, &self.permanent] {
+                let named: BTreeMap<_, _> =
+                    names.iter().flat_map(|name| shelf.named(name)).collect();
+                texts.extend(named.into_values().map(meaning));
+            }
             read += 1;
         }
         let digests: Vec<_> = texts.iter().map(|text| sql::digest(text)).collect();
@@ -40,8 +41,7 @@ fn meaning(object: &Object) -> String {
                 .iter()
                 .map(|it| column(&ColumnDefinition { comment: None, ..it.clone() }));
             let watermark = table.watermark.iter().map(|(_, expr)| expr.span.text().to_owned());
-            let key =
-                table.primary_key.iter().map(|name| super::show_create::quote_name(&name.text));
+            let key = table.primary_key.iter().map(|name| quote_name(&name.text));
             columns.chain(watermark).chain(key).collect::<Vec<_>>().join("\n")
         }
     }

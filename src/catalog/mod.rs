@@ -9,6 +9,7 @@ mod create;
 mod digest;
 mod functions;
 mod settings;
+mod shelf;
 mod show;
 mod show_create;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use settings::{NullTimes, Settings};
 
+use self::shelf::Shelf;
 use crate::connectors::{Log, Sink, Source};
 use crate::error::{Error, Result};
 use crate::expr::user::UserFunction;
@@ -30,16 +32,17 @@ use crate::types::{Field, Value};
 #[derive(Clone)]
 pub(crate) struct Catalog {
     pub settings: Settings,
-    /// The program's functions by the names that it gave them, and by those that SQL knows, in upper case.
+    /// The program's functions, by the names that it gave them.
     registered: BTreeMap<String, Arc<UserFunction>>,
+    /// The same by the names that SQL knows, in upper case.
     functions: BTreeMap<String, Arc<UserFunction>>,
     /// What `USE` chose.
     namespace: Namespace,
     catalogs: BTreeMap<String, Container>,
     databases: BTreeMap<Namespace, Container>,
-    permanent: BTreeMap<Path, Object>,
+    permanent: Shelf,
     /// These hide permanent objects of the same name. As in Flink, their database need not exist.
-    temporary: BTreeMap<Path, Object>,
+    temporary: Shelf,
 }
 
 /// A database, by its full name.
@@ -137,8 +140,8 @@ impl Default for Catalog {
             catalogs: [(namespace.catalog.clone(), containers::in_memory(&namespace))].into(),
             databases: [(namespace.clone(), Container::default())].into(),
             namespace,
-            permanent: BTreeMap::new(),
-            temporary: BTreeMap::new(),
+            permanent: Shelf::default(),
+            temporary: Shelf::default(),
         }
     }
 }
@@ -241,11 +244,11 @@ impl Catalog {
     }
 
     fn objects(&self) -> impl Iterator<Item = (&Path, &Object)> {
-        let unhidden = self.permanent.iter().filter(|(path, _)| !self.temporary.contains_key(path));
-        self.temporary.iter().chain(unhidden)
+        let unhidden = self.permanent.sorted().filter(|(path, _)| !self.temporary.contains(path));
+        self.temporary.sorted().chain(unhidden)
     }
 
-    fn shelf(&mut self, temporary: bool) -> &mut BTreeMap<Path, Object> {
+    fn shelf(&mut self, temporary: bool) -> &mut Shelf {
         if temporary { &mut self.temporary } else { &mut self.permanent }
     }
 
@@ -279,7 +282,7 @@ impl Catalog {
     ) -> Result<()> {
         let (path, _) = self.find_object(kind, name)?;
         let (noun, keyword) = (kind.noun(), kind.noun().to_uppercase());
-        match (temporary, self.temporary.contains_key(&path)) {
+        match (temporary, self.temporary.contains(&path)) {
             (true, false) if if_exists => Ok(()),
             (true, false) => Err(missing(&format!("temporary {noun}"), name)
                 .help(format!("write DROP {keyword} for the permanent one"))),

@@ -21,7 +21,7 @@ impl Catalog {
         let (title, container) = match kind {
             ObjectKind::Table | ObjectKind::View => {
                 let (path, object) = self.find_object(kind, name)?;
-                let temporary = if self.temporary.contains_key(&path) { "TEMPORARY " } else { "" };
+                let temporary = if self.temporary.contains(&path) { "TEMPORARY " } else { "" };
                 let body = self.body(&object, binder)?;
                 let sql = format!("CREATE {temporary}{keyword} {} {body}", path.quoted());
                 return Ok(text_rows(["result"], [[sql]]));

@@ -6,8 +6,6 @@ mod parser;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use sha2::{Digest, Sha256};
 
 use crate::error::{Result, Source};
@@ -15,13 +13,13 @@ use crate::types::DataType;
 
 /// Parses a type, such as `ROW<a INT>`.
 pub(crate) fn parse_type(text: &str) -> Result<DataType> {
-    let source = Arc::new(Source { name: "type".to_owned(), text: text.to_owned() });
+    let source = Source::new("type", text);
     parser::Parser::new(&source, 0..text.len())?.lone_type()
 }
 
 /// The words, names and literals of SQL, whatever stands between them.
 pub(crate) fn words(text: &str) -> Vec<String> {
-    let source = Arc::new(Source { name: String::new(), text: text.to_owned() });
+    let source = Source::new("", text);
     let word = |token: &lexer::Token| {
         let hints = token.hints.iter().map(|hint| text[hint.clone()].to_owned());
         let is_text = token.kind == lexer::TokenKind::Text;
@@ -43,6 +41,6 @@ pub(crate) fn digest(text: &str) -> String {
 /// Parses a script, which messages call `name`.
 pub(crate) fn parse(name: &str, text: &str) -> Result<Vec<ast::Statement>> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let source = Arc::new(Source { name: name.to_owned(), text: text.to_owned() });
+    let source = Source::new(name, text);
     parser::Parser::new(&source, 0..text.len())?.script()
 }

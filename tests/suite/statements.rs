@@ -142,3 +142,12 @@ fn a_single_value_must_be_alone() {
         run("name = 'alice'").says(1, &["more than one row"]);
     }
 }
+
+/// It would outlast the harness's patience if each statement paid for all those before it.
+#[test]
+fn a_script_may_define_many_views() {
+    let view = |n| format!("CREATE VIEW v{n} AS SELECT MAX({n}) AS n;\n");
+    let script = (0..20_000).map(view).collect::<String>() + "TABLE v19999";
+    let ended = Folder::new().with("q.sql", script).call(&["run", "q.sql"]);
+    assert_eq!(ended.output(), "+I[19999]\n");
+}
