@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::create::column_index;
-use super::{Binder, Catalog, Object, Path, View, set_options, taken};
+use super::{Binder, Catalog, Object, Path, Table, View, set_options, taken};
 use crate::error::{Error, Result, Span};
 use crate::sql::ast::{
     Change, ColumnDefinition, Name, ObjectKind, ObjectName, Position, Property, TableDefinition,
@@ -33,7 +33,10 @@ impl Catalog {
                 let table = change_table(&mut definition, change, &name.span)
                     .and_then(|()| self.checked_table(&path, definition, binder))
                     .map_err(|error| error.context(format!("cannot alter `{}`", path.name)))?;
-                self.shelf(temporary).insert(path, Object::Table(table));
+                // Its rows stay, whether they are in memory or with the program.
+                let table =
+                    Table { log: Arc::clone(&old.log), supplied: old.supplied.clone(), ..table };
+                self.shelf(temporary).insert(path, Object::Table(Arc::new(table)));
                 Ok(())
             }
         }

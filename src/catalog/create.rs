@@ -46,7 +46,7 @@ impl Catalog {
     ) -> Result<Option<Arc<Table>>> {
         let place = self.place(ObjectKind::Table, &create.name, create.mode, create.temporary)?;
         let Some(path) = place else { return Ok(None) };
-        let table = self.checked_table(&path, define(self)?, binder)?;
+        let table = Arc::new(self.checked_table(&path, define(self)?, binder)?);
         self.shelf(create.temporary).insert(path, Object::Table(Arc::clone(&table)));
         Ok(Some(table))
     }
@@ -133,7 +133,7 @@ impl Catalog {
         path: &Path,
         mut definition: TableDefinition,
         binder: &dyn Binder,
-    ) -> Result<Arc<Table>> {
+    ) -> Result<Table> {
         if definition.columns.is_empty() {
             let message = format!("the table `{}` has no columns", path.name);
             return Err(Error::sql(message).at(&definition.span));
@@ -158,7 +158,7 @@ impl Catalog {
         let table =
             Table { name: path.name.clone(), definition, log: Arc::default(), supplied: None };
         binder.table_columns(self, &table)?;
-        Ok(Arc::new(table))
+        Ok(table)
     }
 }
 

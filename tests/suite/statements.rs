@@ -151,3 +151,24 @@ fn a_script_may_define_many_views() {
     let ended = Folder::new().with("q.sql", script).call(&["run", "q.sql"]);
     assert_eq!(ended.output(), "+I[19999]\n");
 }
+
+#[test]
+fn a_table_in_memory_keeps_its_rows_when_it_is_altered() {
+    let sql = "CREATE TABLE m (n INT); INSERT INTO m VALUES (1);
+               ALTER TABLE m ADD (s STRING, twice AS n * 2); TABLE m";
+    assert_eq!(Folder::new().run("", &format!("{BATCH}{sql}")).output(), "+I[1, NULL, 2]\n");
+}
+
+#[test]
+fn a_table_of_the_program_keeps_its_rows_when_it_is_altered() -> plimsoll::Result<()> {
+    let mut session = plimsoll::Session::new();
+    session.create_table("scores", SCORES, [("ada", 1)])?;
+    session.run(&format!("{BATCH} ALTER TABLE scores ADD twice AS score * 2"))?;
+    let rows = session.query("TABLE scores")?.final_table()?;
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.to_string())), ["[ada, 1, 2]"]);
+
+    session.run("ALTER TABLE scores DROP name")?;
+    let error = session.run("TABLE scores").unwrap_err();
+    assert!(error.message().contains("not those that the program made it with"), "{error}");
+    Ok(())
+}
