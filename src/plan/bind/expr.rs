@@ -33,6 +33,17 @@ pub(super) enum Pending {
     Navigation(Navigation),
 }
 
+impl Pending {
+    /// Whether it has one value for each group, and so makes its SELECT an aggregation.
+    pub fn is_of_groups(&self) -> bool {
+        matches!(self, Self::Aggregate(_) | Self::Grouping(_) | Self::WindowBound { .. })
+    }
+}
+
+pub(super) fn has_pending(expr: &Expr) -> bool {
+    expr.any(&|op| matches!(op, Op::Pending(_)))
+}
+
 /// The clause that is being bound, and what may stand in it.
 #[derive(Clone, Copy)]
 pub(super) struct Clause {
@@ -205,12 +216,9 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
     fn admit_alias(&self, expr: &Expr, name: &ast::Name) -> Result<Expr> {
         let is_refused = |op: &Op| {
             let Op::Pending(index) = op else { return false };
-            match self.pending[*index] {
-                Pending::Aggregate(_) | Pending::Grouping(_) | Pending::WindowBound { .. } => {
-                    !self.clause.aggregates
-                }
+            match &self.pending[*index] {
                 Pending::Window(_) => !self.clause.windows,
-                _ => false,
+                other => other.is_of_groups() && !self.clause.aggregates,
             }
         };
         if expr.any(&is_refused) {

@@ -1,6 +1,6 @@
 //! The FROM clause: tables, joins and UNNEST.
 
-use super::expr::{Clause, ExprBinder};
+use super::expr::{Clause, ExprBinder, has_pending};
 use super::scope::Named;
 use super::*;
 use crate::expr::{Comparison, Op};
@@ -156,7 +156,7 @@ impl Binder<'_> {
         if let JoinConstraint::On(condition) = &clause.constraint {
             let mut binder = ExprBinder::new(self, &both, Clause::of_rows("ON"));
             join.condition = binder.condition(condition)?;
-            if join.condition.any(&|op| matches!(op, Op::Pending(_))) {
+            if has_pending(&join.condition) {
                 return binder.join_on_subqueries(&left, &right, join, &joined, &condition.span);
             }
         } else {
@@ -229,9 +229,8 @@ impl ExprBinder<'_, '_> {
         span: &Span,
     ) -> Result<Scope> {
         let (split, width) = (left.plan.width(), self.scope.plan.width());
-        let is_pending = |part: &Expr| part.any(&|op| matches!(op, Op::Pending(_)));
         let (pending, plain): (Vec<_>, _) =
-            join.condition.into_conjuncts().into_iter().partition(is_pending);
+            join.condition.into_conjuncts().into_iter().partition(has_pending);
         join.condition = Expr::and(plain);
         if join.kind == JoinKind::Inner {
             let plan = self.filter(&joined(join)?, Expr::and(pending))?.select(0..width);

@@ -52,9 +52,7 @@ impl ExprBinder<'_, '_> {
             self.within(Clause::of_rows("this function"), |this| this.bind_all(&call.args))?;
         self.mentions.truncate(mentions);
         if args.is_empty() != (call.name == "GROUP_ID") || args.len() > 62 {
-            return Err(
-                Error::sql(format!("{} has the wrong number of arguments", call.name)).at(span)
-            );
+            return Err(wrong_argument_count(&call.name, span));
         }
         let Some((window, bound)) =
             call.name.split_once('_').filter(|_| !call.name.starts_with("GROUP"))
@@ -96,15 +94,7 @@ impl ExprBinder<'_, '_> {
                     continue;
                 }
                 let key = self.within(Clause::of_rows("GROUP BY"), |this| this.bind(expr))?;
-                if key.any(&|op| matches!(op, Op::Pending(i) if !matches!(self.pending[*i], Pending::Subquery(_)))) {
-                    return Err(Clause::of_rows("GROUP BY").refuse("an aggregate", &expr.span));
-                }
-                let place =
-                    groups.keys.iter().position(|other| *other == key).unwrap_or(groups.keys.len());
-                if place == groups.keys.len() {
-                    groups.keys.push(key);
-                }
-                places.push(place);
+                places.push(place_in(&mut groups.keys, key));
             }
             places.sort_unstable();
             places.dedup();
@@ -134,10 +124,7 @@ impl ExprBinder<'_, '_> {
     }
 
     pub fn has_aggregates(&self) -> bool {
-        let groups = |it: &Pending| {
-            matches!(it, Pending::Aggregate(_) | Pending::Grouping(_) | Pending::WindowBound { .. })
-        };
-        self.pending.iter().any(groups)
+        self.pending.iter().any(Pending::is_of_groups)
     }
 
     /// Plans the aggregation, and makes `exprs` read its results.

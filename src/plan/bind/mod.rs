@@ -185,3 +185,15 @@ fn rename(plan: &Plan, names: &[ast::Name]) -> Result<Plan> {
         names.iter().enumerate().map(|(i, name)| (plan.column(i), name.text.clone())).collect(),
     ))
 }
+
+/// The place of `item` in `list`, at whose end it is put if it is not there yet.
+fn place_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|other| *other == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
+
+fn wrong_argument_count(function: &str, span: &Span) -> Error {
+    Error::sql(format!("{function} has the wrong number of arguments")).at(span)
+}

@@ -126,9 +126,7 @@ impl ExprBinder<'_, '_> {
                 OverCall::Shift { value, default, by: if name == "LAG" { -by } else { by } }
             }
             _ => {
-                return Err(
-                    Error::sql(format!("{name} has the wrong number of arguments")).at(span)
-                );
+                return Err(wrong_argument_count(name, span));
             }
         })
     }

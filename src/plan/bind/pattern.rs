@@ -162,9 +162,7 @@ impl ExprBinder<'_, '_> {
                 | "MATCH_PROCTIME",
                 _,
             ) => {
-                return Err(
-                    Error::sql(format!("{name} has the wrong number of arguments")).at(span)
-                );
+                return Err(wrong_argument_count(name, span));
             }
             _ if self.binder.is_aggregate(name) => {
                 let aggregate = self.aggregate(call, span, false)?;
@@ -382,11 +380,7 @@ impl Splitter<'_> {
                 });
             }
         };
-        let place =
-            self.columns.iter().position(|&other| other == column).unwrap_or(self.columns.len());
-        if place == self.columns.len() {
-            self.columns.push(column);
-        }
+        let place = place_in(self.columns, column);
         Ok(Expr::leaf(Op::Column(place + 1), expr.ty.clone(), true))
     }
 
@@ -411,11 +405,7 @@ impl Splitter<'_> {
     }
 
     fn add(&mut self, read: Read, like: &Expr) -> Expr {
-        let place = self.reads.iter().position(|other| *other == read).unwrap_or(self.reads.len());
-        if place == self.reads.len() {
-            self.reads.push(read);
-        }
-        Expr::leaf(Op::Column(place), like.ty.clone(), true)
+        Expr::leaf(Op::Column(place_in(self.reads, read)), like.ty.clone(), true)
     }
 
     /// A column of the row that is being given out.

@@ -179,11 +179,7 @@ impl ExprBinder<'_, '_> {
                 }
                 return Ok(sort_key(key, position as usize - 1));
             }
-            let column = results.iter().position(|result| *result == expr).unwrap_or(results.len());
-            if column == results.len() {
-                results.push(expr);
-            }
-            Ok(sort_key(key, column))
+            Ok(sort_key(key, place_in(results, expr)))
         };
         keys.iter().map(&mut bind).collect()
     }

@@ -1,6 +1,6 @@
 //! Subqueries in expressions, each of which becomes a join.
 
-use super::expr::{ExprBinder, Pending};
+use super::expr::{ExprBinder, Pending, has_pending};
 use super::scope::Mentions;
 use super::*;
 use crate::expr::aggregate::{Aggregate, Kind};
@@ -125,8 +125,8 @@ impl ExprBinder<'_, '_> {
 
     /// Keeps the rows for which `condition` holds. A subquery that it only tests is a semi or anti join.
     pub fn filter(&mut self, plan: &Plan, condition: Expr) -> Result<Plan> {
-        let is_plain = |part: &Expr| !part.any(&|op| matches!(op, Op::Pending(_)));
-        let (plain, others) = condition.into_conjuncts().into_iter().partition(is_plain);
+        let (others, plain): (Vec<_>, _) =
+            condition.into_conjuncts().into_iter().partition(has_pending);
         let mut plan = plan.filter(plain);
         for part in others {
             let (test, kind) = match part.as_call() {

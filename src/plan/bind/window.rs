@@ -121,9 +121,7 @@ impl ExprBinder<'_, '_> {
             .into_iter()
             .find(|it| it.0 == function && (it.1..=it.2.len()).contains(&lengths.len()))
         else {
-            return Err(
-                Error::sql(format!("{function} has the wrong number of arguments")).at(span)
-            );
+            return Err(wrong_argument_count(function, span));
         };
         let (mut values, mut months) = ([0; 3], false);
         for (at, (expr, name)) in lengths.iter().zip(names).enumerate() {
