@@ -12,6 +12,7 @@ mod operator;
 pub(crate) mod pattern;
 mod properties;
 mod rewrite;
+mod role;
 mod state;
 mod windows;
 
@@ -21,7 +22,7 @@ pub(crate) use explain::{name, title};
 pub(crate) use horizon::Horizon;
 pub(crate) use node::{Node, NodeId, Plan, post_order, recursive_nodes};
 pub(crate) use operator::*;
-pub(crate) use properties::Role;
+pub(crate) use role::Role;
 pub(crate) use windows::{Shape, Windows};
 
 use crate::catalog::Settings;

@@ -5,48 +5,16 @@ use std::sync::Arc;
 use super::pattern::{ReadKind, Recognize};
 use super::*;
 use crate::expr::aggregate::Kind;
+use crate::expr::user::{Bound, Process};
 use crate::expr::{Expr, Op};
 use crate::sql::ast::RowsPerMatch;
 use crate::types::{DataType, Field};
 
-/// What a column has to do with time.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Role {
-    Plain,
-    Time(Domain),
-    /// One of the three columns of a window. The last is a time attribute too.
-    WindowStart(Windows, Domain),
-    WindowEnd(Windows, Domain),
-    WindowTime(Windows, Domain),
-    /// It was a time attribute up to the clause that this describes.
-    Lost(Arc<str>),
-}
-
-impl Role {
-    pub fn domain(&self) -> Option<Domain> {
-        if let Role::Time(domain) | Role::WindowTime(_, domain) = self {
-            Some(*domain)
-        } else {
-            None
-        }
-    }
-
-    pub fn is_window(&self) -> bool {
-        matches!(self, Role::WindowStart(..) | Role::WindowEnd(..) | Role::WindowTime(..))
-    }
-
-    fn lose(&mut self, cause: &str) {
-        match self {
-            Role::Time(_) | Role::WindowTime(..) => *self = Role::Lost(cause.into()),
-            Role::WindowStart(..) | Role::WindowEnd(..) => *self = Role::Plain,
-            Role::Plain | Role::Lost(_) => {}
-        }
-    }
-}
-
+/// Makes a node. It starts with what its inputs hand on, and its operator then adds and takes away.
 pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
     let passed = &inputs[..Node::passed_inputs(&op)];
     let mut node = Node {
+        // It stands in for `op`, which is read while the node is changed.
         op: Operator::Union,
         fields: passed.iter().flat_map(|input| input.fields.clone()).collect(),
         roles: passed.iter().flat_map(|input| input.roles.clone()).collect(),
@@ -58,16 +26,16 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         span,
     };
     match &op {
-        Operator::Scan(scan) => node.scan(scan),
-        Operator::Project(items) => node.projection(items),
+        Operator::Scan(scan) => node.derive_scan(scan),
+        Operator::Project(items) => node.derive_projection(items),
         Operator::Filter(_) => {}
         Operator::Previous { .. } => {
             // What holds for the first rows need not hold for those of later rounds.
             node.keys.clear();
             node.fields.iter_mut().for_each(|field| field.nullable = true);
         }
-        Operator::Union => node.union(),
-        Operator::Unnest { column, ordinality, .. } => node.unnest(*column, *ordinality),
+        Operator::Union => node.derive_union(),
+        Operator::Unnest { column, ordinality, .. } => node.derive_unnest(*column, *ordinality),
         Operator::Replicate(_) => node.keys.clear(),
         Operator::Window { time, windows, .. } => {
             let domain = node.roles[*time].domain().unwrap_or_default();
@@ -75,22 +43,12 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
             node.add_window(&node.fields[*time].ty.clone(), windows, domain);
             node.keys.clear();
         }
-        Operator::Aggregate(aggregation) => node.aggregation(aggregation),
-        Operator::Join(join) => node.join_of(join),
-        Operator::TopN(top) => node.top(top),
-        Operator::Over(over) => node.over(over),
-        Operator::Recognize(recognize) => node.recognition(recognize),
-        Operator::Process { partition, function, .. } => {
-            let keys: Vec<_> =
-                partition.iter().map(|&key| node.inputs[0].fields[key].clone()).collect();
-            let results =
-                if let DataType::Row(fields) = &function.types.output { &fields[..] } else { &[] };
-            keys.iter().chain(results).for_each(|field| node.add(field.clone(), Role::Plain));
-            node.updates = None;
-            if function.body.retracts() {
-                node.set_updates(&format!("the function `{}`", function.name));
-            }
-        }
+        Operator::Aggregate(aggregation) => node.derive_aggregate(aggregation),
+        Operator::Join(join) => node.derive_join(join),
+        Operator::TopN(top) => node.derive_top_n(top),
+        Operator::Over(over) => node.derive_over(over),
+        Operator::Recognize(recognize) => node.derive_recognize(recognize),
+        Operator::Process { partition, function, .. } => node.derive_process(partition, function),
         Operator::Sort { strategy: SortStrategy::AtEnd, .. } => node.updates = None,
         Operator::Sort { keys, strategy: SortStrategy::ByTime(Domain::Event) } => {
             node.hold_rows(keys[0].column, "the ORDER BY");
@@ -103,7 +61,7 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
             node.roles[*time] = Role::Time(Domain::Event);
         }
         Operator::Recursive { .. } => {
-            node.union();
+            node.derive_union();
             node.lose_roles("the recursion");
         }
     }
@@ -169,7 +127,7 @@ impl Node {
         self.updates.get_or_insert_with(|| self.span.describe(clause).into());
     }
 
-    fn scan(&mut self, scan: &Scan) {
+    fn derive_scan(&mut self, scan: &Scan) {
         scan.columns.iter().for_each(|(_, field)| self.add(field.clone(), Role::Plain));
         if let Some(time) = &scan.event_time {
             if let Some((expr, name)) = &time.computed {
@@ -185,7 +143,7 @@ impl Node {
             .then(|| format!("the format of table `{}`", scan.table).into());
     }
 
-    fn projection(&mut self, items: &[(Expr, String)]) {
+    fn derive_projection(&mut self, items: &[(Expr, String)]) {
         let input = Arc::clone(&self.inputs[0]);
         for (expr, name) in items {
             let had_time = |column: usize| input.roles[column].domain().is_some();
@@ -208,7 +166,7 @@ impl Node {
         self.keys = input.keys.iter().filter_map(|key| key.iter().map(place).collect()).collect();
     }
 
-    fn union(&mut self) {
+    fn derive_union(&mut self) {
         (self.fields, self.roles) = (self.inputs[0].fields.clone(), self.inputs[0].roles.clone());
         for (input, column) in
             self.inputs.iter().flat_map(|input| (0..input.width()).map(move |i| (input, i)))
@@ -224,7 +182,7 @@ impl Node {
         }
     }
 
-    fn unnest(&mut self, column: usize, ordinality: bool) {
+    fn derive_unnest(&mut self, column: usize, ordinality: bool) {
         for field in unnested_fields(&self.fields[column].ty).unwrap_or_default() {
             self.add(field, Role::Plain);
         }
@@ -234,7 +192,7 @@ impl Node {
         self.keys.clear();
     }
 
-    fn aggregation(&mut self, aggregation: &Aggregation) {
+    fn derive_aggregate(&mut self, aggregation: &Aggregation) {
         let input = Arc::clone(&self.inputs[0]);
         for &key in &aggregation.keys {
             self.add(input.fields[key].clone(), input.roles[key].clone());
@@ -281,7 +239,7 @@ impl Node {
         }
     }
 
-    fn join_of(&mut self, join: &Join) {
+    fn derive_join(&mut self, join: &Join) {
         let (left, right) = (Arc::clone(&self.inputs[0]), Arc::clone(&self.inputs[1]));
         let cause = self.span.describe(if join.kind.pairs() { "the JOIN" } else { "the subquery" });
         for column in 0..self.width() {
@@ -317,7 +275,7 @@ impl Node {
         }
     }
 
-    fn top(&mut self, top: &TopN) {
+    fn derive_top_n(&mut self, top: &TopN) {
         let clause = "the Top-N";
         if top.ranking == Ranking::RowNumber && top.limit <= top.offset + 1 {
             self.keys.insert(0, top.partition.clone());
@@ -342,7 +300,7 @@ impl Node {
         }
     }
 
-    fn recognition(&mut self, recognize: &Recognize) {
+    fn derive_recognize(&mut self, recognize: &Recognize) {
         let cause: Arc<str> = self.span.describe("the MATCH_RECOGNIZE").into();
         let always_timed = recognize.rows_per_match != RowsPerMatch::AllWithUnmatched;
         for (expr, name) in &recognize.outputs {
@@ -361,7 +319,20 @@ impl Node {
         }
     }
 
-    fn over(&mut self, over: &Over) {
+    fn derive_process(&mut self, partition: &[usize], function: &Bound<dyn Process>) {
+        for &key in partition {
+            self.add(self.inputs[0].fields[key].clone(), Role::Plain);
+        }
+        if let DataType::Row(results) = &function.types.output {
+            results.iter().for_each(|field| self.add(field.clone(), Role::Plain));
+        }
+        self.updates = None;
+        if function.body.retracts() {
+            self.set_updates(&format!("the function `{}`", function.name));
+        }
+    }
+
+    fn derive_over(&mut self, over: &Over) {
         if over.streaming.is_none() {
             self.lose_roles("the OVER window");
             self.set_updates("the OVER window");
