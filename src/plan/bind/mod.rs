@@ -11,6 +11,7 @@ mod literal;
 mod over;
 mod pattern;
 mod query;
+mod schema;
 mod scope;
 mod select;
 mod subquery;
