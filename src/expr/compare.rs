@@ -30,7 +30,14 @@ impl Comparison {
     ];
 
     pub fn symbol(self) -> &'static str {
-        ["=", "<>", "<", "<=", ">", ">="][self as usize]
+        match self {
+            Self::Equal => "=",
+            Self::NotEqual => "<>",
+            Self::Less => "<",
+            Self::LessOrEqual => "<=",
+            Self::Greater => ">",
+            Self::GreaterOrEqual => ">=",
+        }
     }
 
     pub fn from_symbol(symbol: &str) -> Option<Self> {
@@ -39,13 +46,19 @@ impl Comparison {
 
     /// The comparison with its operands swapped.
     pub fn flipped(self) -> Self {
-        Self::ALL[[0, 1, 4, 5, 2, 3][self as usize]]
+        match self {
+            Self::Equal | Self::NotEqual => self,
+            Self::Less => Self::Greater,
+            Self::LessOrEqual => Self::GreaterOrEqual,
+            Self::Greater => Self::Less,
+            Self::GreaterOrEqual => Self::LessOrEqual,
+        }
     }
 
     /// Whether it holds for operands in this order. NaN is in no order with anything.
     #[inline]
     pub(super) fn holds(self, order: Option<Ordering>) -> bool {
-        // One bit for each of less, equal and greater.
+        // In the order of the variants, a bit for each of less, equal and greater, from the right.
         let accepted: u8 = [0b010, 0b101, 0b001, 0b011, 0b100, 0b110][self as usize];
         order.map_or(self == Self::NotEqual, |order| accepted >> (order as i8 + 1) & 1 == 1)
     }
@@ -76,7 +89,7 @@ impl Comparison {
 }
 
 /// The type in which two values are compared. Text is converted to whatever it meets.
-pub(crate) fn comparable_type(a: &DataType, b: &DataType) -> Option<DataType> {
+fn comparable_type(a: &DataType, b: &DataType) -> Option<DataType> {
     a.common(b).or_else(|| match if a.is_text() { (a, b) } else { (b, a) } {
         (text, _) if !text.is_text() => None,
         (_, exact) if exact.as_decimal().is_some() => exact.common(&DataType::Decimal(38, 18)),

@@ -82,6 +82,22 @@ impl Output {
         root.then(Operator::TopN(first), &table.span)
     }
 
+    fn check_updates(&self, root: &Node) -> Result<()> {
+        let (Some(table), Some(clause)) = (&self.table, &root.updates) else { return Ok(()) };
+        if table.sink.accepts_updates() {
+            return Ok(());
+        }
+        let name = &table.name;
+        let message =
+            format!("table `{name}` takes only inserts, but {clause} updates its results");
+        let others = "'upsert-kafka', 'print' or the format 'debezium-json'";
+        Err(Error::sql(message)
+            .at(&table.span)
+            .help("for final rows from bounded input, SET 'execution.runtime-mode' = 'batch'")
+            .help("on a stream, group by a window such as TUMBLE, whose results never change")
+            .help(format!("or write to a table that takes updates, such as {others}")))
+    }
+
     /// The columns by which a retraction and an insertion pair up as an update.
     pub fn key(&self) -> Option<&[usize]> {
         let declared =
@@ -123,16 +139,7 @@ impl JobPlan {
             rewrite::share(&rewrite::prune(&roots, timed.map(|(_, root)| root.id()).collect()));
         notes.extend(state::warnings(&roots));
         for (output, root) in outputs.iter_mut().zip(roots) {
-            if let (Some(table), Some(clause)) = (&output.table, &root.updates)
-                && !table.sink.accepts_updates()
-            {
-                let name = &table.name;
-                return Err(Error::sql(format!("table `{name}` takes only inserts, but {clause} updates its results"))
-                    .at(&table.span)
-                    .help("for final rows from bounded input, SET 'execution.runtime-mode' = 'batch'")
-                    .help("on a stream, group by a window such as TUMBLE, whose results never change")
-                    .help("or write to a table that takes updates, such as 'upsert-kafka', 'print' or the format 'debezium-json'"));
-            }
+            output.check_updates(&root)?;
             output.plan = root;
         }
         Ok(JobPlan {

@@ -244,34 +244,18 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         }
         for outer in self.binder.enclosing.iter_mut().rev() {
             if let Some((index, used)) = outer.scope.find(path)? {
-                let column =
-                    outer.captured.iter().position(|(other, _)| *other == index).unwrap_or_else(
-                        || {
-                            outer.captured.push((index, path[used - 1].span.clone()));
-                            outer.captured.len() - 1
-                        },
-                    );
-                return Ok((
-                    Expr {
-                        op: Op::Outer { scope: outer.id, column },
-                        ..outer.scope.plan.column(index)
-                    },
-                    used,
-                ));
+                return Ok((outer.capture(index, &path[used - 1].span), used));
             }
         }
-        alias.transpose()?.ok_or_else(|| {
-            let owner = self.binder.enclosing.iter().rev().map(|outer| &outer.scope);
-            let owner = owner
-                .filter(|scope| path.len() > 1 && scope.of_table(&path[0].text).next().is_some());
-            let is_own = self.scope.of_table(&path[0].text).next().is_some();
-            owner
-                .filter(|_| !is_own)
-                .chain([self.scope])
-                .next()
-                .unwrap_or(self.scope)
-                .no_column(path)
-        })
+        alias.unwrap_or_else(|| Err(self.no_column(path)))
+    }
+
+    /// The error comes from the innermost scope that has the table which the path begins with.
+    fn no_column(&self, path: &[ast::Name]) -> Error {
+        let outer = self.binder.enclosing.iter().rev().map(|outer| &outer.scope);
+        let has_table =
+            |scope: &&Scope| path.len() > 1 && scope.of_table(&path[0].text).next().is_some();
+        [self.scope].into_iter().chain(outer).find(has_table).unwrap_or(self.scope).no_column(path)
     }
 
     /// A constant, such as the size of a window.

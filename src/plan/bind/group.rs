@@ -2,6 +2,7 @@
 
 use super::expr::{Clause, ExprBinder, Pending};
 use super::*;
+use crate::expr::aggregate::Aggregate;
 use crate::expr::{Comparison, Op};
 
 pub(super) const FUNCTIONS: &[&str] = &[
@@ -39,6 +40,51 @@ struct GroupWindow {
     time: usize,
     windows: Windows,
     span: Span,
+}
+
+impl Groups {
+    /// An aggregate for each set. All give the same columns: every key, NULL if the set lacks it; the
+    /// three of the window, if there is one; the calls; and the number of the set.
+    fn aggregate(&self, input: &Plan, keys: Vec<Expr>, calls: &[Aggregate], ttl: Ttl) -> Plan {
+        let (mut input, mut columns) = input.extend(keys);
+        let mut sets = self.sets.clone();
+        if let Some(GroupWindow { time, windows, span, .. }) = &self.window {
+            let partition = if let Shape::Session { .. } = windows.shape {
+                columns.clone()
+            } else {
+                Vec::new()
+            };
+            sets.iter_mut().for_each(|set| set.extend(columns.len()..columns.len() + 3));
+            columns.extend(input.width()..input.width() + 3);
+            input = input
+                .then(Operator::Window { time: *time, windows: windows.clone(), partition }, span);
+        }
+
+        let branch = |(number, set): (usize, &Vec<usize>)| {
+            let keys = set.iter().map(|&key| columns[key]).collect();
+            let aggregation =
+                Aggregation { keys, calls: calls.to_vec(), ttl, ..Aggregation::default() };
+            let plan = input.then(Operator::Aggregate(aggregation), &self.span);
+            let key = |(key, &column): (usize, &usize)| match set.binary_search(&key) {
+                Ok(place) => plan.item(place),
+                Err(_) => {
+                    (Expr::null(input.fields[column].ty.clone()), input.fields[column].name.clone())
+                }
+            };
+            let number =
+                (Expr::literal(Value::Int(number as i64), DataType::Int), "$set".to_owned());
+            let results = (set.len()..plan.width()).map(|column| plan.item(column));
+            plan.project(
+                columns.iter().enumerate().map(key).chain(results).chain([number]).collect(),
+            )
+        };
+        let mut branches: Vec<_> = sets.iter().enumerate().map(branch).collect();
+        if branches.len() == 1 {
+            branches.remove(0)
+        } else {
+            Node::new(Operator::Union, branches, &self.span)
+        }
+    }
 }
 
 impl ExprBinder<'_, '_> {
@@ -148,45 +194,8 @@ impl ExprBinder<'_, '_> {
             .iter_mut()
             .zip(below.split_off(groups.keys.len()))
             .for_each(|(call, input)| call.input = input);
-        let (mut input, mut columns) = input.extend(below);
-        let mut sets = groups.sets.clone();
-        if let Some(GroupWindow { time, windows, span, .. }) = &groups.window {
-            let partition = if let Shape::Session { .. } = windows.shape {
-                columns.clone()
-            } else {
-                Vec::new()
-            };
-            sets.iter_mut().for_each(|set| set.extend(columns.len()..columns.len() + 3));
-            columns.extend(input.width()..input.width() + 3);
-            input = input
-                .then(Operator::Window { time: *time, windows: windows.clone(), partition }, span);
-        }
-
-        // Each set gives all the keys, the calls, and its own number.
-        let branch = |(number, set): (usize, &Vec<usize>)| {
-            let keys = set.iter().map(|&key| columns[key]).collect();
-            let aggregation =
-                Aggregation { keys, calls: calls.clone(), ttl, ..Aggregation::default() };
-            let plan = input.then(Operator::Aggregate(aggregation), &groups.span);
-            let key = |(key, &column): (usize, &usize)| match set.binary_search(&key) {
-                Ok(place) => plan.item(place),
-                Err(_) => {
-                    (Expr::null(input.fields[column].ty.clone()), input.fields[column].name.clone())
-                }
-            };
-            let number =
-                (Expr::literal(Value::Int(number as i64), DataType::Int), "$set".to_owned());
-            let results = (set.len()..plan.width()).map(|column| plan.item(column));
-            plan.project(
-                columns.iter().enumerate().map(key).chain(results).chain([number]).collect(),
-            )
-        };
-        let mut branches: Vec<_> = sets.iter().enumerate().map(branch).collect();
-        let plan = if branches.len() == 1 {
-            branches.remove(0)
-        } else {
-            Node::new(Operator::Union, branches, &groups.span)
-        };
+        let plan = groups.aggregate(&input, below, &calls, ttl);
+        let first_call = plan.width() - 1 - calls.len();
 
         let mut outcome = Ok(());
         let mut read = |part: &Expr| {
@@ -196,7 +205,7 @@ impl ExprBinder<'_, '_> {
                 (Op::Column(column), _) => Err(self.not_grouped(*column)),
                 (Op::Pending(index), _) => match &self.pending[*index] {
                     Pending::Aggregate(_) => {
-                        Ok(plan.column(columns.len() + numbers.partition_point(|it| it < index)))
+                        Ok(plan.column(first_call + numbers.partition_point(|it| it < index)))
                     }
                     Pending::Grouping(span) => {
                         self.grouping(groups, &part.args, &plan.column(plan.width() - 1), span)

@@ -1,6 +1,7 @@
 //! The names that an expression can see.
 
 use super::*;
+use crate::expr::Op;
 
 /// The rows of a FROM clause, and the names of their columns.
 #[derive(Clone)]
@@ -23,8 +24,17 @@ pub(super) struct Named {
 pub(super) struct Enclosing {
     pub id: usize,
     pub scope: Scope,
-    /// The columns that the subquery has mentioned, by which [`Op::Outer`](crate::expr::Op) counts.
+    /// The columns that the subquery has mentioned, by which [`Op::Outer`] counts.
     pub captured: Mentions,
+}
+
+impl Enclosing {
+    /// The column at `index`, as the subquery reads it.
+    pub fn capture(&mut self, index: usize, span: &Span) -> Expr {
+        // All spans are equal, so each column is there once, with its first mention.
+        let column = place_in(&mut self.captured, (index, span.clone()));
+        Expr { op: Op::Outer { scope: self.id, column }, ..self.scope.plan.column(index) }
+    }
 }
 
 /// Columns, each with a place where it stands in the SQL.

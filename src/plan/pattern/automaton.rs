@@ -53,6 +53,11 @@ impl Automaton {
         Ok(self.steps.len() - 1)
     }
 
+    /// Keeps the place of a step whose target is not known yet.
+    fn reserve(&mut self) -> Result<usize> {
+        self.push(Step::Accept)
+    }
+
     fn add(&mut self, pattern: &Pattern<usize>, excluded: bool) -> Result<()> {
         match pattern {
             Pattern::Variable(variable) => {
@@ -77,10 +82,10 @@ impl Automaton {
                 (0..*min).try_for_each(|_| self.add(pattern, excluded))?;
                 let mut rounds = Vec::new();
                 for _ in 0..max.map_or(1, |max| max.saturating_sub(*min)) {
-                    let split = self.push(Step::Accept)?;
+                    let split = self.reserve()?;
                     self.push(Step::Enter)?;
                     self.add(pattern, excluded)?;
-                    rounds.push((split, self.push(Step::Accept)?));
+                    rounds.push((split, self.reserve()?));
                     if max.is_none() {
                         self.push(Step::Jump(split))?;
                     }
@@ -106,9 +111,9 @@ impl Automaton {
     ) -> Result<()> {
         let mut jumps = Vec::new();
         for n in 0..count - 1 {
-            let split = self.push(Step::Accept)?;
+            let split = self.reserve()?;
             option(self, n)?;
-            jumps.push(self.push(Step::Accept)?);
+            jumps.push(self.reserve()?);
             self.steps[split] = Step::Split(split + 1, self.steps.len());
         }
         option(self, count - 1)?;

@@ -227,7 +227,7 @@ fn extract(site: Site, index: usize, field: Field) -> Result<Expr> {
 }
 
 /// `FLOOR(time TO unit)`, or CEIL if `upward`.
-pub(crate) fn round(site: Site, upward: bool) -> Result<Expr> {
+pub(in crate::expr::functions) fn round(site: Site, upward: bool) -> Result<Expr> {
     let site = site.takes(&[Moment, Text])?;
     let unit = site.keyword(1, UNITS)?;
     let within_day = matches!(unit, Unit::Nanos(..DAY));

@@ -48,7 +48,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
 ];
 
 /// An operator whose operands are not both numbers.
-pub(crate) fn arithmetic(mut site: Site, operator: Operator) -> Result<Expr> {
+pub(in crate::expr::functions) fn arithmetic(mut site: Site, operator: Operator) -> Result<Expr> {
     use Operator::*;
     // The planner looks for a time and then an interval, in watermarks and in join conditions.
     if operator == Add && is_moment(&site.ty(1)) || operator == Multiply && site.ty(1).is_interval()
