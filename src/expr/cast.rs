@@ -45,7 +45,11 @@ impl Expr {
             }
             None => kernel,
         };
-        Ok(Expr::call(name, vec![self], to.clone(), kernel, span))
+        let may_overflow = may_overflow(&self.ty, to);
+        let mut call = Expr::call(name, vec![self], to.clone(), kernel, span);
+        // A constant has been converted by now, and is NULL or not.
+        call.nullable |= may_overflow && call.as_literal().is_none();
+        Ok(call)
     }
 
     /// Field `index` of a ROW whose fields are `fields`.
@@ -60,6 +64,17 @@ impl Expr {
         // The position is an argument so that two fields of one row compare as different.
         let position = Expr::literal(Value::Int(index as i64 + 1), DataType::Int);
         Expr::call("FIELD", vec![self, position], ty, kernel, span)
+    }
+}
+
+/// Whether a value may be too large for a DECIMAL, and so become NULL.
+fn may_overflow(from: &DataType, to: &DataType) -> bool {
+    let DataType::Decimal(precision, scale) = *to else { return false };
+    match (from, from.as_decimal()) {
+        (DataType::Boolean, _) => precision == scale,
+        // Rounding may carry into a further digit, as from 9.99 to 10.0.
+        (_, Some((p, s))) => p - s + u8::from(s > scale) > precision - scale,
+        (_, None) => true,
     }
 }
 

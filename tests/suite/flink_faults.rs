@@ -133,3 +133,22 @@ fn a_misspelt_option_in_a_hint_is_an_error() {
         .run("", &sql)
         .says(1, &["csv.feild-delimiter", "did you mean `csv.field-delimiter`"]);
 }
+
+#[test]
+fn a_cast_that_may_overflow_a_decimal_is_nullable() {
+    let (columns, csv) = ("x DECIMAL(3, 2) NOT NULL", "9.99");
+    for (expr, value) in [
+        ("COALESCE(CAST(x AS DECIMAL(2, 1)), 0.0)", "0.0"),
+        ("TYPEOF(CAST(x AS DECIMAL(2, 1)))", "DECIMAL(2, 1)"),
+        ("TYPEOF(CAST(x * 1e0 AS DECIMAL(9, 1)))", "DECIMAL(9, 1)"),
+        ("TYPEOF(CAST(x AS DECIMAL(3, 1)))", "DECIMAL(3, 1) NOT NULL"),
+        ("TYPEOF(CAST(1.25 AS DECIMAL(2, 1)))", "DECIMAL(2, 1) NOT NULL"),
+    ] {
+        let changes = changelog(columns, csv, &format!("SELECT {expr} FROM t"));
+        assert_eq!(changes, [format!("+I[{value}]")], "{expr}");
+    }
+    let insert = "CREATE TABLE o (d DECIMAL(2, 1) NOT NULL) WITH ('connector' = 'print');
+                  INSERT INTO o SELECT x FROM t";
+    let ended = Folder::new().with("t.csv", csv).run("", &(file_table(columns, "t.csv") + insert));
+    ended.says(1, &["`d`", "is NOT NULL, but a row has NULL there"]);
+}
