@@ -80,3 +80,28 @@ fn a_filter_does_not_grow_on_its_way_through_many_projections() {
     );
     assert_eq!(folder.call(&["run", "q.sql"]).output(), "+I[28500]\n");
 }
+
+#[test]
+fn what_has_no_meaning_where_it_stands_is_refused() {
+    let pattern = |measure: &str, rest: &str| {
+        format!(
+            "SELECT * FROM t MATCH_RECOGNIZE (ORDER BY a MEASURES {measure} AS m PATTERN (u B) {rest})"
+        )
+    };
+    let around = |inner: String| format!("SELECT * FROM (VALUES 1) AS o (n), LATERAL ({inner})");
+    let times = "(VALUES TIMESTAMP '2025-01-01 00:00:00') AS v (ts)";
+    let second = "ts, INTERVAL '1' SECOND";
+    for (query, cause) in [
+        (pattern("GROUPING(a)", ""), "GROUPING cannot stand in MATCH_RECOGNIZE"),
+        (pattern("1", "SUBSET U = (u, B) DEFINE U AS a > 0"), "`U` is a subset"),
+        (around(pattern("n", "")), "cannot mention the query around it"),
+        (around(pattern("1", "DEFINE B AS a > n")), "cannot mention the query around it"),
+        (
+            format!("SELECT 1 FROM {times} GROUP BY TUMBLE({second}), SESSION({second})"),
+            "only one window",
+        ),
+        ("SELECT JSON_ARRAYAGG('k', a) FROM t".to_owned(), "cannot apply JSON_ARRAYAGG"),
+    ] {
+        run(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).says(1, &[cause]);
+    }
+}

@@ -138,12 +138,12 @@ impl Arguments<'_> {
         self.gather(into, item, Some(&self.args[0]), DataType::STRING)
     }
 
-    fn json(&self) -> Option<Aggregate> {
+    fn json(&self, is_object: bool) -> Option<Aggregate> {
         let [on_null, .., value] = &self.args[..] else { return None };
         let (raw, zone) = (is_json_text(value), self.zone.clone());
         let (into, item) = match &self.args[1..] {
-            [_] => (Gathered::JsonArray { raw, zone }, value.clone()),
-            [key, _] if key.ty.is_text() => {
+            [_] if !is_object => (Gathered::JsonArray { raw, zone }, value.clone()),
+            [key, _] if is_object && key.ty.is_text() => {
                 (Gathered::JsonObject { raw, zone }, Expr::row(vec![key.clone(), value.clone()]))
             }
             _ => return None,
@@ -318,13 +318,13 @@ pub(crate) static AGGREGATES: &[Declaration] = &[
         syntax: "JSON_ARRAYAGG(x [NULL ON NULL])",
         about: "The values as a JSON array.",
         example: ("JSON_ARRAYAGG(s)", r#"["a","b"]"#),
-        bind: |a| a.json(),
+        bind: |a| a.json(false),
     },
     Declaration {
         names: &["JSON_OBJECTAGG"],
         syntax: "JSON_OBJECTAGG([KEY] text VALUE x [ABSENT ON NULL])",
         about: "A JSON object with its keys sorted. A key that repeats is an error.",
         example: ("JSON_OBJECTAGG(CAST(x AS STRING) VALUE s)", r#"{"1":"a","2":"b","6":null}"#),
-        bind: |a| a.json(),
+        bind: |a| a.json(true),
     },
 ];

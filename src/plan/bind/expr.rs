@@ -244,7 +244,13 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         }
         for outer in self.binder.enclosing.iter_mut().rev() {
             if let Some((index, used)) = outer.scope.find(path)? {
-                return Ok((outer.capture(index, &path[used - 1].span), used));
+                let span = &path[used - 1].span;
+                if self.pattern.is_some() {
+                    return Err(
+                        Error::sql("MATCH_RECOGNIZE cannot mention the query around it").at(span)
+                    );
+                }
+                return Ok((outer.capture(index, span), used));
             }
         }
         alias.unwrap_or_else(|| Err(self.no_column(path)))

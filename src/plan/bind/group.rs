@@ -90,7 +90,7 @@ impl Groups {
 impl ExprBinder<'_, '_> {
     /// One of [`FUNCTIONS`].
     pub fn group_call(&mut self, call: &ast::Call, span: &Span) -> Result<Expr> {
-        if !self.clause.aggregates {
+        if !self.clause.aggregates || self.pattern.is_some() {
             return Err(self.clause.refuse(&call.name, span));
         }
         let mentions = self.mentions.len();
@@ -133,7 +133,10 @@ impl ExprBinder<'_, '_> {
                     && matches!(call.name.as_str(), "TUMBLE" | "HOP" | "SESSION")
                 {
                     let window = self.group_window(call, &expr.span)?;
-                    if groups.window.as_ref().is_some_and(|other| other.args != window.args) {
+                    let differs = |other: &GroupWindow| {
+                        other.function != window.function || other.args != window.args
+                    };
+                    if groups.window.as_ref().is_some_and(differs) {
                         return Err(Error::sql("GROUP BY can have only one window").at(&expr.span));
                     }
                     groups.window = Some(window);

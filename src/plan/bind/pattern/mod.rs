@@ -108,7 +108,9 @@ fn define(
     for (name, condition) in &clause.definitions {
         let set = names.require(name)?;
         let fault = |problem| Err(Error::sql(format!("`{}` {problem}", name.text)).at(&name.span));
-        if !recognize.variables.iter().any(|it| it.name.eq_ignore_ascii_case(&name.text)) {
+        let is_variable =
+            recognize.variables.iter().any(|it| it.name.eq_ignore_ascii_case(&name.text));
+        if !is_variable || clause.subsets.iter().any(|(subset, _)| subset == name) {
             return fault("is a subset, and cannot be defined");
         }
         if defined & set != 0 {
