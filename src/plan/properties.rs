@@ -277,7 +277,7 @@ impl Node {
 
     fn derive_top_n(&mut self, top: &TopN) {
         let clause = "the Top-N";
-        if top.ranking == Ranking::RowNumber && top.limit <= top.offset + 1 {
+        if top.ranking == Ranking::RowNumber && top.limit.saturating_sub(top.offset) <= 1 {
             self.keys.insert(0, top.partition.clone());
         } else if top.ranking == Ranking::RowNumber && top.numbered {
             self.keys.insert(0, top.partition.iter().copied().chain([self.width()]).collect());

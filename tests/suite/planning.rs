@@ -105,3 +105,12 @@ fn what_has_no_meaning_where_it_stands_is_refused() {
         run(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).says(1, &[cause]);
     }
 }
+
+#[test]
+fn the_largest_offset_skips_every_row() {
+    for order in ["", "ORDER BY a"] {
+        let query = format!("SELECT a FROM t {order} LIMIT 2 OFFSET {}", u64::MAX);
+        check(&query, &[]);
+        assert_eq!(run(&query).output(), "");
+    }
+}
