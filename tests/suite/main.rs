@@ -13,6 +13,7 @@ mod harness;
 mod kafka;
 mod library;
 mod made_up;
+mod manual;
 mod patterns;
 mod planning;
 mod plans;
