@@ -47,8 +47,10 @@ fn an_unreadable_script_exits_with_1_before_anything_runs() {
 
 #[test]
 fn help_has_examples() {
-    for args in [&["--help"][..], &["run", "--help"]] {
-        assert!(Folder::new().call(args).output().contains("Examples:\n  plimsoll run"));
+    assert!(Folder::new().call(&["--help"]).output().contains("Examples:\n  plimsoll run"));
+    for command in ["run", "explain", "shell", "nexmark", "completions"] {
+        let help = Folder::new().call(&[command, "--help"]).output();
+        assert!(help.contains(&format!("Examples:\n  plimsoll {command}")), "{help}");
     }
 }
 

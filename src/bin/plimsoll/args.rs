@@ -18,14 +18,36 @@ const EXAMPLES: &str = "\
 Examples:
   plimsoll run report.sql
   plimsoll run -e \"SELECT UPPER('hello'), 6 * 7\"
-  plimsoll run tables.sql -e 'SELECT name, SUM(score) FROM scores GROUP BY name' --format table
-  plimsoll run daily.sql --var DAY=2025-01-31 --set table.local-time-zone=UTC --format csv
-  tail -f access.log | plimsoll run errors.sql --for 10min
   plimsoll explain report.sql
   plimsoll shell -i tables.sql
   plimsoll nexmark q5 q8 --workers 1,2
 
 Exit status: 0; 1 for a fault in SQL, data or the outside world; 2 for a wrong call.";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  plimsoll run report.sql
+  plimsoll run tables.sql -e 'SELECT name, SUM(score) FROM scores GROUP BY name' --format table
+  plimsoll run daily.sql --var DAY=2025-01-31 --set table.local-time-zone=UTC --format csv
+  tail -f access.log | plimsoll run errors.sql --for 10min --rejects dropped.json
+  plimsoll run job.sql --state state --hosts a:7000,b:7000 --process 0";
+
+const EXPLAIN_EXAMPLES: &str = "\
+Examples:
+  plimsoll explain report.sql
+  plimsoll explain tables.sql -e 'SELECT name, SUM(score) FROM scores GROUP BY name'
+  plimsoll explain report.sql --dot | dot -Tsvg > plan.svg";
+
+const SHELL_EXAMPLES: &str = "\
+Examples:
+  plimsoll shell
+  plimsoll shell -i tables.sql --format changelog
+  echo 'SHOW TABLES;' | plimsoll shell -i tables.sql";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  plimsoll completions bash > ~/.local/share/bash-completion/completions/plimsoll
+  plimsoll completions fish > ~/.config/fish/completions/plimsoll.fish";
 
 /// Runs Apache Flink's SQL on files and streams
 #[derive(Parser)]
@@ -38,10 +60,11 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run statements in order, and print the results of queries
-    #[command(after_help = EXAMPLES)]
+    #[command(after_help = RUN_EXAMPLES)]
     #[command(override_usage = "plimsoll run [FILE.sql]... [-e SQL]... [OPTIONS]")]
     Run(RunArgs),
     /// Print the plan of each query and INSERT, without running it
+    #[command(after_help = EXPLAIN_EXAMPLES)]
     #[command(override_usage = "plimsoll explain [FILE.sql]... [-e SQL]... [OPTIONS]")]
     Explain {
         #[command(flatten)]
@@ -52,12 +75,17 @@ pub enum Command {
         dot: bool,
     },
     /// Type statements, and watch their results
+    #[command(after_help = SHELL_EXAMPLES)]
     Shell(ShellArgs),
     /// Measure speed, memory and latency on the Nexmark benchmark
     #[command(after_help = nexmark::EXAMPLES)]
     Nexmark(NexmarkArgs),
     /// Print a script that completes these commands and flags in a shell
-    Completions { shell: clap_complete::Shell },
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions {
+        /// The shell that the script is for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
