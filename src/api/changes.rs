@@ -148,6 +148,12 @@ impl Row {
         })
     }
 
+    /// Likewise with [`escape_formula`] applied to every value that is no number.
+    pub fn texts_for_spreadsheet(&self) -> impl Iterator<Item = Option<Cow<'_, str>>> {
+        let fields = self.part.shape.fields.iter();
+        self.texts().zip(fields).map(|(text, field)| Some(escape(text?, &field.ty)))
+    }
+
     /// Bytes that compare as the row does in the `ORDER BY` of a query with a `LIMIT`, whose changes
     /// cannot come in that order. They mean nothing else, and are empty for any other query.
     pub fn sort_key(&self) -> Vec<u8> {
@@ -178,6 +184,20 @@ impl Row {
         );
         f.pad(&text)
     }
+}
+
+/// Puts `'` before a text that a spreadsheet would run, as the option `csv.escape-formulas` does.
+///
+/// ```
+/// assert_eq!(plimsoll::escape_formula("=1+1"), "'=1+1");
+/// assert_eq!(plimsoll::escape_formula("1+1"), "1+1");
+/// ```
+pub fn escape_formula(text: &str) -> Cow<'_, str> {
+    escape(text.into(), &DataType::STRING)
+}
+
+fn escape<'t>(text: Cow<'t, str>, ty: &DataType) -> Cow<'t, str> {
+    if ty.reads_as_formula(&text) { format!("'{text}").into() } else { text }
 }
 
 impl fmt::Display for Row {

@@ -10,7 +10,7 @@ mod session;
 mod table;
 mod tables;
 
-pub use changes::{Change, Changes, Row};
+pub use changes::{Change, Changes, Row, escape_formula};
 pub use embedding::{Embedding, Health};
 pub use expr::{Expr, call, col, lit};
 pub use functions::{Aggregate, Function};

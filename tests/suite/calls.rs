@@ -25,6 +25,7 @@ fn a_wrong_call_exits_with_2() {
         ("--workers 1000000", "1 to 256"),
         ("--batch-size 0", "--batch-size"),
         ("--format xml", "changelog, table, csv, json"),
+        ("--escape-formulas", "needs --format csv"),
         ("--set table.local-time-zone", "KEY=VALUE"),
         ("--set table.local-timezone=UTC", "did you mean `table.local-time-zone`"),
         ("--var =1", "NAME=VALUE"),

@@ -73,6 +73,18 @@ fn no_value_breaks_out_of_its_field() {
 }
 
 #[test]
+fn formulas_are_escaped_on_request_and_numbers_are_not() {
+    let sql =
+        "SELECT '=1+1' AS `@a`, '-1' AS b, -1.5 AS c, '+x,y' AS d, 'x=' AS e, NULLIF('', '') AS f";
+    let run = |flags| Folder::new().run(flags, sql).output();
+    assert_eq!(run("--format csv"), "op,@a,b,c,d,e,f\n+I,=1+1,-1,-1.5,\"+x,y\",x=,\n");
+    assert_eq!(
+        run("--format csv --escape-formulas"),
+        "op,'@a,b,c,d,e,f\n'+I,'=1+1,'-1,-1.5,\"'+x,y\",x=,\n"
+    );
+}
+
+#[test]
 fn control_characters_are_spelt_out_except_in_csv_for_a_program() {
     let run = |format| Folder::new().run(format, "SELECT 'a\u{1b}[2J' AS v").output();
     for format in ["--format changelog", "--format table", "--format json"] {

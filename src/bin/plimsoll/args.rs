@@ -161,6 +161,9 @@ pub enum Format {
     Table,
     /// A header, then each change, as +I,alice,10
     Csv,
+    /// CSV with `--escape-formulas`
+    #[value(skip)]
+    SpreadsheetCsv,
     /// Each change, as {"op":"+I","row":{"name":"alice","age":10}}
     Json,
 }

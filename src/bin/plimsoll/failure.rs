@@ -14,6 +14,8 @@ pub enum Failure {
     Refusal(String),
     /// The library refused the value of a flag.
     WrongCall(plimsoll::Error),
+    /// Flags that do not go together.
+    WrongFlags(&'static str),
     /// The reader of the results has seen enough, as `head` does.
     ClosedPipe,
 }
@@ -29,6 +31,7 @@ impl Failure {
             Failure::Io { action, cause } => (format!("error: {action}: {cause}"), 1),
             Failure::Refusal(message) => (format!("error: {message}"), 1),
             Failure::WrongCall(error) => (error.to_string(), 2),
+            Failure::WrongFlags(message) => (format!("error: {message}"), 2),
             Failure::ClosedPipe => return ExitCode::SUCCESS,
         };
         screen.print_aside(&format!("{report}\n"));

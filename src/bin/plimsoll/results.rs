@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use plimsoll::{Change, ChangeKind, Changes};
+use plimsoll::{Change, ChangeKind, Changes, escape_formula};
 
 use crate::args::Format;
 use crate::failure::Failure;
@@ -36,10 +36,12 @@ impl Results {
             Format::Changelog => (mark("query ", "> "), |change, out| _ = write!(out, "{change}")),
             Format::Json => (format!("{{{}", mark("\"query\":", ",")), write_json),
             Format::Csv => {
-                header = mark("", ",") + "op";
-                columns.iter().for_each(|name| write_csv_field(Some(name), &mut header));
-                header.push('\n');
+                header = csv_header(mark("", ","), columns);
                 (mark("", ","), write_csv)
+            }
+            Format::SpreadsheetCsv => {
+                header = csv_header(mark("", ","), columns.iter().map(|name| escape_formula(name)));
+                (mark("", ","), write_spreadsheet_csv)
             }
             Format::Table => {
                 let table = Table::new(mark("query ", "\n"), columns);
@@ -112,9 +114,21 @@ fn write_json(change: &Change, out: &mut String) {
     out.push('}');
 }
 
+fn csv_header(prefix: String, names: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let mut header = prefix + "op";
+    names.into_iter().for_each(|name| write_csv_field(Some(name.as_ref()), &mut header));
+    header + "\n"
+}
+
 fn write_csv(change: &Change, out: &mut String) {
     out.push_str(change.kind.symbol());
     change.row.texts().for_each(|text| write_csv_field(text.as_deref(), out));
+}
+
+/// The kind of a change starts with a sign, so it is escaped too.
+fn write_spreadsheet_csv(change: &Change, out: &mut String) {
+    out.push_str(&escape_formula(change.kind.symbol()));
+    change.row.texts_for_spreadsheet().for_each(|text| write_csv_field(text.as_deref(), out));
 }
 
 /// Appends a comma and a field. Quotes tell the empty string from NULL.

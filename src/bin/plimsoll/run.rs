@@ -23,7 +23,11 @@ pub struct RunArgs {
 
     /// How to print results
     #[arg(long, value_enum, default_value_t = Format::Changelog)]
-    pub format: Format,
+    format: Format,
+
+    /// With --format csv: write ' before text that a spreadsheet would take for a formula
+    #[arg(long)]
+    escape_formulas: bool,
 
     #[command(flatten)]
     pub engine: EngineArgs,
@@ -49,12 +53,23 @@ pub struct RunArgs {
     pub process: Option<usize>,
 }
 
+impl RunArgs {
+    fn format(&self) -> Result<Format, Failure> {
+        match (self.format, self.escape_formulas) {
+            (format, false) => Ok(format),
+            (Format::Csv, true) => Ok(Format::SpreadsheetCsv),
+            (_, true) => Err(Failure::WrongFlags("--escape-formulas needs --format csv")),
+        }
+    }
+}
+
 pub fn run(
     mut session: Session,
     statements: &[Statement],
     args: &RunArgs,
     screen: &Screen,
 ) -> Result<(), Failure> {
+    let format = args.format()?;
     args.engine.configure(&mut session);
     session.check(statements)?;
     args.state.iter().for_each(|folder| session.set_state_folder(folder));
@@ -77,7 +92,7 @@ pub fn run(
     }
     let follower = Follower { screen: screen.clone(), control, rejects: rejects.transpose()? };
     thread::scope(|scope| {
-        follower.control.record(execute(session, statements, args.format, &follower, scope))
+        follower.control.record(execute(session, statements, format, &follower, scope))
     });
     follower.control.outcome()
 }

@@ -26,9 +26,8 @@ impl Encoder for Writer {
                 _ => self.write(&column.value(row), &column.ty, out)?,
             }
             if self.csv.escape_formulas
-                && !column.ty.is_numeric()
                 && !column.is_null(row)
-                && out[start..].starts_with(['=', '+', '-', '@', '\t', '\r'])
+                && column.ty.reads_as_formula(&out[start..])
             {
                 out.insert(start, '\'');
             }
@@ -79,6 +78,13 @@ impl Writer {
             _ => scalar::write(value, ty, *style, &self.zone, out),
         }
         Ok(())
+    }
+}
+
+impl DataType {
+    /// Whether a spreadsheet would run `text`, a value of this type, unless `'` stands before it.
+    pub(crate) fn reads_as_formula(&self, text: &str) -> bool {
+        !self.is_numeric() && text.starts_with(['=', '+', '-', '@', '\t', '\r'])
     }
 }
 
