@@ -30,6 +30,8 @@ fn a_wrong_call_exits_with_2() {
         ("--set table.local-timezone=UTC", "did you mean `table.local-time-zone`"),
         ("--var =1", "NAME=VALUE"),
         ("--for 30", "30s"),
+        ("--hosts 127.0.0.1 --process 0", "has no port"),
+        ("--hosts 127.0.0.1:1 --process 1", "no host for process 1"),
         ("--worker 2", "--workers"),
     ];
     for (flags, advice) in cases {

@@ -74,7 +74,7 @@ pub fn run(
     session.check(statements)?;
     args.state.iter().for_each(|folder| session.set_state_folder(folder));
     if let Some(process) = args.process {
-        session.set_cluster(&args.hosts, process)?;
+        session.set_cluster(&args.hosts, process).map_err(Failure::WrongCall)?;
         screen.note(&format!("process {process} of {} waits for the others", args.hosts.len()));
     }
     session.set_rejects(args.rejects.is_some());
