@@ -25,6 +25,13 @@ fn piped_statements_run_as_they_are_complete_and_an_error_ends_nothing() {
 }
 
 #[test]
+fn the_end_of_an_init_file_runs_or_gets_its_error() {
+    let folder = Folder::new().with("a.sql", "SELECT 1; SELECT 'open;").with("b.sql", "SELECT 2");
+    let ended = folder.call(&["shell", "-i", "a.sql", "-i", "b.sql"]);
+    assert_eq!(ended.says(0, &["error: ", "a.sql"]).stdout, "+I[1]\n+I[2]\n");
+}
+
+#[test]
 fn on_a_terminal_it_completes_remembers_and_survives_ctrl_c() {
     let folder = Folder::with_scores().with("init.sql", file_table(SCORES, "scores.csv") + TICKS);
     let mut call = std::process::Command::new(env!("CARGO_BIN_EXE_plimsoll"));

@@ -56,8 +56,9 @@ pub fn run(mut session: Session, args: &ShellArgs, screen: &Screen) -> Result<()
     #[cfg(unix)]
     shell.listen_for_signals()?;
     for path in &args.init {
-        let (name, text) = script::read(path)?;
-        shell.take_all(&name, &mut (text + "\n;"))?;
+        let (name, mut text) = script::read(path)?;
+        shell.take_all(&name, &mut text)?;
+        shell.take_last(&name, &text)?;
     }
     let outcome = if is_interactive { shell.converse() } else { shell.read_pipe() };
     let Shell { session, jobs, has_quit, .. } = shell;
@@ -118,8 +119,12 @@ impl Shell<'_> {
                 self.take_all("input", &mut text)?;
             }
         }
-        // The last statement needs no semicolon, and one that is cut short gets its error.
-        if self.has_quit { Ok(()) } else { self.take("input", &text) }
+        self.take_last("input", &text)
+    }
+
+    /// The last statement needs no semicolon, and one that is cut short gets its error.
+    fn take_last(&mut self, name: &str, text: &str) -> Result<(), Failure> {
+        if self.has_quit { Ok(()) } else { self.take(name, text) }
     }
 
     /// Runs the complete statements at the start of `text`, and leaves the rest.
