@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
@@ -19,8 +21,11 @@ const KEYWORDS: &str = "ALTER ANALYZE AND AS ASC BETWEEN BIGINT BOOLEAN BY CASE 
     STRING SUM SYSTEM_TIME TABLE TABLES TEMPORARY THEN TIMESTAMP TIMESTAMP_LTZ TUMBLE UNION UNNEST USE VALUES VIEW \
     WATERMARK WHEN WHERE WITH WITHIN";
 
-/// A statement with one of these is kept out of the history file.
-const SECRETS: [&str; 5] = ["password", "secret", "token", "jaas", "user-info"];
+/// A statement with the name of a secret, or a login in a URL, is kept out of the history file.
+static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    let names = r"password|secret|token|jaas|user-info|api-?key|keystore\.key|key\.pem";
+    Regex::new(&format!(r"(?i){names}|://[^\s/'@]*:[^\s/']*@")).expect("the pattern is valid")
+});
 
 pub struct Prompt {
     editor: Editor<Names, FileHistory>,
@@ -104,9 +109,22 @@ impl Prompt {
     /// Makes one entry of the lines since the last call.
     pub fn remember(&mut self) {
         let entry = std::mem::take(&mut self.typed).join("\n");
-        if !SECRETS.iter().any(|secret| entry.to_lowercase().contains(secret)) {
+        if !SECRET.is_match(&entry) {
             let _ = self.editor.add_history_entry(entry);
             self.history.iter().for_each(|path| _ = self.editor.append_history(path));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn logins_and_private_keys_are_secrets() {
+        assert!(SECRET.is_match("'properties.SASL.Password' = 'x'"));
+        assert!(SECRET.is_match("'properties.ssl.keystore.key' = '-----BEGIN'"));
+        assert!(SECRET.is_match("'avro-confluent.url' = 'https://ada:x@registry'"));
+        assert!(!SECRET.is_match("'avro-confluent.url' = 'https://registry:8081', 'a' = '@'"));
     }
 }
