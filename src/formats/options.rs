@@ -200,8 +200,11 @@ impl<'a> Options<'a> {
         let owner = |key| self.find(key).map(|owner| format!("the {key} '{}'", owner.value));
         let owners = ["connector", "format"].into_iter().filter(|owner| owner != key);
         let owners: Vec<_> = owners.filter_map(owner).collect();
-        let error =
-            Error::sql(format!("unknown option '{key}' for {}", owners.join(" and "))).at(span);
+        let owners = match owners.is_empty() {
+            true => "a table without a connector".to_owned(),
+            false => owners.join(" and "),
+        };
+        let error = Error::sql(format!("unknown option '{key}' for {owners}")).at(span);
         Err(match self.declared.iter().find(|known| known.ends_with(&format!(".{key}"))) {
             Some(prefixed) => error.help(format!("did you mean `{prefixed}`?")),
             None => error.suggest(key, &self.declared),

@@ -12,6 +12,7 @@ fn mistakes_are_refused_by_name() {
     let datagen = table().with(&[("connector", "datagen")]);
     let cases = [
         (table().with(&[("path", "x")]), "needs the option 'connector'"),
+        (table().with(&[("scan.watermark.idle", "1 s")]), "for a table without a connector"),
         (table().with(&[("conector", "stdin")]), "did you mean `connector`"),
         (table().with(&[("connector", "filesytem")]), "did you mean `filesystem`"),
         (table().with(&[("connector", "jdbc")]), "Kafka Connect"),
