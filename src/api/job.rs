@@ -53,6 +53,7 @@ pub enum Event {
     /// How the query's result has changed, all of one epoch.
     Changes(Changes),
     /// Whole lines from a table with the `print` connector, or the plan of an `EXPLAIN ANALYZE`.
+    #[non_exhaustive]
     Printed {
         /// The lines.
         text: String,

@@ -77,7 +77,7 @@ impl Follower {
                 (Event::Changes(changes), Some(results)) => {
                     control.record(results.add(&changes, screen));
                 }
-                (Event::Printed { text, to_stderr: true }, _) => screen.print_aside(&text),
+                (Event::Printed { text, to_stderr: true, .. }, _) => screen.print_aside(&text),
                 (Event::Printed { text, .. }, _) => control.record(screen.print(&text)),
                 (Event::Note(note), _) => screen.note(&note),
                 (Event::Warning(warning), _) => screen.warning(&warning),
