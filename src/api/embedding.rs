@@ -11,8 +11,7 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::ToStream;
 use timely::dataflow::operators::generic::Operator as _;
 
-use super::session::plan;
-use super::tables::declare;
+use super::declare::{Backing, RowType, declare};
 use super::{Session, Statement, Table};
 use crate::catalog::Catalog;
 use crate::connectors::{Opened, Readiness, Request, Source};
@@ -20,7 +19,7 @@ use crate::dataflow::embedding::{self, Timed};
 use crate::dataflow::{Control, Shared};
 use crate::error::{Error, Result};
 use crate::plan::{Operator, Scan};
-use crate::types::{Batch, DataType, Value, bridge};
+use crate::types::{Batch, DataType, Value, Zone, bridge};
 
 /// Runs SQL on differential collections, inside a dataflow of your own.
 ///
@@ -76,6 +75,8 @@ impl Source for Collection {
 
 impl Session {
     /// Lets queries run in `scope`, with this session's settings, views, functions and bounded tables.
+    /// There is nowhere to warn of a record of those that cannot be read, so it is an error even with
+    /// `ignore-parse-errors`.
     pub fn embed<'s>(&self, scope: Scope<'s, u64>) -> Embedding<'s> {
         Embedding {
             scope,
@@ -114,28 +115,11 @@ impl<'s> Embedding<'s> {
         rows: VecCollection<'s, u64, D, isize>,
         is_updating: bool,
     ) -> Result<()> {
-        let (source, control): (Arc<dyn Source>, _) =
-            (Arc::new(Collection { is_updating }), Arc::clone(&self.control));
-        declare(&mut self.catalog, name, columns, |row_type, _| {
-            let batches = rows.inner.unary(Pipeline, "ToBatches", |_, _| {
-                move |input, output| {
-                    input.for_each(|capability, updates: &mut Vec<(D, u64, isize)>| {
-                        updates.sort_by_key(|(_, time, _)| *time);
-                        for same in updates.chunk_by(|a, b| a.1 == b.1) {
-                            let Some(batch) =
-                                control.or_fail(row_type.batch(same.iter().map(|it| &it.0)))
-                            else {
-                                break;
-                            };
-                            let weights = same.iter().map(|it| it.2 as i64).collect();
-                            output.session(&capability).give((same[0].1, batch.weighted(weights)));
-                        }
-                        updates.clear();
-                    });
-                }
-            });
+        let source: Arc<dyn Source> = Arc::new(Collection { is_updating });
+        declare(&mut self.catalog, name, columns, |row_type| {
+            let batches = to_batches(rows, row_type, Arc::clone(&self.control));
             self.tables.push((Arc::clone(&source), batches));
-            Ok((Some(source), None))
+            Ok(Backing::Source(source))
         })
     }
 
@@ -144,7 +128,7 @@ impl<'s> Embedding<'s> {
         &self,
         query: impl Into<Table>,
     ) -> Result<(VecCollection<'s, u64, D, isize>, Health)> {
-        let plan = plan(&mut self.catalog.clone(), &Statement::parse(&query.into().to_string())?)?;
+        let plan = Statement::parse(&query.into().to_string())?.plan(&mut self.catalog.clone())?;
         if plan.outputs.iter().any(|output| output.table.is_some()) {
             return Err(Error::sql("an embedded statement must be a query"));
         }
@@ -162,37 +146,11 @@ impl<'s> Embedding<'s> {
                 };
             inputs.insert(node.id(), input);
         }
-        let (row_type, zone) =
-            (DataType::Row(plan.outputs[0].plan.fields.clone().into()), plan.settings.zone.clone());
-        let (shared, control) =
-            (Shared::new(plan, Arc::clone(&self.control), 1, false), Arc::clone(&self.control));
-        let updates = embedding::render(&shared, self.scope, inputs).unary(
-            Pipeline,
-            "FromBatches",
-            |_, _| {
-                move |input, output| {
-                    input.for_each(|capability, batches: &mut Vec<(u64, Batch)>| {
-                        let mut session = output.session(&capability);
-                        for (time, batch) in batches.drain(..) {
-                            let update = |row| {
-                                let own = bridge::from_row(
-                                    &Value::List(batch.row(row).into()),
-                                    &row_type,
-                                    &zone,
-                                );
-                                Some((
-                                    control.or_fail(own.map_err(Error::from))?,
-                                    time,
-                                    batch.weight(row) as isize,
-                                ))
-                            };
-                            session.give_iterator((0..batch.len).map_while(update));
-                        }
-                    });
-                }
-            },
-        );
-        Ok((updates.container::<Vec<(D, u64, isize)>>().as_collection(), Health { shared }))
+        let row_type = DataType::Row(plan.outputs[0].plan.fields.clone().into());
+        let zone = plan.settings.zone.clone();
+        let shared = Shared::new(plan, Arc::clone(&self.control), 1, false);
+        let batches = embedding::render(&shared, self.scope, inputs);
+        Ok((from_batches(batches, row_type, zone, Arc::clone(&self.control)), Health { shared }))
     }
 
     /// The rows of any other table, which the first worker has at time zero.
@@ -229,4 +187,51 @@ impl<'s> Embedding<'s> {
         }
         Ok(batches)
     }
+}
+
+/// A batch for each timestamp of each message. A row that does not fit is a failure for `control`.
+fn to_batches<'s, D: Serialize + 'static>(
+    rows: VecCollection<'s, u64, D, isize>,
+    row_type: RowType,
+    control: Arc<Control>,
+) -> Timed<'s> {
+    rows.inner.unary(Pipeline, "ToBatches", |_, _| {
+        move |input, output| {
+            input.for_each(|capability, updates: &mut Vec<(D, u64, isize)>| {
+                updates.sort_by_key(|(_, time, _)| *time);
+                for same in updates.chunk_by(|a, b| a.1 == b.1) {
+                    let batch = row_type.batch(same.iter().map(|(row, ..)| row));
+                    let Some(batch) = control.or_fail(batch) else { break };
+                    let weights = same.iter().map(|(.., diff)| *diff as i64).collect();
+                    output.session(&capability).give((same[0].1, batch.weighted(weights)));
+                }
+                updates.clear();
+            });
+        }
+    })
+}
+
+/// The way back, from rows of `row_type`.
+fn from_batches<'s, D: DeserializeOwned + Clone + 'static>(
+    batches: Timed<'s>,
+    row_type: DataType,
+    zone: Zone,
+    control: Arc<Control>,
+) -> VecCollection<'s, u64, D, isize> {
+    let updates = batches.unary(Pipeline, "FromBatches", |_, _| {
+        move |input, output| {
+            input.for_each(|capability, batches: &mut Vec<(u64, Batch)>| {
+                let mut session = output.session(&capability);
+                for (time, batch) in batches.drain(..) {
+                    let update = |row| {
+                        let values = Value::List(batch.row(row).into());
+                        let own = bridge::from_row(&values, &row_type, &zone).map_err(Error::from);
+                        Some((control.or_fail(own)?, time, batch.weight(row) as isize))
+                    };
+                    session.give_iterator((0..batch.len).map_while(update));
+                }
+            });
+        }
+    });
+    updates.container::<Vec<(D, u64, isize)>>().as_collection()
 }

@@ -161,18 +161,20 @@ impl Job {
     /// A job that is only ever stepped takes what its [`Input`](crate::Input)s have been given since
     /// the last step as one round, up to the batch size. So its changes are the same on every run.
     pub fn step(&mut self) -> Result<Vec<Change>> {
-        for releases in [false, true] {
-            if releases {
-                self.running.handle.release_input(false);
-            }
-            loop {
-                let event = self.next_caused_event()?;
-                if !self.keep(event) {
-                    break;
-                }
+        // What is under way ends first, so that the new input makes a round of its own.
+        self.come_to_rest()?;
+        self.running.handle.release_input(false);
+        self.come_to_rest()?;
+        Ok(self.changes.drain(..).collect())
+    }
+
+    fn come_to_rest(&mut self) -> Result<()> {
+        loop {
+            let event = self.next_caused_event()?;
+            if !self.keep(event) {
+                return Ok(());
             }
         }
-        Ok(self.changes.drain(..).collect())
     }
 
     /// Runs to the end, and gives the rows that are left. They are in the order of the query's
@@ -188,11 +190,14 @@ impl Job {
             }
             // Most results never retract, so rows are looked up only once one does.
             for (place, row) in rows.iter().enumerate().skip(indexed) {
-                row.iter()
-                    .for_each(|row: &Row| places.entry(row.packed()).or_default().push(place));
+                if let Some(row) = row {
+                    places.entry(Row::packed(row)).or_default().push(place);
+                }
             }
             indexed = rows.len();
-            places.get_mut(&row.packed()).and_then(Vec::pop).map(|place| rows[place].take());
+            if let Some(place) = places.get_mut(&row.packed()).and_then(Vec::pop) {
+                rows[place] = None;
+            }
         }
         let mut rows: Vec<_> = rows.into_iter().flatten().collect();
         rows.sort_by_cached_key(Row::sort_key);
@@ -205,7 +210,7 @@ impl Job {
         std::mem::take(&mut self.warnings)
     }
 
-    /// False if the event says that no more follow for now.
+    /// Puts by what an event has for the caller. False if it says that no more follow for now.
     fn keep(&mut self, event: Event) -> bool {
         match event {
             Event::Changes(changes) => self.changes.extend(changes.iter()),
@@ -239,10 +244,10 @@ impl Job {
 
     /// None if what came is nothing for the caller.
     fn receive(&mut self, deadline: Option<Instant>) -> Option<Result<Event>> {
-        if let Some(event) =
-            self.queued.pop_front().or(self.has_ended.then_some(Ok(Event::Finished)))
-        {
+        if let Some(event) = self.queued.pop_front() {
             return Some(event);
+        } else if self.has_ended {
+            return Some(Ok(Event::Finished));
         }
         let message = match deadline {
             Some(deadline) => self

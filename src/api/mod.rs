@@ -1,21 +1,28 @@
 //! The public library. All that is public stays compatible, so there is little of it.
 
+mod aggregate;
 mod changes;
+mod declare;
 mod embedding;
 mod expr;
 mod functions;
 mod job;
 mod operator;
 mod session;
+mod sink;
+mod source;
+mod statement;
 mod table;
-mod tables;
 
+pub use aggregate::Aggregate;
 pub use changes::{Change, Changes, Row, escape_formula};
 pub use embedding::{Embedding, Health};
 pub use expr::{Expr, call, col, lit};
-pub use functions::{Aggregate, Function};
+pub use functions::Function;
 pub use job::{Event, Job, Status, Stopper};
 pub use operator::{Context, Operator};
-pub use session::{Outcome, Session, Statement};
+pub use session::{Outcome, Session};
+pub use sink::Sink;
+pub use source::{Input, Source};
+pub use statement::Statement;
 pub use table::{Table, Window};
-pub use tables::{Input, Sink, Source};

@@ -1,54 +1,18 @@
-//! Statements, and the session that runs them.
+//! The session, which runs statements.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::statement::Prepared;
 use super::table::quote;
-use super::{Function, Job, Table};
-use crate::catalog::{Catalog, Reply};
+use super::{Function, Job, Statement, Table};
+use crate::catalog::Catalog;
 use crate::error::{Error, Result, Span};
-use crate::plan::{JobPlan, bind};
+use crate::plan::JobPlan;
 use crate::runtime::{Cluster, RunOptions, guarded};
-use crate::sql::{self, ast};
+use crate::sql::ast;
 use crate::types::calendar;
-
-/// One parsed statement.
-#[derive(Clone, Debug)]
-pub struct Statement(Arc<ast::Statement>);
-
-impl Statement {
-    /// Parses a script. `name` is what error messages call it, such as its path.
-    pub fn parse_all(name: &str, text: &str) -> Result<Vec<Statement>> {
-        let statements = guarded(|| sql::parse(name, text))?;
-        Ok(statements.into_iter().map(|statement| Statement(Arc::new(statement))).collect())
-    }
-
-    /// The one statement of `text`.
-    pub(super) fn parse(text: &str) -> Result<Statement> {
-        let mut all = Statement::parse_all("SQL", text)?;
-        match (all.pop(), all.last()) {
-            (Some(only), None) => Ok(only),
-            (Some(last), _) => Err(Error::sql("expected one statement")
-                .at(&last.0.span)
-                .help("`Session::run` takes several")),
-            (None, _) => Err(Error::sql("expected a statement")),
-        }
-    }
-
-    /// Whether running it gives a [`Job`] with rows for the caller, as a query or a `SHOW` does.
-    pub fn returns_rows(&self) -> bool {
-        use ast::CatalogStatement::{Describe, Show, ShowCreate, ShowCurrent, ShowSettings};
-        use ast::StatementKind::{Catalog, Query};
-        matches!(
-            self.0.kind,
-            Query(_)
-                | Catalog(
-                    ShowSettings | Show(..) | ShowCurrent(_) | ShowCreate(..) | Describe { .. }
-                )
-        )
-    }
-}
 
 /// What running a statement gave.
 #[non_exhaustive]
@@ -77,12 +41,6 @@ pub enum Outcome {
 pub struct Session {
     pub(crate) catalog: Catalog,
     pub(crate) options: RunOptions,
-}
-
-/// A statement that has been taken as far as it can be without input.
-enum Prepared {
-    Finished(Outcome),
-    Planned(Box<JobPlan>),
 }
 
 impl Session {
@@ -166,13 +124,14 @@ impl Session {
     /// Runs a script, each statement to its end, and gives its notes and warnings. The rows of its
     /// queries are dropped.
     pub fn run(&mut self, script: &str) -> Result<Vec<String>> {
-        let (statements, mut remarks) = (Statement::parse_all("SQL", script)?, Vec::new());
+        let statements = Statement::parse_all("SQL", script)?;
         self.check(&statements)?;
+        let mut remarks = Vec::new();
         for statement in &statements {
             match self.execute(statement)? {
                 Outcome::Job(job) if !job.is_bounded() => {
                     return Err(Error::sql("this statement reads a stream, so it would never end")
-                        .at(&statement.0.span)
+                        .at(statement.span())
                         .help("start it with `Session::query`, and keep the job"));
                 }
                 Outcome::Job(mut job) => {
@@ -190,7 +149,7 @@ impl Session {
     pub fn query(&mut self, query: impl Into<Table>) -> Result<Job> {
         let statement = Statement::parse(&query.into().to_string())?;
         let mut catalog = self.catalog.clone();
-        let plan = plan(&mut catalog, &statement)?;
+        let plan = statement.plan(&mut catalog)?;
         let job = guarded(|| Job::start(plan, &self.options))?;
         self.catalog = catalog;
         Ok(job)
@@ -214,7 +173,7 @@ impl Session {
         let mut catalog = self.catalog.clone();
         guarded(|| {
             for statement in statements {
-                if let Prepared::Planned(plan) = prepare(&mut catalog, &statement.0)? {
+                if let Prepared::Planned(plan) = statement.prepare(&mut catalog)? {
                     self.options.script.announce(plan.creates());
                 }
             }
@@ -225,7 +184,7 @@ impl Session {
     /// Runs a statement. If it fails to start, the session is as it was.
     pub fn execute(&mut self, statement: &Statement) -> Result<Outcome> {
         let mut catalog = self.catalog.clone();
-        let outcome = guarded(|| match prepare(&mut catalog, &statement.0)? {
+        let outcome = guarded(|| match statement.prepare(&mut catalog)? {
             Prepared::Finished(outcome) => Ok(outcome),
             Prepared::Planned(plan) => Job::start(*plan, &self.options).map(Outcome::Job),
         })?;
@@ -249,33 +208,7 @@ impl Session {
         statement: &Statement,
         show: fn(&JobPlan) -> String,
     ) -> Result<Option<String>> {
-        guarded(|| {
-            let prepared = match &statement.0.kind {
-                ast::StatementKind::Explain(inner) => prepare(&mut self.catalog.clone(), inner),
-                _ => prepare(&mut self.catalog, &statement.0),
-            };
-            let is_query = !matches!(statement.0.kind, ast::StatementKind::Catalog(_));
-            Ok(if let (Prepared::Planned(plan), true) = (prepared?, is_query) {
-                Some(show(&plan))
-            } else {
-                None
-            })
-        })
-    }
-}
-
-/// For a statement that only changes the catalog.
-pub(super) fn define(catalog: &mut Catalog, statement: &Statement) -> Result<()> {
-    guarded(|| prepare(catalog, &statement.0)).map(drop)
-}
-
-/// For a statement that must run a job.
-pub(super) fn plan(catalog: &mut Catalog, statement: &Statement) -> Result<JobPlan> {
-    match guarded(|| prepare(catalog, &statement.0))? {
-        Prepared::Planned(plan) => Ok(*plan),
-        Prepared::Finished(_) => Err(Error::sql("expected a query or an INSERT")
-            .at(&statement.0.span)
-            .help("`Session::run` takes any statement")),
+        guarded(|| Ok(statement.plan_to_explain(&mut self.catalog)?.map(|plan| show(&plan))))
     }
 }
 
@@ -289,41 +222,4 @@ impl Default for Session {
     fn default() -> Self {
         Self::new()
     }
-}
-
-fn prepare(catalog: &mut Catalog, statement: &ast::Statement) -> Result<Prepared> {
-    let plan = match &statement.kind {
-        ast::StatementKind::Query(query) => bind::query(catalog, query),
-        ast::StatementKind::Insert(inserts) => bind::inserts(catalog, inserts),
-        ast::StatementKind::CreateTableAs { table, query } => {
-            match bind::create_table_as(catalog, table, query).transpose() {
-                Some(plan) => plan,
-                None => {
-                    return Ok(Prepared::Finished(Outcome::Note(
-                        "the table exists, so nothing was written".to_owned(),
-                    )));
-                }
-            }
-        }
-        ast::StatementKind::Explain(inner) => {
-            return Ok(match prepare(&mut catalog.clone(), inner)? {
-                Prepared::Planned(plan) => Prepared::Finished(Outcome::Plan(plan.to_string())),
-                finished => finished,
-            });
-        }
-        ast::StatementKind::ExplainAnalyze(inner) => match prepare(&mut catalog.clone(), inner)? {
-            Prepared::Planned(plan) => Ok(JobPlan { is_analysis: true, ..*plan }),
-            finished => return Ok(finished),
-        },
-        ast::StatementKind::Catalog(change) => match catalog.execute(change, &bind::Checker)? {
-            Reply::Done => return Ok(Prepared::Finished(Outcome::Done)),
-            Reply::Note(note) => return Ok(Prepared::Finished(Outcome::Note(note))),
-            Reply::Rows(fields, rows) => bind::rows(catalog, fields, &rows),
-        },
-    };
-    let mut plan = plan.map_err(|error| error.at(&statement.span))?;
-    if !matches!(statement.kind, ast::StatementKind::Catalog(_)) {
-        plan.query = catalog.digest(statement.span.text());
-    }
-    Ok(Prepared::Planned(Box::new(plan)))
 }

@@ -111,16 +111,15 @@ impl Table {
 
     /// The same rows, with no clause of its own.
     fn closed(self) -> Table {
-        let alias = self.alias.clone().or(if let Origin::Named(name) = &self.from {
-            Some(name.clone())
-        } else {
-            None
-        });
         if self.clauses.is_empty() {
-            self
-        } else {
-            Table { alias, ..Table::new(Origin::Query(self.to_string())) }
+            return self;
         }
+        // Its columns are still found under the name that it had.
+        let alias = match (&self.alias, &self.from) {
+            (Some(name), _) | (None, Origin::Named(name)) => Some(name.clone()),
+            _ => None,
+        };
+        Table { alias, ..Table::new(Origin::Query(self.to_string())) }
     }
 
     fn with(self, clause: Clause, text: String) -> Table {

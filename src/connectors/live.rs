@@ -48,8 +48,7 @@ impl Feed {
             state.end = Some(end.map_err(|cause| own.cannot_read(&cause)));
             wake(state);
         };
-        let thread = std::thread::Builder::new().name("plimsoll-reader".to_owned()).spawn(run);
-        thread.map_err(|cause| feed.cannot_read(&cause))?;
+        super::spawn("reader", run)?;
         Ok(feed)
     }
 

@@ -26,6 +26,7 @@ mod timing;
 mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
 
 pub(crate) use handed::Gate;
 pub(crate) use memory::Log;
@@ -80,6 +81,12 @@ pub(crate) type Console = Arc<dyn Fn(Remark) + Send + Sync>;
 /// A panic ends the job that it happens in, so nothing half changed is read for long.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts a thread that is named after its `role`.
+pub(crate) fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let thread = thread::Builder::new().name(format!("plimsoll-{role}")).spawn(work);
+    thread.map_err(|cause| Error::io("cannot start a thread", &cause))
 }
 
 /// A connector with its options checked. It gives None for a direction that it does not have.

@@ -16,6 +16,7 @@ use super::read::{Extent, Fetcher, Reader};
 use super::{Kafka, Topics};
 use crate::connectors::{
     Console, Discovery, Partition, Readiness, Remark, Request, Script, Start, Starts, Waker, lock,
+    spawn,
 };
 use crate::error::{Error, Result};
 
@@ -60,10 +61,7 @@ impl Listing {
             known: HashSet::new(),
             is_first: true,
         };
-        let thread = std::thread::Builder::new().name("plimsoll-kafka".to_owned());
-        thread
-            .spawn(move || lister.run(&end))
-            .map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        spawn("kafka", move || lister.run(&end))?;
         // So that `latest-offset` means now, and not after the next statement has written.
         let is_open = |found: &mut Found| {
             !found.is_listed && consumer.context().check().is_ok() && !consumer.context().is_away()

@@ -11,13 +11,13 @@ use std::net::{Shutdown, TcpStream};
 use std::ops::Range;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub(super) use self::handshake::Terms;
 pub(super) use self::pipe::allocators;
 use super::feed::Signal;
-use crate::connectors::lock;
+use crate::connectors::{lock, spawn};
 use crate::error::{Error, Result};
 
 /// How often a link that has nothing to say says so, and how long it may say nothing at all.
@@ -73,11 +73,6 @@ fn lost(peer: &str, cause: &io::Error) -> Error {
         .help("start all processes again; with a state folder, they resume")
 }
 
-fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let thread = thread::Builder::new().name("plimsoll-peer".to_owned()).spawn(work);
-    thread.map_err(|cause| Error::io("cannot start a thread", &cause))
-}
-
 /// Is given a peer's name and what it says. False ends the listening.
 type Listener = Arc<dyn Fn(&str, Result<Signal>) -> bool + Send + Sync>;
 
@@ -122,7 +117,7 @@ impl Mesh {
                 .map_err(|cause| lost(&cluster.name(process), &cause))?;
             let ((outbox, frames), link, pipe) = (mpsc::channel(), Arc::new(link), Arc::new(pipe));
             let own = Arc::clone(&link);
-            let writer = spawn(move || write_link(&own, &frames))?;
+            let writer = spawn("peer", move || write_link(&own, &frames))?;
             pipes[process] = Some(Arc::clone(&pipe));
             peers.push(Peer { process, link, pipe, outbox, writer });
         }
@@ -154,7 +149,7 @@ impl Mesh {
                 };
                 while listener(&name, next().map_err(|cause| lost(&name, &cause))) {}
             };
-            spawn(listen).map(drop)
+            spawn("peer", listen).map(drop)
         })
     }
 
