@@ -4,6 +4,7 @@
 //! reads all its options either way, since one table can be both read and written.
 
 mod blackhole;
+mod changelog;
 mod datagen;
 mod faker;
 mod filesystem;
@@ -28,10 +29,11 @@ mod values;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+pub use changelog::ChangeKind;
+pub(crate) use changelog::Changelog;
 pub(crate) use handed::Gate;
 pub(crate) use memory::Log;
 pub(crate) use script::Script;
-pub use sink::ChangeKind;
 pub(crate) use sink::*;
 pub(crate) use source::*;
 pub(crate) use timing::Timing;

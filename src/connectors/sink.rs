@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::Console;
+use super::{Changelog, Console};
 use crate::error::{Error, Result};
-use crate::types::{Batch, DataType};
+use crate::types::DataType;
 
 pub(crate) trait Sink: Send + Sync {
     fn accepts_updates(&self) -> bool;
@@ -82,57 +82,6 @@ impl Recovery {
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     // Elsewhere a folder cannot be opened.
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-/// What a change does to a table.
-pub enum ChangeKind {
-    /// `+I`: a new row.
-    Insert,
-    /// `-U`: a row that the next change replaces.
-    UpdateBefore,
-    /// `+U`: the row that replaces it.
-    UpdateAfter,
-    /// `-D`: a row that is gone.
-    Delete,
-}
-
-impl ChangeKind {
-    /// `+I`, `-U`, `+U` or `-D`.
-    pub fn symbol(self) -> &'static str {
-        match self {
-            Self::Insert => "+I",
-            Self::UpdateBefore => "-U",
-            Self::UpdateAfter => "+U",
-            Self::Delete => "-D",
-        }
-    }
-
-    /// Whether the row enters the table, as opposed to leaving it.
-    pub fn adds(self) -> bool {
-        matches!(self, Self::Insert | Self::UpdateAfter)
-    }
-}
-
-/// Changes in their final order, one for each row of `rows`, which has no weights.
-#[derive(Clone, Debug)]
-pub(crate) struct Changelog {
-    pub rows: Batch,
-    /// Absent when all are inserts.
-    pub kinds: Option<Vec<ChangeKind>>,
-}
-
-impl Changelog {
-    /// The rows, of which those that leave the table have negative weight.
-    pub fn signed(&self) -> Batch {
-        let sign = |kind: &ChangeKind| if kind.adds() { 1 } else { -1 };
-        self.rows.clone().weighted(self.kinds.iter().flatten().map(sign).collect())
-    }
-
-    pub fn kind(&self, row: usize) -> ChangeKind {
-        self.kinds.as_ref().map_or(ChangeKind::Insert, |kinds| kinds[row])
-    }
 }
 
 /// Receives the whole changelog of one query, in order, on one thread.

@@ -2,6 +2,7 @@
 
 mod commit;
 mod folders;
+mod part;
 mod partitions;
 mod publish;
 mod read;

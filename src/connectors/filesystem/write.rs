@@ -4,18 +4,19 @@
 //! of one. No file is kept open, so any number of partitions can be written at once.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::commit::Commit;
+use super::part::Part;
 use super::publish::{self, Publication, hidden};
-use super::{Filesystem, Rolling, cannot, visible_entries};
+use super::{Filesystem, cannot, visible_entries};
 use crate::connectors::{Changelog, Sink, SinkContext, TableSpec, Writer};
 use crate::error::{Error, Result};
-use crate::formats::{Container, Draft, Encoder};
+use crate::formats::{Draft, Encoder};
 use crate::types::calendar;
 
 /// How many bytes are held back, over all partitions, before they are written out.
@@ -118,35 +119,26 @@ impl FileWriter {
     fn begin(&mut self, partition: &str) -> Result<Part> {
         let Target { table, encoder, overwrite } = &self.target;
         if table.commit.is_some() || *overwrite {
-            let by_name =
-                table.commit.as_ref().and_then(|it| Some((it.extractor.as_ref()?, it.delay)));
-            let due =
-                by_name.map(|(it, delay)| it.time(partition).map(|it| it.saturating_add(delay)));
-            self.pending.uncommitted.entry(partition.to_owned()).or_insert(due.transpose()?);
+            let due = match &table.commit {
+                Some(Commit { extractor: Some(extractor), delay, .. }) => {
+                    Some(extractor.time(partition)?.saturating_add(*delay))
+                }
+                _ => None,
+            };
+            self.pending.uncommitted.entry(partition.to_owned()).or_insert(due);
         }
         let folder = table.path.join(partition);
         fs::create_dir_all(&folder).map_err(|cause| cannot("make the folder", &folder, &cause))?;
         let name = format!("{}-{:06}.{}", self.prefix, self.files_begun, encoder.extension());
-        let (hidden, visible) = (hidden(&folder.join(&name)), Path::new(partition).join(name));
-        let container = encoder.container()?;
-        File::create_new(&hidden).map_err(|cause| cannot("write", &hidden, &cause))?;
+        let part = Part::create(&table.path, Path::new(partition).join(name), &**encoder)?;
         self.files_begun += 1;
-        Ok(Part {
-            hidden,
-            visible,
-            container,
-            bytes: Vec::new(),
-            size: 0,
-            begun: None,
-            last_written: None,
-        })
+        Ok(part)
     }
 
-    fn roll(&mut self, mut part: Part) -> Result<()> {
-        part.container.take().map_or(Ok(()), |container| container.finish(&mut part.bytes))?;
-        part.write_out()?;
+    fn roll(&mut self, part: Part) -> Result<()> {
         let Pending { publication, whole, .. } = &mut self.pending;
-        if self.target.overwrite { whole } else { &mut publication.files }.push(part.keep());
+        let files = if self.target.overwrite { whole } else { &mut publication.files };
+        files.push(part.finish()?);
         self.publish()
     }
 
@@ -209,21 +201,8 @@ impl Writer for FileWriter {
                     self.growing.entry(partition.clone()).or_insert(part)
                 }
             };
-            let before = part.bytes.len();
-            match &mut part.container {
-                Some(container) => container.add(&stored, row, &mut part.bytes)?,
-                None => {
-                    part.bytes.extend_from_slice(self.target.encoder.encode(
-                        &stored,
-                        row,
-                        &mut self.draft,
-                    )?);
-                    part.bytes.push(b'\n');
-                }
-            }
-            part.last_written = None;
-            self.buffered += part.bytes.len() - before;
-            if part.size + part.bytes.len() as u64 >= table.rolling.size
+            self.buffered += part.add(&stored, row, &*self.target.encoder, &mut self.draft)?;
+            if part.size() >= table.rolling.size
                 && let Some(full) = self.growing.remove(&partition)
             {
                 self.roll(full)?;
@@ -239,8 +218,7 @@ impl Writer for FileWriter {
         self.write_out()?;
         let table = Arc::clone(&self.target.table);
         let is_due = |_: &String, part: &mut Part| {
-            (part.begun, part.last_written) =
-                (part.begun.or(Some(now)), part.last_written.or(Some(now)));
+            part.end_epoch(now);
             part.due(table.rolling) <= now
         };
         let due: Vec<_> = self.growing.extract_if(.., is_due).collect();
@@ -326,52 +304,5 @@ fn replaceable_files(folder: &Path) -> Result<Vec<PathBuf>> {
             let message = format!("INSERT OVERWRITE would remove the folder {}", inner.display());
             Err(Error::data(message).help("remove it yourself, or write to another 'path'"))
         }
-    }
-}
-
-/// A file that is growing. Dropping it removes it.
-struct Part {
-    hidden: PathBuf,
-    /// From the table's folder.
-    visible: PathBuf,
-    container: Option<Box<dyn Container>>,
-    /// What follows the `size` bytes that are in the file.
-    bytes: Vec<u8>,
-    size: u64,
-    /// Processing times, which are None in the epoch in hand.
-    begun: Option<i64>,
-    last_written: Option<i64>,
-}
-
-impl Part {
-    /// The processing time at which it rolls.
-    fn due(&self, rolling: Rolling) -> i64 {
-        let after =
-            |time: Option<i64>, wait| time.map_or(i64::MAX, |time| time.saturating_add(wait));
-        after(self.begun, rolling.age).min(after(self.last_written, rolling.inactivity))
-    }
-
-    fn write_out(&mut self) -> Result<()> {
-        if !self.bytes.is_empty() {
-            let bytes = std::mem::take(&mut self.bytes);
-            let file = OpenOptions::new().append(true).open(&self.hidden);
-            file.and_then(|mut file| file.write_all(&bytes))
-                .map_err(|cause| cannot("write", &self.hidden, &cause))?;
-            self.size += bytes.len() as u64;
-        }
-        Ok(())
-    }
-
-    /// Leaves the file in place, and gives the name that it is to have.
-    fn keep(mut self) -> PathBuf {
-        self.hidden.clear();
-        std::mem::take(&mut self.visible)
-    }
-}
-
-impl Drop for Part {
-    fn drop(&mut self) {
-        // It has no path if it was kept, and otherwise there is an error to report already.
-        let _ = fs::remove_file(&self.hidden);
     }
 }

@@ -106,10 +106,14 @@ impl ClientContext for Health {
                     .help("check 'properties.sasl.jaas.config' and 'properties.sasl.mechanism'"),
             ),
             // A connection that breaks in mid-handshake is reported likewise, and may come back.
-            Some(Code::SSL) if reason.contains("certificate") || reason.contains("wrong version") => self.fail(
-                Error::outside(format!("no TLS connection with {}: {reason}", self.broker))
-                    .help("check 'properties.security.protocol', and the stores of 'properties.ssl.*'"),
-            ),
+            Some(Code::SSL)
+                if reason.contains("certificate") || reason.contains("wrong version") =>
+            {
+                let message = format!("no TLS connection with {}: {reason}", self.broker);
+                self.fail(Error::outside(message).help(
+                    "check 'properties.security.protocol', and the stores of 'properties.ssl.*'",
+                ));
+            }
             Some(Code::Fatal) => self.fail(Error::outside(format!("{}: {reason}", self.broker))),
             Some(Code::BrokerTransportFailure | Code::Resolve | Code::SSL) => {
                 reason.clone_into(&mut lock(&self.state).trouble);

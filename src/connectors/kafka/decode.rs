@@ -1,127 +1,16 @@
 //! From records, with their keys, values and metadata, to rows.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::UInt32Array;
-use rdkafka::Timestamp;
-use rdkafka::message::{BorrowedMessage, Headers, Message};
 
+use super::records::{Records, metadata};
 use super::{Kafka, Part};
 use crate::connectors::records::{as_declared, check_metadata, record_text};
-use crate::connectors::{
-    Chunk, Decoded, RecordText, Request, SOURCE_WATERMARK, TableSpec, unknown_metadata,
-};
+use crate::connectors::{Chunk, Decoded, RecordText, Request, TableSpec, unknown_metadata};
 use crate::error::{Error, Result};
 use crate::formats::{Faults, Messages, Projection, Rows};
-use crate::types::{Batch, Column, DataType, Field, Value, Zone, calendar};
-
-pub(super) fn metadata() -> [(&'static str, DataType); 8] {
-    [
-        ("topic", DataType::STRING),
-        ("partition", DataType::Int),
-        ("offset", DataType::BigInt),
-        ("leader-epoch", DataType::Int),
-        ("timestamp", DataType::TimestampLtz(3)),
-        ("timestamp-type", DataType::STRING),
-        ("headers", DataType::map(DataType::STRING, DataType::BYTES)),
-        (SOURCE_WATERMARK, DataType::TimestampLtz(3)),
-    ]
-}
-
-/// Records of one partition, copied out of librdkafka's buffers.
-#[derive(Default)]
-pub(super) struct Records {
-    topic: String,
-    partition: i32,
-    bytes: Vec<u8>,
-    records: Vec<Record>,
-}
-
-struct Record {
-    offset: i64,
-    timestamp: Timestamp,
-    key: Option<Range<usize>>,
-    value: Option<Range<usize>>,
-    headers: Value,
-}
-
-impl Records {
-    pub fn len(&self) -> usize {
-        self.records.len()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
-    pub fn push(&mut self, record: &BorrowedMessage, with_headers: bool) {
-        if self.records.is_empty() {
-            (self.topic, self.partition) = (record.topic().to_owned(), record.partition());
-        }
-        let [key, value] = [record.key(), record.payload()].map(|part| {
-            self.bytes.extend_from_slice(part?);
-            Some(self.bytes.len() - part?.len()..self.bytes.len())
-        });
-        let headers = with_headers.then(|| {
-            let mut entries = Vec::new();
-            for header in record.headers().iter().flat_map(|headers| headers.iter()) {
-                // Of two with one name the later counts, as in any map.
-                entries.retain(|(name, _): &(Value, Value)| name.str() != header.key);
-                entries.push((
-                    Value::text(header.key),
-                    header.value.map(|it| Value::Bytes(it.into())).into(),
-                ));
-            }
-            Value::Map(entries.into())
-        });
-        let (offset, timestamp) = (record.offset(), record.timestamp());
-        self.records.push(Record { offset, timestamp, key, value, headers: headers.into() });
-    }
-
-    fn metadata(&self, key: &str, record: &Record) -> Value {
-        let time = |shift: i64| {
-            record
-                .timestamp
-                .to_millis()
-                .map(|it| Value::Timestamp(calendar::from_millis(it + shift)))
-        };
-        match key {
-            "topic" => Value::text(&self.topic),
-            "partition" => Value::Int(self.partition.into()),
-            "offset" => Value::Int(record.offset),
-            "timestamp" => time(0).into(),
-            // More records of the same millisecond may follow.
-            SOURCE_WATERMARK => time(-1).into(),
-            "timestamp-type" => Value::text(match record.timestamp {
-                Timestamp::NotAvailable => "NoTimestampType",
-                Timestamp::CreateTime(_) => "CreateTime",
-                Timestamp::LogAppendTime(_) => "LogAppendTime",
-            }),
-            "headers" => record.headers.clone(),
-            _ => Value::Null,
-        }
-    }
-
-    /// Decodes one part of each record that has it. Lines are the records' numbers.
-    fn decode(
-        &self,
-        format: &dyn Messages,
-        part: fn(&Record) -> Option<Range<usize>>,
-    ) -> (Rows, Vec<u32>) {
-        let present = self
-            .records
-            .iter()
-            .zip(0_u32..)
-            .filter_map(|(it, number)| Some((&self.bytes[part(it)?], number)));
-        let (messages, numbers): (Vec<_>, Vec<_>) = present.unzip();
-        let mut rows = format.decode(&messages);
-        let number = |line: u32| numbers.get(line as usize).copied().unwrap_or(0);
-        rows.faults.relocate(|_, line| (0, number(line)));
-        let records = rows.take_row_lines().into_iter().map(number).collect();
-        (rows, records)
-    }
-}
+use crate::types::{Batch, Column, DataType, Field, Value, Zone};
 
 #[derive(Clone)]
 enum Origin {
@@ -134,17 +23,18 @@ enum Origin {
 }
 
 /// The physical and metadata columns of a table, and where each comes from.
-pub(super) struct Columns(Vec<(Field, Origin)>, Zone);
+pub(super) struct Columns {
+    all: Vec<(Field, Origin)>,
+    zone: Zone,
+}
 
 impl Columns {
     pub fn new(table: &Kafka, spec: &TableSpec) -> Result<Columns> {
         let mut columns = Vec::new();
         for (column, field) in spec.physical.iter().enumerate() {
             let within = |part: &Part| part.columns.iter().position(|&it| it == column);
-            let (key, value) = (
-                table.key.as_ref().and_then(within).map(Origin::Key),
-                within(&table.value).map(Origin::Value),
-            );
+            let key = table.key.as_ref().and_then(within).map(Origin::Key);
+            let value = within(&table.value).map(Origin::Value);
             // A deletion has only its key.
             let origin = if table.is_upsert { key.or(value) } else { value.or(key) };
             columns.extend(origin.map(|origin| (field.clone(), origin)));
@@ -172,7 +62,7 @@ impl Columns {
             check_metadata(name, ty, declared)?;
             columns.push((Field::new(&name.text, declared.clone()), origin));
         }
-        let columns = Columns(columns, spec.zone.clone());
+        let columns = Columns { all: columns, zone: spec.zone.clone() };
         // A format that has no messages says so now, and not when the job starts.
         for part in table.key.iter().chain([&table.value]) {
             columns.messages(part, Vec::new(), Vec::new(), false)?;
@@ -187,13 +77,13 @@ impl Columns {
         metadata: Vec<&'static str>,
         rejects: bool,
     ) -> Result<Box<dyn Messages>> {
-        let (fields, zone) = (part.fields.clone(), self.1.clone());
+        let (fields, zone) = (part.fields.clone(), self.zone.clone());
         part.format.messages(&Arc::new(Projection { fields, columns, metadata, zone, rejects }))
     }
 
     pub fn select(&self, table: &Kafka, request: &Request) -> Result<Decoder> {
         let (fields, origins): (_, Vec<_>) =
-            request.columns.iter().map(|&at| self.0[at].clone()).unzip();
+            request.columns.iter().map(|&at| self.all[at].clone()).unzip();
         let (mut of_key, mut of_value, mut of_format) = (Vec::new(), Vec::new(), Vec::new());
         for origin in &origins {
             match origin {
@@ -213,7 +103,7 @@ impl Columns {
             of_key,
             fields,
             origins,
-            zone: self.1.clone(),
+            zone: self.zone.clone(),
             is_upsert: table.is_upsert,
             expects_tombstones: table.is_upsert || table.value.format.is_updating(),
             rejects: request.rejects,
@@ -267,6 +157,7 @@ impl Decoder {
             }
         }
         rows.sort_by_key(|(record, _)| *record);
+        // A record whose key could not be read gives no row.
         let is_unread = |record: usize| {
             self.key.is_some()
                 && records.records[record].key.is_some()
@@ -277,10 +168,9 @@ impl Decoder {
             faults.absorb(keys.faults);
             keys.batch.columns
         });
-        let (value_rows, key_rows): (UInt32Array, UInt32Array) = (
-            rows.iter().map(|(_, row)| *row).collect(),
-            rows.iter().map(|(record, _)| key_rows[*record as usize]).collect(),
-        );
+        let value_rows: UInt32Array = rows.iter().map(|(_, row)| *row).collect();
+        let key_rows: UInt32Array =
+            rows.iter().map(|(record, _)| key_rows[*record as usize]).collect();
         let mut value_columns = values.batch.columns.iter();
         let column = |(Field { name, ty, .. }, origin): (&Field, &Origin)| {
             let column = match origin {
@@ -310,6 +200,7 @@ impl Decoder {
             .iter()
             .map(|(_, row)| row.map_or(-1, |row| values.batch.weight(row as usize)))
             .collect();
+        // Lines count offsets, which may have gaps.
         let line = |record: u32| {
             (records.records[record as usize].offset - records.records[0].offset) as u32
         };
@@ -323,6 +214,7 @@ impl Decoder {
             lines: u64::from(line(records.len() as u32 - 1)) + 1,
             faults,
         };
+        // A deletion has only its key, so NOT NULL does not hold for the rest.
         let is_bare = |row: usize, column: usize| {
             rows[row].1.is_none() && !matches!(self.origins[column], Origin::Key(_))
         };
@@ -337,16 +229,10 @@ struct RecordChunk(Arc<Decoder>, Records);
 impl Chunk for RecordChunk {
     fn decode(self: Box<Self>) -> Decoded {
         let RecordChunk(decoder, records) = *self;
-        let (rows, first) =
-            (decoder.rows(&records).unwrap_or_else(Rows::failure), records.records[0].offset);
+        let rows = decoder.rows(&records).unwrap_or_else(Rows::failure);
+        let first = records.records[0].offset;
         let text = decoder.rejects.then(|| -> RecordText {
-            Arc::new(move |line| {
-                let at = records
-                    .records
-                    .binary_search_by_key(&(first + i64::from(line)), |it| it.offset)
-                    .ok()?;
-                Some(record_text(&records.bytes[records.records[at].value.clone()?]))
-            })
+            Arc::new(move |line| records.value_at(first + i64::from(line)).map(record_text))
         });
         Decoded { first_line: Some(first as u64), text, ..rows.into() }
     }

@@ -238,13 +238,8 @@ impl Lister {
                 (Point::Given(_), Some(offset)) => offset,
                 (_, Some(offset)) => offset.clamp(earliest, latest.max(earliest)),
                 (Point::Time(_), None) => latest,
-                (_, None) => {
-                    if properties.resets_to_latest {
-                        latest
-                    } else {
-                        earliest
-                    }
-                }
+                (_, None) if properties.resets_to_latest => latest,
+                (_, None) => earliest,
             };
             let end = ends.as_ref().map(|ends| ends[at].unwrap_or(latest));
             // Split before it is assigned, so that no record gets into the common queue.

@@ -1,8 +1,8 @@
 //! The connectors `kafka` and `upsert-kafka`.
 //!
 //! [`properties`] configures a [`client`]. A thread in [`listing`] finds the partitions and their
-//! [`offsets`], [`read`] takes their records, and [`decode`] makes rows of them. [`write`] is the sink,
-//! which sends over a [`link`], at once or in [`transactions`].
+//! [`offsets`], [`read`] takes their [`records`], and [`decode`] makes rows of them. [`write`] is the
+//! sink, which sends over a [`link`], at once or in [`transactions`].
 
 mod client;
 mod decode;
@@ -11,6 +11,7 @@ mod listing;
 mod offsets;
 mod properties;
 mod read;
+mod records;
 mod transactions;
 mod write;
 

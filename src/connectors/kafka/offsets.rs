@@ -41,33 +41,10 @@ impl Range {
         properties: &Properties,
         is_upsert: bool,
     ) -> Result<Range> {
-        let mut point = |name: &str, open: (&str, Option<Point>)| {
-            let key = |part: &str| format!("scan.{name}.{part}");
-            let time = options.number(&key("timestamp-millis"), 0, i64::MAX)?;
-            let form = "like 'partition:0,offset:42;partition:1,offset:300'";
-            let given = options.parsed(&key("specific-offsets"), form, parse_offsets)?;
-            let modes = [open.0, "latest-offset", "group-offsets", "timestamp", "specific-offsets"];
-            let modes: Vec<_> = modes.into_iter().zip(0..).collect();
-            Ok(match (options.choice(&key("mode"), &modes)?, time, given) {
-                (None, ..) => None,
-                (Some(0), ..) => open.1,
-                (Some(1), ..) => Some(Point::Latest),
-                (Some(2), ..) => {
-                    options.required("properties.group.id").map(|_| Some(Point::Group))?
-                }
-                (Some(3), Some(time), _) => Some(Point::Time(time)),
-                (Some(3), ..) => options.required(&key("timestamp-millis")).map(|_| None)?,
-                (_, _, Some(given)) if matches!(topics, Topics::Named(names) if names.len() == 1) => {
-                    Some(Point::Given(given))
-                }
-                (_, _, Some(_)) => {
-                    return Err(options.error(&key("mode"), "specific offsets need a single topic"));
-                }
-                _ => options.required(&key("specific-offsets")).map(|_| None)?,
-            })
-        };
-        let start = point("startup", ("earliest-offset", Some(Point::Earliest)))?;
-        let end = point("bounded", ("unbounded", None))?;
+        let start = Point::configure(options, "startup", "earliest-offset", topics)?;
+        // The open end of a table is no point.
+        let end = Point::configure(options, "bounded", "unbounded", topics)?
+            .filter(|end| *end != Point::Earliest);
         let (start, note) = match (start, &properties.group) {
             (Some(Point::Latest), _) => {
                 (Point::Latest, Some("starts at the latest offset, so only new records are read"))
@@ -100,6 +77,49 @@ fn parse_offsets(text: &str) -> Option<BTreeMap<i32, i64>> {
 }
 
 impl Point {
+    /// Reads the options `scan.SIDE.*`. The mode `open`, which sets no bound, gives `Earliest`.
+    fn configure(
+        options: &mut Options,
+        side: &str,
+        open: &str,
+        topics: &Topics,
+    ) -> Result<Option<Point>> {
+        #[derive(Clone, Copy)]
+        enum Mode {
+            Open,
+            Latest,
+            Group,
+            Time,
+            Given,
+        }
+        let [mode_key, time_key, given_key] =
+            ["mode", "timestamp-millis", "specific-offsets"].map(|it| format!("scan.{side}.{it}"));
+        let time = options.number(&time_key, 0, i64::MAX)?;
+        let form = "like 'partition:0,offset:42;partition:1,offset:300'";
+        let given = options.parsed(&given_key, form, parse_offsets)?;
+        let modes = [
+            (open, Mode::Open),
+            ("latest-offset", Mode::Latest),
+            ("group-offsets", Mode::Group),
+            ("timestamp", Mode::Time),
+            ("specific-offsets", Mode::Given),
+        ];
+        let Some(mode) = options.choice(&mode_key, &modes)? else { return Ok(None) };
+        match mode {
+            Mode::Open => Ok(Some(Point::Earliest)),
+            Mode::Latest => Ok(Some(Point::Latest)),
+            Mode::Group => options.required("properties.group.id").map(|_| Some(Point::Group)),
+            Mode::Time => options.required(&time_key).map(|_| time.map(Point::Time)),
+            Mode::Given => {
+                options.required(&given_key)?;
+                match topics {
+                    Topics::Named(names) if names.len() == 1 => Ok(given.map(Point::Given)),
+                    _ => Err(options.error(&mode_key, "specific offsets need a single topic")),
+                }
+            }
+        }
+    }
+
     /// Its offset in each of `partitions`. None where it has none, as after the last record's time.
     pub fn locate(
         &self,

@@ -11,8 +11,9 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Kafka;
 use super::client::{Health, cannot_start};
-use super::decode::{Columns, Decoder, Records};
+use super::decode::{Columns, Decoder};
 use super::listing::Listing;
+use super::records::Records;
 use crate::connectors::records::CHUNK_BYTES;
 use crate::connectors::{Chunk, Opened, Partition, Readiness, Request, Source, TableSpec, Waker};
 use crate::error::{Error, Result};

@@ -9,7 +9,7 @@ use rdkafka::producer::{BaseRecord, Producer};
 use super::client::{Health, cannot_start};
 use super::link::Link;
 use super::transactions::Transactions;
-use super::{Kafka, Part, Topics, decode};
+use super::{Kafka, Part, Topics, records};
 use crate::connectors::{ChangeKind, Changelog, Remark, Sink, SinkContext, TableSpec, Writer};
 use crate::error::{Error, Result};
 use crate::formats::{Draft, Encoder, Options};
@@ -61,7 +61,7 @@ impl Target {
             let is_it = |(key, _): &(&str, _)| {
                 *key == name.text && ["topic", "timestamp", "headers"].contains(key)
             };
-            let (key, ty) = decode::metadata().into_iter().find(is_it).ok_or_else(|| {
+            let (key, ty) = records::metadata().into_iter().find(is_it).ok_or_else(|| {
                 Error::sql(format!("the metadata '{}' cannot be written", name.text))
                     .at(&name.span)
                     .help("declare its column as METADATA VIRTUAL")
@@ -181,13 +181,13 @@ impl RecordWriter {
 impl Writer for RecordWriter {
     fn write(&mut self, changes: &Changelog) -> Result<()> {
         self.get_ready()?;
-        let (target, rows, [key_draft, value_draft]) =
-            (&self.target, changes.signed(), &mut self.drafts);
+        let (target, table) = (&self.target, &self.target.table);
+        let [key_draft, value_draft] = &mut self.drafts;
+        let rows = changes.signed();
         let part = |part: &Part| {
             rows.with_columns(part.columns.iter().map(|&at| rows.columns[at].clone()).collect())
         };
-        let (table, keys, values) =
-            (&target.table, target.table.key.as_ref().map(part), part(&target.table.value));
+        let (keys, values) = (table.key.as_ref().map(part), part(&table.value));
         // Changes without a key keep their order only within one partition.
         let is_fixed = table.partitioner == Partitioner::Fixed
             || keys.is_none() && table.value.format.is_updating();
