@@ -7,9 +7,10 @@ use serde_json::{Value as Json, json};
 use super::Job;
 use super::report::{describe, show_time, source_of, when};
 use crate::connectors::{RecordText, lock};
+use crate::dataflow::LateRow;
 use crate::error::Error;
 use crate::formats::write_json;
-use crate::plan::Operator;
+use crate::plan::{Operator, Plan};
 use crate::types::{Batch, Origin};
 
 #[derive(Default)]
@@ -50,66 +51,61 @@ impl Rejects {
     /// The lines for the rows dropped since the last call. The epochs before `open` have closed.
     pub fn take(&self, job: &Job, open: u64) -> String {
         let mut state = lock(&self.0);
-        let line = |origin: Origin, reason: &str, cause: String, record: Option<String>| {
-            let ledger = job.feed.ledger();
-            let account = ledger.partitions.get(origin.partition());
-            let table = account.and_then(|account| match &job.feed.scans[account.table].op {
-                Operator::Scan(scan) => Some(&scan.table),
-                _ => None,
-            });
-            let place = account.map(|account| account.place(origin.line()));
-            json!({"reason": reason, "table": table, "origin": place, "cause": cause, "record": record})
-        };
-        let unread = state.unread.drain(..);
-        let mut lines: Vec<(Origin, Json)> = unread
-            .map(|(origin, reason, error, text)| {
-                (origin, line(origin, reason, error.message().to_owned(), text))
-            })
-            .collect();
+        let mut lines: Vec<(Origin, Json)> = Vec::new();
+        for (origin, reason, error, text) in state.unread.drain(..) {
+            lines.push((origin, entry(job, origin, reason, error.message(), text)));
+        }
         for node in job.shared.plan.nodes() {
-            let listed = job
-                .shared
-                .late
-                .get(&node.id())
-                .and_then(|late| late.account().listed.as_mut().map(std::mem::take));
+            let Some(late) = job.shared.late.get(&node.id()) else { continue };
+            let listed = late.account().listed.as_mut().map(std::mem::take);
             for late in listed.unwrap_or_default() {
-                let Some(source) = source_of(job, &node, late.origin) else { continue };
-                let found = state.recent.iter().find_map(|chunk| {
-                    Some((
-                        chunk,
-                        chunk.batch.marks.as_ref()?.origins.binary_search(&late.origin.0).ok()?,
-                    ))
-                });
-                let cause = format!(
-                    "{} dropped it, {}, since the watermark was {}",
-                    describe(&node),
-                    when(job, &node, &source, &late),
-                    show_time(job, &source, late.watermark)
-                );
-                let mut json = line(
-                    late.origin,
-                    "late",
-                    cause,
-                    found.and_then(|(chunk, _)| chunk.text(late.origin.line())),
-                );
-                if let Some((chunk, row)) = found {
-                    let names: Vec<_> =
-                        source.fields.iter().map(|field| field.name.clone()).collect();
-                    let mut text = String::new();
-                    write_json(
-                        &names,
-                        &chunk.batch,
-                        row,
-                        &job.shared.plan.settings.zone,
-                        &mut text,
-                    );
-                    json["row"] = serde_json::from_str(&text).unwrap_or_default();
-                }
-                lines.push((late.origin, json));
+                lines.extend(state.late_entry(job, &node, &late).map(|json| (late.origin, json)));
             }
         }
         state.recent.retain(|chunk| chunk.epoch >= open);
         lines.sort_by_key(|(origin, _)| *origin);
         lines.iter().map(|(_, line)| format!("{line}\n")).collect()
     }
+}
+
+impl State {
+    /// The chunk that a row came in, and its place there.
+    fn find(&self, origin: Origin) -> Option<(&Kept, usize)> {
+        self.recent.iter().find_map(|chunk| {
+            let origins = &chunk.batch.marks.as_ref()?.origins;
+            Some((chunk, origins.binary_search(&origin.0).ok()?))
+        })
+    }
+
+    /// For a row that `node` has dropped.
+    fn late_entry(&self, job: &Job, node: &Plan, late: &LateRow) -> Option<Json> {
+        let source = source_of(job, node, late.origin)?;
+        let cause = format!(
+            "{} dropped it, {}, since the watermark was {}",
+            describe(node),
+            when(job, node, &source, late),
+            show_time(job, &source, late.watermark)
+        );
+        let found = self.find(late.origin);
+        let record = found.and_then(|(chunk, _)| chunk.text(late.origin.line()));
+        let mut json = entry(job, late.origin, "late", &cause, record);
+        if let Some((chunk, row)) = found {
+            let names: Vec<_> = source.fields.iter().map(|field| field.name.clone()).collect();
+            let mut text = String::new();
+            write_json(&names, &chunk.batch, row, &job.shared.plan.settings.zone, &mut text);
+            json["row"] = serde_json::from_str(&text).unwrap_or_default();
+        }
+        Some(json)
+    }
+}
+
+fn entry(job: &Job, origin: Origin, reason: &str, cause: &str, record: Option<String>) -> Json {
+    let ledger = job.feed.ledger();
+    let account = ledger.partitions.get(origin.partition());
+    let table = account.and_then(|account| match &job.feed.scans[account.table].op {
+        Operator::Scan(scan) => Some(&scan.table),
+        _ => None,
+    });
+    let place = account.map(|account| account.place(origin.line()));
+    json!({"reason": reason, "table": table, "origin": place, "cause": cause, "record": record})
 }

@@ -28,45 +28,72 @@ struct Watch {
     node: Plan,
     /// Whether it reads a stream. A backfill of files is not waiting for anything.
     is_live: bool,
-    /// Since when it has held results, and the first watermark that it had in that time, with when.
-    held: Option<(i64, Option<(i64, i64)>)>,
-    /// Its watermark, and since when that has stood while results were held.
-    standing: (Option<i64>, i64),
+    /// Present while it holds results.
+    wait: Option<Wait>,
+}
+
+/// Times are those of the clock.
+struct Wait {
+    since: i64,
+    /// The first watermark that the operator had in this wait, and when.
+    first: Option<(i64, i64)>,
+    /// Its watermark now, and since when that has stood.
+    watermark: Option<i64>,
+    standing_since: i64,
+}
+
+impl Wait {
+    fn new(now: i64) -> Wait {
+        Wait { since: now, first: None, watermark: None, standing_since: now }
+    }
+
+    fn observe(&mut self, watermark: Option<i64>, now: i64) {
+        if self.watermark != watermark {
+            (self.watermark, self.standing_since) = (watermark, now);
+        }
+        self.first = self.first.or(watermark.map(|watermark| (watermark, now)));
+    }
+
+    fn has_moved(&self) -> bool {
+        self.first.is_some_and(|(first, _)| Some(first) < self.watermark)
+    }
+
+    /// The watermark, and how long it takes to reach `awaited` at its pace so far.
+    fn forecast(&self, awaited: i64, now: i64) -> Option<(i64, i64)> {
+        let (watermark, (first, then)) = self.watermark.zip(self.first)?;
+        let pace = (watermark as f64 - first as f64) / (now - then).max(1) as f64;
+        Some((watermark, ((awaited as f64 - watermark as f64) / pace) as i64))
+    }
 }
 
 impl Silence {
     pub fn new(job: &Job) -> Silence {
         let nodes = job.shared.plan.nodes().into_iter().filter(|node| node.op.domain().is_some());
-        let watches = nodes
-            .map(|node| Watch {
-                is_live: post_order([&node]).iter().any(|it| !it.bounded),
-                node,
-                held: None,
-                standing: (None, 0),
-            })
-            .collect();
-        Silence { watches, blamed: HashSet::new(), has_foretold: false }
+        let watch = |node: Plan| {
+            let is_live = post_order([&node]).iter().any(|it| !it.bounded);
+            Watch { node, is_live, wait: None }
+        };
+        Silence { watches: nodes.map(watch).collect(), blamed: HashSet::new(), has_foretold: false }
     }
 
     /// What there is to say now, and how soon to look again.
     pub fn look(&mut self, job: &Job) -> (Vec<Remark>, Option<Duration>) {
-        let (now, mut remarks, mut next) = ((job.feed.options.clock)(), Vec::new(), None);
+        let now = (job.feed.options.clock)();
+        let (mut remarks, mut next) = (Vec::new(), None);
+        // Whether patience has run out. If not, the next look is when it does.
         let mut is_past = |since: i64| {
             let left = Some(since + PATIENCE - now).filter(|&left| left > 0);
             next = next.into_iter().chain(left).min();
             left.is_none()
         };
-        for Watch { node, is_live, held, standing } in &mut self.watches {
+        for Watch { node, is_live, wait } in &mut self.watches {
             let reading = job.shared.meters[&node.id()].read();
             let Some(awaited) = reading.awaited else {
-                *held = None;
+                *wait = None;
                 continue;
             };
-            if held.is_none() || standing.0 != reading.watermark {
-                *standing = (reading.watermark, now);
-            }
-            let (since, first) = held.get_or_insert((now, None));
-            *first = first.or(reading.watermark.map(|watermark| (watermark, now)));
+            let wait = wait.get_or_insert_with(|| Wait::new(now));
+            wait.observe(reading.watermark, now);
             let by_clock = node.op.domain() == Some(Domain::Processing);
             let ledger = job.feed.ledger();
             let slowest = slowest_table(job, &ledger, node);
@@ -74,15 +101,16 @@ impl Silence {
                 Some(table) => show_time(job, &job.feed.scans[table], millis),
                 None => show_millis(job, millis, by_clock),
             };
-            let is_stuck = !by_clock && *is_live && is_past(standing.1);
+
+            let is_stuck = !by_clock && *is_live && is_past(wait.standing_since);
             if let Some(table) = slowest.filter(|_| is_stuck) {
                 let laggard = laggard(&ledger.tables[table], &ledger.partitions);
                 let has_read = laggard.is_some_and(|it| ledger.partitions[it].last_read.is_some());
                 if self.blamed.insert((table, laggard, has_read)) {
-                    let stands =
-                        reading.watermark.map_or("there is no watermark yet".to_owned(), |it| {
-                            format!("the watermark stands at {}", show(it))
-                        });
+                    let stands = match wait.watermark {
+                        Some(watermark) => format!("the watermark stands at {}", show(watermark)),
+                        None => "there is no watermark yet".to_owned(),
+                    };
                     remarks.push(Remark::Warning(format!(
                         "{} holds results, and {stands}\n  the next result needs a watermark of {}\n  {}",
                         describe(node),
@@ -91,20 +119,13 @@ impl Silence {
                     )));
                 }
             }
+
             // A watermark that has not moved since the wait began will be explained as stuck.
-            let is_moving =
-                by_clock || !is_stuck && first.is_some_and(|it| Some(it.0) < reading.watermark);
-            if is_moving
-                && (by_clock || *is_live)
-                && !self.has_foretold
-                && reading.rows_out == 0
-                && is_past(*since)
-            {
-                let (left, by) = match reading.watermark.zip(*first).filter(|_| !by_clock) {
-                    Some((watermark, (first, then))) => {
-                        let pace = (watermark as f64 - first as f64) / (now - then).max(1) as f64;
-                        let by = format!("when the watermark, now at {}, reaches", show(watermark));
-                        (((awaited as f64 - watermark as f64) / pace) as i64, by)
+            let is_moving = by_clock || *is_live && !is_stuck && wait.has_moved();
+            if is_moving && !self.has_foretold && reading.rows_out == 0 && is_past(wait.since) {
+                let (left, by) = match wait.forecast(awaited, now).filter(|_| !by_clock) {
+                    Some((watermark, left)) => {
+                        (left, format!("when the watermark, now at {}, reaches", show(watermark)))
                     }
                     None => (awaited - now, "by the clock, at".to_owned()),
                 };

@@ -42,8 +42,12 @@ impl Past {
         let manifest = match store.manifest()? {
             Some(manifest) if manifest.query == query => manifest,
             Some(manifest) if manifest.number > 0 => {
-                return Err(Error::sql(format!("the checkpoint in {} is of another query", store.folder.display()))
-                    .help("the statement, the columns of its tables, its views and the settings that shape results must stay as they were")
+                let folder = store.folder.display();
+                return Err(Error::sql(format!("the checkpoint in {folder} is of another query"))
+                    .help(
+                        "the statement, the columns of its tables, its views and the settings \
+                         that shape results must stay as they were",
+                    )
                     .help("to start anew, remove that folder or name another"));
             }
             before => {
@@ -116,9 +120,13 @@ impl<'a> Checkpointer<'a> {
     pub fn wait(&self) -> Option<Duration> {
         let ledger = self.job.feed.ledger();
         let is_urgent = self.writers.iter().flatten().any(|it| it.borrow().wants_checkpoint());
-        let left = self.due.map(|due| due.saturating_duration_since(Instant::now()));
-        (ledger.order.is_none() && ledger.started > self.epochs)
-            .then(|| is_urgent.then_some(Duration::ZERO).or(left))?
+        if ledger.order.is_some() || ledger.started <= self.epochs {
+            None
+        } else if is_urgent {
+            Some(Duration::ZERO)
+        } else {
+            self.due.map(|due| due.saturating_duration_since(Instant::now()))
+        }
     }
 
     /// Gives true once it has taken the last of a job that `is_halted`.

@@ -52,7 +52,7 @@ fn damaged(path: &Path, how: &str) -> Error {
 }
 
 /// The content of a file, from between its header and its checksum.
-fn unwrap<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a [u8]> {
+fn content_of<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a [u8]> {
     let (bytes, _) = (bytes.split_last_chunk())
         .filter(|(bytes, sum)| crc32fast::hash(bytes).to_le_bytes() == **sum)
         .ok_or_else(|| damaged(path, "does not match its checksum"))?;
@@ -74,7 +74,7 @@ fn read<T: for<'a> Deserialize<'a>>(path: &Path) -> Result<Vec<T>> {
         io::ErrorKind::NotFound => damaged(path, "is missing"),
         _ => cannot("read", path)(cause),
     })?;
-    let (mut rest, mut items) = (unwrap(path, &bytes)?, Vec::new());
+    let (mut rest, mut items) = (content_of(path, &bytes)?, Vec::new());
     while !rest.is_empty() {
         let item;
         (item, rest) =
@@ -260,6 +260,6 @@ mod tests {
     fn a_later_format_is_named() {
         let mut bytes = [&MAGIC[..], &7_u32.to_le_bytes()].concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        assert!(unwrap(Path::new("f"), &bytes).unwrap_err().message().contains("has format 7"));
+        assert!(content_of(Path::new("f"), &bytes).unwrap_err().message().contains("has format 7"));
     }
 }

@@ -78,8 +78,14 @@ impl Meeting<'_> {
                 hello.facts.iter().find(|fact| fact.0 == *name).map_or("none", |fact| &fact.1);
             if theirs != own {
                 let peer = hello.process;
-                return Err(Error::outside(format!("process {peer}{host} differs in its {name}: it has {theirs}, and process {process} has {own}"))
-                    .help("run the same binary with the same SQL and flags everywhere, on a state folder that all share"));
+                let message = format!(
+                    "process {peer}{host} differs in its {name}: \
+                     it has {theirs}, and process {process} has {own}"
+                );
+                return Err(Error::outside(message).help(
+                    "run the same binary with the same SQL and flags everywhere, \
+                     on a state folder that all share",
+                ));
             }
         }
         Ok(())
@@ -119,10 +125,8 @@ impl Meeting<'_> {
 
 /// The two connections to each other process.
 pub(super) fn meet(cluster: &Cluster, terms: &Terms) -> Result<Vec<(usize, [TcpStream; 2])>> {
-    let (meeting, own) = (
-        Meeting { cluster, terms, deadline: Instant::now() + GATHERING },
-        &cluster.hosts[cluster.process],
-    );
+    let meeting = Meeting { cluster, terms, deadline: Instant::now() + GATHERING };
+    let own = &cluster.hosts[cluster.process];
     let listener = TcpListener::bind(own)
         .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     let listener =
@@ -139,15 +143,15 @@ pub(super) fn meet(cluster: &Cluster, terms: &Terms) -> Result<Vec<(usize, [TcpS
             && meeting.greet(&mut socket, hello.lane).is_ok()
         {
             meeting.check(&hello)?;
-            sockets.extend(
-                callers.contains(&hello.process).then_some(((hello.process, hello.lane), socket)),
-            );
+            if callers.contains(&hello.process) {
+                sockets.insert((hello.process, hello.lane), socket);
+            }
         } else {
             meeting.wait_for(missing)?;
         }
     }
+    // They are in order, so the two of a peer are side by side.
     let mut sockets = sockets.into_iter();
-    Ok(std::iter::from_fn(|| sockets.next().zip(sockets.next()))
-        .map(|(link, pipe)| (link.0.0, [link.1, pipe.1]))
-        .collect())
+    let pairs = std::iter::from_fn(|| sockets.next().zip(sockets.next()));
+    Ok(pairs.map(|(((peer, _), link), (_, pipe))| (peer, [link, pipe])).collect())
 }

@@ -95,10 +95,11 @@ struct Peer {
 pub(super) type Pipes = Vec<Option<Arc<TcpStream>>>;
 
 fn write_link(mut link: &TcpStream, outbox: &Receiver<Vec<u8>>) {
-    let next = || {
-        outbox
-            .recv_timeout(HEARTBEAT)
-            .map_or_else(|why| (why == RecvTimeoutError::Timeout).then(Vec::new), Some)
+    let next = || match outbox.recv_timeout(HEARTBEAT) {
+        Ok(frame) => Some(frame),
+        // An empty frame is a heartbeat.
+        Err(RecvTimeoutError::Timeout) => Some(Vec::new()),
+        Err(RecvTimeoutError::Disconnected) => None,
     };
     // A failure shows where the link is read.
     let _ = std::iter::from_fn(next).try_for_each(|frame| write_frame(&mut link, &frame));

@@ -8,7 +8,7 @@ use std::io::{self, BufReader, Cursor, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
@@ -22,6 +22,9 @@ use crate::error::{Error, Result};
 /// Six big-endian numbers, of which the third and fourth bound the workers that a message is for,
 /// and the fifth is its length. A length of zero ends the connection.
 const HEADER: usize = 48;
+
+/// How long a broken pipe waits for word over the link, before it fails the job itself.
+const GRACE: Duration = Duration::from_secs(10);
 
 /// What timely's workers are started from.
 pub(in crate::runtime) fn allocators(
@@ -60,9 +63,10 @@ impl Read for Ends {
 impl Ends {
     fn give_up(&self, cause: &io::Error) {
         // The link may be about to say that the job is over, or why it has failed.
-        (0..500)
-            .take_while(|_| !self.control.is_stopped())
-            .for_each(|_| std::thread::sleep(Duration::from_millis(20)));
+        let start = Instant::now();
+        while !self.control.is_stopped() && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(20));
+        }
         if !self.control.is_stopped() {
             self.control.fail(lost(&self.peer, cause));
         }
