@@ -19,9 +19,19 @@ struct State {
     failure: Option<Failure>,
 }
 
+/// A thread that has panicked must not keep the others from ending in good order.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Leaves the thread to end with the process.
+pub fn in_background(work: impl FnOnce() + Send + 'static) -> Result<(), Failure> {
+    thread::Builder::new().spawn(work).map(drop).map_err(Failure::io("cannot start a thread"))
+}
+
 impl Control {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Takes charge of a job, which may have started just after the run was stopped.
@@ -61,7 +71,8 @@ impl Control {
     }
 
     pub fn stop_after(&self, limit: Duration) -> Result<(), Failure> {
-        self.in_background(move |control| {
+        let control = self.clone();
+        in_background(move || {
             thread::sleep(limit);
             control.stop();
         })
@@ -77,13 +88,6 @@ impl Control {
             is_first
         })
     }
-
-    /// Leaves the thread to end with the process.
-    fn in_background(&self, work: impl FnOnce(Control) + Send + 'static) -> Result<(), Failure> {
-        let control = self.clone();
-        let thread = thread::Builder::new().spawn(move || work(control));
-        thread.map(drop).map_err(Failure::io("cannot start a thread"))
-    }
 }
 
 /// Calls `handle` for each SIGINT or SIGTERM, with whether it is SIGTERM. False ends the process.
@@ -93,7 +97,7 @@ pub fn on_signal(mut handle: impl FnMut(bool) -> bool + Send + 'static) -> Resul
 
     let signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]);
     let mut signals = signals.map_err(Failure::io("cannot listen for Ctrl-C"))?;
-    Control::default().in_background(move |_| {
+    in_background(move || {
         if let Some(signal) = signals.forever().find(|&signal| !handle(signal == SIGTERM)) {
             signal_hook::low_level::exit(128 + signal);
         }

@@ -1,17 +1,19 @@
 //! Standard output and standard error, shared by all jobs.
 //!
 //! On a terminal, the last lines are transient: the tables of running queries, and under them
-//! status lines and the progress bar. They are erased before anything else is printed, and drawn again after it.
+//! status lines and the progress bar. They are erased before anything else is printed, and drawn
+//! again after it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::control::lock;
 use crate::failure::Failure;
 
 #[derive(Clone, Copy)]
@@ -59,7 +61,7 @@ impl Screen {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// The size of standard output, if that is a terminal.
@@ -154,14 +156,19 @@ impl Screen {
 
     fn add_panel(&self, is_footer: bool) -> Panel {
         let panels = &mut self.lock().panels;
-        let id = (is_footer, panels.keys().map(|(_, number)| number + 1).max().unwrap_or(0));
+        let number = panels.keys().map(|id| id.number + 1).max().unwrap_or(0);
+        let id = PanelId { is_footer, number };
         panels.insert(id, String::new());
         Panel { screen: self.clone(), id }
     }
 }
 
-/// Whether it is a footer, and its number.
-type PanelId = (bool, usize);
+/// Panels are drawn in the order of these.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct PanelId {
+    is_footer: bool,
+    number: usize,
+}
 
 impl State {
     fn remove_bar(&mut self) {
@@ -216,11 +223,11 @@ pub struct Panel {
 impl Panel {
     /// Calls `render` with this panel's share of the terminal, if there is one that can redraw.
     pub fn draw(&self, render: impl FnOnce(Size) -> String) {
-        let is_footer = self.id.0;
+        let is_footer = self.id.is_footer;
         let size = self.screen.size().or(is_footer.then_some(Size { lines: 0, columns: 0 }));
         let Some(size) = size.filter(|_| !console::is_dumb()) else { return };
         let mut state = self.screen.lock();
-        let footers = state.panels.keys().filter(|(is_footer, _)| *is_footer).count();
+        let footers = state.panels.keys().filter(|id| id.is_footer).count();
         let lines = size.lines.saturating_sub(SPARE_LINES + footers)
             / (state.panels.len() - footers).max(1);
         let text = render(Size { lines, ..size });

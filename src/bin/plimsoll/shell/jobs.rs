@@ -1,13 +1,13 @@
 //! The jobs that run behind the prompt.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
 use plimsoll::{Job, Table, lit};
 
 use super::splitting::words;
-use crate::control::Control;
+use crate::control::{Control, in_background, lock};
 use crate::failure::Failure;
 use crate::follow::Follower;
 use crate::results::Results;
@@ -33,10 +33,18 @@ const RUNNING: &str = "RUNNING";
 
 impl Jobs {
     fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.entries)
     }
 
-    /// `text` is its statement.
+    /// Its control stops this job alone.
+    pub fn follower(&self, job: &Job, screen: Screen) -> Follower {
+        let control = Control::default();
+        control.add(job.stopper());
+        self.all.add(job.stopper());
+        Follower { screen, control, rejects: None }
+    }
+
+    /// Runs a job in the background, and gives its id. `text` is its statement.
     pub fn start(
         &self,
         job: Job,
@@ -44,22 +52,10 @@ impl Jobs {
         text: &str,
         screen: &Screen,
     ) -> Result<usize, Failure> {
-        let follower = Follower {
-            screen: screen.without_progress(),
-            control: Control::default(),
-            rejects: None,
-        };
-        [&follower.control, &self.all].iter().for_each(|control| control.add(job.stopper()));
-        // Only its start, which has no options and so no passwords.
-        let start = text
-            .lines()
-            .filter(|line| !line.trim_start().starts_with("--"))
-            .flat_map(str::split_whitespace);
-        let name =
-            start.take(3).take_while(|it| words(it).len() == 1).collect::<Vec<_>>().join(" ");
+        let follower = self.follower(&job, screen.without_progress());
         let started = jiff::ZonedDateTime::now().strftime("%F %T").to_string();
         self.entries().push(Entry {
-            name,
+            name: name_of(text),
             started,
             status: RUNNING,
             control: follower.control.clone(),
@@ -78,10 +74,7 @@ impl Jobs {
             };
             jobs.entries()[id - 1].status = status;
         };
-        thread::Builder::new()
-            .spawn(follow)
-            .map(|_| id)
-            .map_err(Failure::io("cannot start a thread"))
+        in_background(follow).map(|()| id)
     }
 
     /// Stops a job in good order, and waits for it. False if none of that id is running.
@@ -102,6 +95,7 @@ impl Jobs {
         wait_until(|| also() && self.entries().iter().all(|entry| entry.status != RUNNING));
     }
 
+    /// Waits for the end of all jobs, which it brings about if it `stops` them.
     pub fn finish(self, stops: bool) {
         if stops {
             self.all.stop();
@@ -122,6 +116,13 @@ impl Jobs {
         )
         .into()
     }
+}
+
+/// Only the start of a statement, which has no options and so no passwords.
+fn name_of(statement: &str) -> String {
+    let lines = statement.lines().filter(|line| !line.trim_start().starts_with("--"));
+    let start = lines.flat_map(str::split_whitespace).take(3);
+    start.take_while(|part| words(part).len() == 1).collect::<Vec<_>>().join(" ")
 }
 
 fn wait_until(holds: impl Fn() -> bool) {

@@ -5,7 +5,7 @@ mod prompt;
 mod splitting;
 
 use std::io::{self, IsTerminal};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use clap::ValueEnum;
 use plimsoll::{Outcome, Session, Statement};
@@ -13,9 +13,8 @@ use plimsoll::{Outcome, Session, Statement};
 use self::jobs::Jobs;
 use self::prompt::Prompt;
 use crate::args::{Format, ShellArgs};
-use crate::control::Control;
+use crate::control::{Control, lock};
 use crate::failure::Failure;
-use crate::follow::Follower;
 use crate::results::Results;
 use crate::screen::Screen;
 use crate::script;
@@ -71,18 +70,17 @@ pub fn run(mut session: Session, args: &ShellArgs, screen: &Screen) -> Result<()
 impl Shell<'_> {
     #[cfg(unix)]
     fn listen_for_signals(&self) -> Result<(), Failure> {
-        let (foreground, all, is_interactive) =
-            (Arc::clone(&self.foreground), self.jobs.all.clone(), self.is_interactive);
-        let jobs = self.jobs.clone();
+        let (foreground, jobs) = (Arc::clone(&self.foreground), self.jobs.clone());
+        let is_interactive = self.is_interactive;
         crate::control::on_signal(move |is_termination| {
-            let running = foreground.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let running = lock(&foreground).clone();
             if is_interactive && !is_termination {
                 running.inspect(|control| control.stop());
                 return true;
             }
             // The shell may be waiting for a line, so the jobs are seen to their end from here.
-            all.stop();
-            jobs.await_idle(|| foreground.lock().is_ok_and(|running| running.is_none()));
+            jobs.all.stop();
+            jobs.await_idle(|| lock(&foreground).is_none());
             false
         })
     }
@@ -107,15 +105,16 @@ impl Shell<'_> {
     }
 
     fn read_pipe(&mut self) -> Result<(), Failure> {
-        let (mut text, mut line) = (String::new(), Vec::new());
-        let read =
-            |line: &mut Vec<u8>| io::BufRead::read_until(&mut io::stdin().lock(), b'\n', line);
-        while !self.has_quit && read(&mut line).map_err(Failure::io("cannot read the input"))? > 0 {
-            let own = String::from_utf8(std::mem::take(&mut line));
-            let own =
-                own.map_err(|cause| Failure::io("cannot read the input")(io::Error::other(cause)))?;
-            text += &own;
-            if own.contains(';') || text.len() == own.len() {
+        let (mut text, mut line) = (String::new(), String::new());
+        let read = |line: &mut String| {
+            line.clear();
+            io::stdin().read_line(line).map_err(Failure::io("cannot read the input"))
+        };
+        while !self.has_quit && read(&mut line)? > 0 {
+            // HELP and QUIT need no semicolon, so a first line may be whole without one.
+            let may_be_whole = text.is_empty() || line.contains(';');
+            text += &line;
+            if may_be_whole {
                 self.take_all("input", &mut text)?;
             }
         }
@@ -140,23 +139,23 @@ impl Shell<'_> {
 
     /// Only a closed pipe is a failure of the shell. Any other is shown, and the shell goes on.
     fn take(&mut self, name: &str, text: &str) -> Result<(), Failure> {
-        match self.command(text).unwrap_or_else(|| {
-            let statements =
-                script::parse(name, text.trim_start(), &self.args.common.variables, self.screen)?;
-            statements.iter().try_for_each(|statement| self.execute(statement, text))
-        }) {
-            Err(Failure::ClosedPipe) => Err(Failure::ClosedPipe),
-            outcome => {
-                outcome.unwrap_or_else(|failure| _ = failure.report(self.screen));
-                Ok(())
-            }
+        match self.command(text).unwrap_or_else(|| self.sql(name, text)) {
+            Err(Failure::ClosedPipe) => return Err(Failure::ClosedPipe),
+            Err(failure) => _ = failure.report(self.screen),
+            Ok(()) => {}
         }
+        Ok(())
+    }
+
+    fn sql(&mut self, name: &str, text: &str) -> Result<(), Failure> {
+        let variables = &self.args.common.variables;
+        let statements = script::parse(name, text.trim_start(), variables, self.screen)?;
+        statements.iter().try_for_each(|statement| self.execute(statement, text))
     }
 
     /// None if the text is none of the shell's own commands.
     fn command(&mut self, text: &str) -> Option<Result<(), Failure>> {
         let words = splitting::words(text);
-        let refuse = |message: String| Err(Failure::Refusal(message));
         Some(match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["HELP"] => self.screen.print(HELP),
             ["QUIT" | "EXIT"] => {
@@ -169,21 +168,12 @@ impl Shell<'_> {
             }
             ["STOP", "JOB", id] => match self.jobs.stop(id.trim_matches('\'')) {
                 true => Ok(()),
-                false => refuse(format!("there is no running job {id}; SHOW JOBS lists them")),
+                false => Err(Failure::Refusal(format!(
+                    "there is no running job {id}; SHOW JOBS lists them"
+                ))),
             },
             ["SET", "'sql-client.execution.result-mode'", "=", mode] => {
-                match Format::from_str(
-                    &mode.trim_matches('\'').to_lowercase().replace("tableau", "changelog"),
-                    true,
-                ) {
-                    Ok(format) => {
-                        self.format = format;
-                        Ok(())
-                    }
-                    Err(_) => refuse(
-                        "the result mode is 'table', 'changelog', 'csv' or 'json'".to_owned(),
-                    ),
-                }
+                result_mode(mode).map(|format| self.format = format)
             }
             _ => return None,
         })
@@ -211,15 +201,11 @@ impl Shell<'_> {
 
     /// Follows a job in the foreground.
     fn show(&self, job: plimsoll::Job) -> Result<(), Failure> {
-        let follower =
-            Follower { screen: self.screen.clone(), control: Control::default(), rejects: None };
-        let set =
-            |control| *self.foreground.lock().unwrap_or_else(PoisonError::into_inner) = control;
-        [&follower.control, &self.jobs.all].iter().for_each(|control| control.add(job.stopper()));
-        set(Some(follower.control.clone()));
+        let follower = self.jobs.follower(&job, self.screen.clone());
+        *lock(&self.foreground) = Some(follower.control.clone());
         let results = job.columns().map(|columns| Results::new(self.format, columns, None));
         follower.follow(job, results);
-        set(None);
+        *lock(&self.foreground) = None;
         follower.control.outcome()
     }
 
@@ -235,5 +221,16 @@ impl Shell<'_> {
             .iter()
             .flat_map(|table| firsts(format!("DESCRIBE `{}`", table.replace('`', "``"))));
         [columns.collect(), tables.clone()].concat()
+    }
+}
+
+/// The format that a quoted value of `sql-client.execution.result-mode` names.
+fn result_mode(quoted: &str) -> Result<Format, Failure> {
+    match quoted.trim_matches('\'') {
+        // Flink's name for a changelog that is printed as it comes.
+        mode if mode.eq_ignore_ascii_case("tableau") => Ok(Format::Changelog),
+        mode => Format::from_str(mode, true).map_err(|_| {
+            Failure::Refusal("the result mode is 'table', 'changelog', 'csv' or 'json'".to_owned())
+        }),
     }
 }

@@ -26,9 +26,9 @@ pub fn words(text: &str) -> Vec<String> {
 
 /// The length of the first statement with its semicolon, if all of it is there.
 pub fn first_statement(text: &str) -> Option<usize> {
-    if matches!(&words(text.get(..64).unwrap_or(text))[..], [only] if ["HELP", "QUIT", "EXIT"].contains(&only.as_str()))
-        && text.len() < 64
-    {
+    let is_command = |word: &str| ["HELP", "QUIT", "EXIT"].contains(&word);
+    // These need no semicolon. The length spares a long text a second reading.
+    if text.len() < 64 && matches!(&words(text)[..], [only] if is_command(only)) {
         return Some(text.len());
     }
     let (mut before, mut is_in_set) = ([""; 2], false);
