@@ -20,6 +20,9 @@ use crate::types::{Column, DataType, Field, Value, Zone, calendar};
 /// The most elements of a made-up collection.
 const MAX_LENGTH: usize = 10_000;
 
+/// The most parts of one value. The lengths of collections within each other multiply.
+const MAX_PARTS: usize = 1_000_000;
+
 struct Faker {
     columns: Vec<(Field, Maker)>,
     zone: Zone,
@@ -92,7 +95,24 @@ impl Maker {
                 Shape::Single(Expression::configure(options, &used[used.len() - 1], ty)?)
             }
         };
-        Ok(Maker { ty: ty.clone(), null_rate: 0.0, shape })
+        let maker = Maker { ty: ty.clone(), null_rate: 0.0, shape };
+        if maker.parts() > MAX_PARTS {
+            let message = format!("a value of '{key}' would exceed the limit of {MAX_PARTS} parts");
+            return Err(options.error(&format!("{key}.length"), message));
+        }
+        Ok(maker)
+    }
+
+    /// How many expressions make one value.
+    fn parts(&self) -> usize {
+        match &self.shape {
+            Shape::Single(_) => 1,
+            Shape::Elements(length, element) => length.saturating_mul(element.parts()),
+            Shape::Entries(length, pair) => {
+                length.saturating_mul(pair[0].parts() + pair[1].parts())
+            }
+            Shape::Fields(fields) => fields.iter().map(Maker::parts).sum(),
+        }
     }
 
     fn value(&self, name: &str, zone: &Zone, now: i64, random: &mut Random) -> Result<Value> {

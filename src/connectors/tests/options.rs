@@ -10,6 +10,9 @@ fn table() -> Table {
 fn mistakes_are_refused_by_name() {
     let file = table().with(&[("connector", "filesystem"), ("path", "x"), ("format", "csv")]);
     let datagen = table().with(&[("connector", "datagen")]);
+    let nested = DataType::Array(DataType::Array(Int.into()).into());
+    let faker =
+        Table::new(&[("n", nested)], &[("connector", "faker"), ("fields.n.expression", "1")]);
     let cases = [
         (table().with(&[("path", "x")]), "needs the option 'connector'"),
         (table().with(&[("scan.watermark.idle", "1 s")]), "for a table without a connector"),
@@ -31,6 +34,7 @@ fn mistakes_are_refused_by_name() {
         (datagen.with(&[("fields.m.min", "1")]), "did you mean `fields.n.min`"),
         (datagen.with(&[("fields.n.min", "5"), ("fields.n.max", "4")]), "from 5 to"),
         (datagen.with(&[("fields.n.start", "5")]), "'sequence'"),
+        (faker.with(&[("fields.n.length", "10000")]), "limit of 1000000 parts"),
     ];
     for (table, part) in cases {
         assert_mentions(
