@@ -19,8 +19,8 @@ const SIZES: [f64; 2] = [100_000.0, 10_000_000.0];
 const BOUND: f64 = 3.0;
 /// How many bids are changed, at a SCALE of 1 or more.
 const UPDATES: usize = 1000;
-/// Rows are loaded in epochs of this many, since each epoch reads again the groups that it touches.
-const PIECE: i64 = 2_000_000;
+/// Rows are loaded in epochs of this many.
+const PIECE: i64 = 100_000;
 /// Above every price that is loaded.
 const RECORD_PRICE: i64 = 1 << 40;
 

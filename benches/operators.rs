@@ -69,6 +69,12 @@ const ON_ONE_WORKER: &[(&str, &str)] = &[
          JOIN labels FOR SYSTEM_TIME AS OF b.seen ON id = auction",
     ),
     (
+        "operators/temporal_join",
+        "WITH latest AS (SELECT id, seller, ts FROM (SELECT *,
+           ROW_NUMBER() OVER (PARTITION BY id ORDER BY ts DESC) AS n FROM auction) WHERE n = 1)
+         SELECT seller, price FROM bid b JOIN latest FOR SYSTEM_TIME AS OF b.ts ON id = auction",
+    ),
+    (
         "operators/pattern",
         "SELECT * FROM bid MATCH_RECOGNIZE (PARTITION BY auction ORDER BY ts MEASURES b.price AS v
          PATTERN (a b) DEFINE b AS b.price > a.price)",
@@ -86,6 +92,15 @@ const ON_BOTH_ENGINES: &[(&str, &str)] = &[
         "top_n",
         "SELECT auction, price FROM (SELECT *,
          ROW_NUMBER() OVER (PARTITION BY auction ORDER BY price DESC) AS n FROM bid) WHERE n <= 10",
+    ),
+    (
+        "updating_join",
+        "SELECT seller, top FROM auction
+         JOIN (SELECT auction, MAX(price) AS top FROM bid GROUP BY auction) ON id = auction",
+    ),
+    (
+        "updating_top_n",
+        "SELECT bidder, COUNT(*) AS bids FROM bid GROUP BY bidder ORDER BY bids DESC LIMIT 10",
     ),
 ];
 

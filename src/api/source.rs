@@ -135,6 +135,8 @@ impl connectors::Source for UserSource {
             let source = Arc::clone(&self.source);
             spawn("source", move || {
                 input.end = Error::from_user(&"the source", || source.read(partition, &mut input));
+                // That tells the reader how it has ended.
+                drop(input);
             })?;
             Ok(reader)
         };

@@ -17,9 +17,6 @@ use crate::types::{Batch, Column, calendar};
 const CHUNK_ROWS: u64 = 8192;
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// A rate limit hands out rows no more often than this, so that a fast one still makes batches.
-const TICK: Duration = Duration::from_millis(10);
-
 pub(super) trait Generate: Send + Sync {
     /// One column of the rows with these numbers, made at the time `now`.
     fn column(&self, index: usize, rows: Range<u64>, now: i64) -> Result<Column>;
@@ -33,14 +30,19 @@ pub(super) trait Generate: Send + Sync {
         None
     }
 
+    /// A rate limit hands out rows no more often than this, so that a fast one still makes batches.
+    fn tick(&self) -> Duration {
+        Duration::from_millis(10)
+    }
+
     /// The first row is due now.
     fn start(&self) {}
 }
 
 /// How long after the first row a rate limit hands out this one.
-pub(super) fn due_after(row: u64, rows_per_second: u64) -> Duration {
+pub(super) fn due_after(row: u64, rows_per_second: u64, tick: Duration) -> Duration {
     let nanos = u128::from(row) * 1_000_000_000 / u128::from(rows_per_second);
-    Duration::from_nanos((nanos / TICK.as_nanos() * TICK.as_nanos()) as u64)
+    Duration::from_nanos((nanos / tick.as_nanos() * tick.as_nanos()) as u64)
 }
 
 /// A seed for one value. Neighbouring seeds give related streams, so it is itself drawn.
@@ -108,8 +110,9 @@ impl Run {
 
     /// How many rows the rate allows by the last tick. The first is due at once.
     fn due(&mut self) -> u64 {
-        let nanos = self.elapsed().as_nanos() / TICK.as_nanos() * TICK.as_nanos();
-        let due = (nanos + TICK.as_nanos()).saturating_mul(self.table.rows_per_second.into());
+        let tick = self.table.generator.tick();
+        let nanos = self.elapsed().as_nanos() / tick.as_nanos() * tick.as_nanos();
+        let due = (nanos + tick.as_nanos()).saturating_mul(self.table.rows_per_second.into());
         let due = u64::try_from(due.div_ceil(1_000_000_000)).unwrap_or(u64::MAX);
         due.saturating_add(self.first_row).min(self.table.rows.unwrap_or(u64::MAX))
     }
@@ -130,8 +133,9 @@ impl Partition for Run {
         } else if self.next_row < self.due() {
             return Readiness::Ready;
         }
-        let tick = due_after(self.next_row - self.first_row, self.table.rows_per_second);
-        Readiness::After(tick.saturating_sub(self.elapsed()))
+        let Generated { generator, rows_per_second, .. } = &self.table;
+        let due = due_after(self.next_row - self.first_row, *rows_per_second, generator.tick());
+        Readiness::After(due.saturating_sub(self.elapsed()))
     }
 
     fn next_chunk(&mut self, most_records: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use timely::dataflow::Stream;
 
 use super::Time;
-use crate::types::{Batch, Blob, Data, DataType};
+use crate::types::{Batch, Blob, Data, DataType, INLINE};
 
 pub(crate) type Batches<'s> = Stream<'s, Time, Vec<Parcel>>;
 
@@ -60,16 +60,26 @@ pub(super) fn owners(batch: &Batch, keys: &[usize], workers: usize) -> Vec<usize
     let hasher = FixedState::default();
     let mut hashes = vec![0_u64; batch.len];
     for column in keys.iter().map(|&key| &batch.columns[key]) {
+        let mix = |hash: &mut u64, part: u64| {
+            let mixed = u128::from(*hash ^ part) * u128::from(ODD);
+            *hash = (mixed as u64 ^ (mixed >> 64) as u64).wrapping_mul(ODD);
+        };
         let nulls = column.nulls();
+        if let (Data::Int(array), None) = (&column.data, nulls) {
+            hashes.iter_mut().zip(array.values()).for_each(|(hash, &n)| mix(hash, n as u64));
+            continue;
+        }
         for (row, hash) in hashes.iter_mut().enumerate() {
             let part = match &column.data {
                 _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => 0,
                 Data::Int(array) => array.values()[row] as u64,
+                Data::Text(array) if array.views()[row] as u32 as usize <= INLINE => {
+                    hasher.hash_one(array.views()[row])
+                }
                 Data::Text(array) => hasher.hash_one(array.value(row)),
                 _ => hasher.hash_one(column.value(row)),
             };
-            let mixed = u128::from(*hash ^ part) * u128::from(ODD);
-            *hash = (mixed as u64 ^ (mixed >> 64) as u64).wrapping_mul(ODD);
+            mix(hash, part);
         }
     }
     hashes.into_iter().map(|hash| (((hash >> 32) * workers as u64) >> 32) as usize).collect()
@@ -77,6 +87,10 @@ pub(super) fn owners(batch: &Batch, keys: &[usize], workers: usize) -> Vec<usize
 
 /// Splits a batch by its [`owners`], and gives each part with its worker.
 pub(super) fn split(batch: &Batch, keys: &[usize], workers: usize) -> Vec<(u64, Batch)> {
+    if keys.iter().all(|&key| batch.columns[key].is_plainly_constant()) {
+        let owner = owners(&batch.slice(0, batch.len.min(1)), keys, workers);
+        return owner.into_iter().map(|owner| (owner as u64, batch.clone())).collect();
+    }
     let mut parts: Vec<Vec<u32>> =
         (0..workers).map(|_| Vec::with_capacity(batch.len * 2 / workers)).collect();
     for (owner, row) in owners(batch, keys, workers).into_iter().zip(0..) {

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::{Expr, Kernel};
 use crate::error::{Error, Result, Span};
-use crate::types::{Column, Data, DataType, Value, Zone, decimal};
+use crate::types::{Column, Data, DataType, INLINE, Value, Zone, decimal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Comparison {
@@ -64,13 +64,38 @@ impl Comparison {
     }
 
     fn of_columns(self, left: &Column, right: &Column) -> Column {
-        fn each<T: PartialOrd>(comparison: Comparison, a: &[T], b: &[T]) -> BooleanBuffer {
-            BooleanBuffer::collect_bool(a.len(), |i| comparison.holds(a[i].partial_cmp(&b[i])))
+        #[inline(always)]
+        fn pairs<T>(a: &[T], b: &[T], test: impl Fn(&T, &T) -> bool) -> BooleanBuffer {
+            let word = |(a, b): (&[T], &[T])| {
+                let bits = a.iter().zip(b).rev();
+                bits.fold(0, |word, (a, b)| 2 * word + u64::from(test(a, b))).to_le()
+            };
+            let words: Vec<_> = a.chunks(64).zip(b.chunks(64)).map(word).collect();
+            BooleanBuffer::new(words.into(), 0, a.len())
         }
+        fn each<T: PartialOrd>(comparison: Comparison, a: &[T], b: &[T]) -> BooleanBuffer {
+            match comparison {
+                Comparison::Equal => pairs(a, b, T::eq),
+                Comparison::NotEqual => !&pairs(a, b, T::eq),
+                Comparison::Less => pairs(a, b, T::lt),
+                Comparison::LessOrEqual => pairs(a, b, T::le),
+                Comparison::Greater | Comparison::GreaterOrEqual => {
+                    each(comparison.flipped(), b, a)
+                }
+            }
+        }
+        // Short texts are equal just if their views are.
+        let is_short = |views: &[u128]| views.iter().all(|&view| view as u32 as usize <= INLINE);
         let values = match (&left.data, &right.data) {
             (Data::Int(a), Data::Int(b)) => each(self, a.values(), b.values()),
             (Data::Float(a), Data::Float(b)) => each(self, a.values(), b.values()),
             (Data::Wide(a), Data::Wide(b)) => each(self, a.values(), b.values()),
+            (Data::Text(a), Data::Text(b))
+                if matches!(self, Self::Equal | Self::NotEqual)
+                    && (is_short(b.views()) || is_short(a.views())) =>
+            {
+                each(self, a.views(), b.views())
+            }
             (Data::Text(a), Data::Text(b)) => BooleanBuffer::collect_bool(left.len(), |i| {
                 self.holds(Some(a.value(i).cmp(b.value(i))))
             }),

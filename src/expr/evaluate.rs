@@ -76,14 +76,8 @@ impl Expr {
         if rows.len() == batch.len {
             return self.evaluate_in(batch, pass);
         }
-        let mut read = Vec::new();
-        self.for_each_column(&mut |index| read.push(index));
-        read.sort_unstable();
-        read.dedup();
-        let narrow =
-            batch.with_columns(read.iter().map(|&index| batch.columns[index].clone()).collect());
-        self.renumber(|index| read.partition_point(|&other| other < index))
-            .evaluate_in(&narrow.take(rows), pass)
+        let (read, narrowed) = self.narrowed();
+        narrowed.evaluate_in(&batch.select(&read).take(rows), pass)
     }
 
     fn evaluate_connective(&self, batch: &Batch, pass: Pass) -> Result<Column> {

@@ -6,6 +6,7 @@ mod compare;
 mod evaluate;
 pub(crate) mod functions;
 mod registry;
+mod repeats;
 mod size;
 mod tree;
 pub(crate) mod user;

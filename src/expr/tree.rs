@@ -51,7 +51,7 @@ pub(crate) struct Call {
 }
 
 type RowFn = dyn Fn(&[Value]) -> Result<Value> + Send + Sync;
-type ColumnFn = dyn Fn(&[Column]) -> Result<Column> + Send + Sync;
+pub(super) type ColumnFn = dyn Fn(&[Column]) -> Result<Column> + Send + Sync;
 
 /// How a call is computed.
 pub(crate) struct Kernel {
@@ -316,6 +316,16 @@ impl Expr {
         self.rewrite(&mut |part| {
             Some(Expr { op: Op::Column(index(part.as_column()?)), ..part.clone() })
         })
+    }
+
+    /// The columns that it reads, in order, and itself over just those.
+    pub fn narrowed(&self) -> (Vec<usize>, Expr) {
+        let mut read = Vec::new();
+        self.for_each_column(&mut |index| read.push(index));
+        read.sort_unstable();
+        read.dedup();
+        let narrowed = self.renumber(|index| read.partition_point(|&other| other < index));
+        (read, narrowed)
     }
 
     /// Puts `columns[i]` in the place of each column `i`.

@@ -8,6 +8,49 @@ use crate::types::calendar::{Date, MILLIS_PER_DAY};
 
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 
+/// Stands for a field that was not read. It is no number that is read here.
+pub(super) const UNREAD: i64 = i64::MIN;
+
+/// Reads the fields that are one to eight digits, and tells whether all were. The first loop is short,
+/// so that its loads overlap, and the second works on several numbers at a time.
+#[inline(always)]
+pub(super) fn short_integers(
+    text: &[u8],
+    fields: impl ExactSizeIterator<Item = Range<usize>>,
+) -> (Vec<i64>, bool) {
+    let mut values = vec![0; fields.len()];
+    for (value, field) in values.iter_mut().zip(fields) {
+        let spare = 8_usize.wrapping_sub(field.end.wrapping_sub(field.start));
+        *value = match text.get(field.end.wrapping_sub(8)..field.end).and_then(<[u8]>::first_chunk)
+        {
+            Some(word) if spare < 8 => ((u64::from_le_bytes(*word) ^ ZEROS) & KEPT[spare]) as i64,
+            _ => -1,
+        };
+    }
+    let faults = values.iter().fold(0, |all, &digits| all | non_digits(digits as u64));
+    let number = |digits: u64| {
+        let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
+        let four = |pairs: u64| (pairs & 0xFF) * 100 + (pairs >> 16 & 0xFF);
+        (four(pairs) * 10_000 + four(pairs >> 32)) as i64
+    };
+    if faults == 0 {
+        values.iter_mut().for_each(|value| *value = number(*value as u64));
+    } else {
+        let checked = |digits| if non_digits(digits) == 0 { number(digits) } else { UNREAD };
+        values.iter_mut().for_each(|value| *value = checked(*value as u64));
+    }
+    (values, faults == 0)
+}
+
+/// Masks that drop so many of the first bytes of a word.
+const KEPT: [u64; 8] = [!0, !0 << 8, !0 << 16, !0 << 24, !0 << 32, !0 << 40, !0 << 48, !0 << 56];
+
+/// Not zero if a byte is over 9. Adding 0x76 sets the top bit of such a byte.
+#[inline(always)]
+fn non_digits(digits: u64) -> u64 {
+    (digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080
+}
+
 /// An optional minus and up to 16 digits.
 #[inline(always)]
 pub(super) fn integer(text: &[u8], field: Range<usize>) -> Option<i64> {
@@ -27,10 +70,9 @@ pub(super) fn integer(text: &[u8], field: Range<usize>) -> Option<i64> {
 /// The number that the last `count` of the eight bytes before `end` spell.
 #[inline(always)]
 fn digits_before(text: &[u8], end: usize, count: usize) -> Option<i64> {
-    let word = u64::from_le_bytes(*text.get(..end)?.last_chunk()?);
+    let word = u64::from_le_bytes(*text.get(end.wrapping_sub(8)..end)?.first_chunk()?);
     let digits = (word ^ ZEROS) & u64::MAX << (8 * (8 - count));
-    // Adding 0x76 sets the top bit of each byte that is over 9.
-    if (digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 != 0 {
+    if non_digits(digits) != 0 {
         return None;
     }
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
@@ -52,6 +94,26 @@ impl Timestamps {
 
     #[inline(always)]
     pub fn read(&mut self, text: &[u8]) -> Option<i64> {
+        if let Ok(whole) = <&[u8; 23]>::try_from(text)
+            && whole[..16] == self.minute
+        {
+            // Each byte becomes its digit, or zero for a mark, and must be within its own limit.
+            let rest =
+                (u64::from_le_bytes(*whole.last_chunk()?) >> 8) ^ u64::from_le_bytes(*b":00.000\0");
+            let room = u64::from_le_bytes([0, 5, 9, 0, 9, 9, 9, 0].map(|limit| 0x7F - limit));
+            if (rest | rest.wrapping_add(room)) & 0x8080_8080_8080_8080 == 0 {
+                let digit = |at: u32| i64::from((rest >> (8 * at)) as u8);
+                let seconds = digit(1) * 10 + digit(2);
+                return Some(
+                    self.millis + seconds * 1000 + digit(4) * 100 + digit(5) * 10 + digit(6),
+                );
+            }
+        }
+        self.read_any(text)
+    }
+
+    #[inline(never)]
+    fn read_any(&mut self, text: &[u8]) -> Option<i64> {
         let (minute, rest) = text.split_first_chunk()?;
         let millis = match *rest {
             [b':', a, b, b'.', c, d, e] => number([a, b, c, d, e])?,
@@ -106,6 +168,11 @@ mod tests {
                 assert_eq!(parse::integer(&text, 64), Some(n), "{text}");
                 accepted[0] += 1;
             }
+            let text = mutated("987654321");
+            let field = std::iter::once(8..8 + text.len());
+            let (read, _) = short_integers(format!("1234567,{text}").as_bytes(), field);
+            let is_short = text.len() <= 8 && text.bytes().all(|byte| byte.is_ascii_digit());
+            assert_eq!(read, [if is_short { text.parse().unwrap() } else { UNREAD }], "{text}");
             let text = mutated("2024-02-29 23:59:58.765");
             if let Some(millis) = timestamps.read(text.as_bytes()) {
                 assert_eq!(parse::timestamp(&text), Some(Written::Wall(from_millis(millis))));

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use explain::{name, title};
 pub(crate) use horizon::Horizon;
-pub(crate) use node::{Node, NodeId, Plan, post_order, recursive_nodes};
+pub(crate) use node::{Node, NodeId, Plan, post_order, recursive_nodes, shared_nodes};
 pub(crate) use operator::*;
 pub(crate) use role::Role;
 pub(crate) use windows::{Shape, Windows};
@@ -74,11 +74,8 @@ impl Output {
         if root.updates.is_none() || root.keys.iter().any(implies) {
             return root;
         }
-        let first = TopN {
-            partition: table.primary_key.clone(),
-            strategy: TopNStrategy::Running(Engine::Differential),
-            ..TopN::of_all(Vec::new(), 0, Some(1))
-        };
+        let first =
+            TopN { partition: table.primary_key.clone(), ..TopN::of_all(Vec::new(), 0, Some(1)) };
         root.then(Operator::TopN(first), &table.span)
     }
 

@@ -173,7 +173,7 @@ pub(crate) fn recursive_nodes(step: &Plan, id: usize) -> HashSet<NodeId> {
 }
 
 /// The nodes that have more than one consumer.
-pub(super) fn shared_nodes(roots: &[Plan]) -> HashSet<NodeId> {
+pub(crate) fn shared_nodes(roots: &[Plan]) -> HashSet<NodeId> {
     let (nodes, mut seen) = (post_order(roots), HashSet::new());
     let uses = nodes.iter().flat_map(|node| &node.inputs).chain(roots);
     uses.map(|node| node.id()).filter(|id| !seen.insert(*id)).collect()

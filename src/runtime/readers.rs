@@ -2,7 +2,8 @@
 //!
 //! Partitions that feed the same event-time operator form a group, in which the one furthest behind
 //! is read first: that is watermark alignment, and keeps the state of a backfill small. The files of
-//! any other table are a group too, and are read in order. Groups take turns. Every choice depends
+//! any other table are a group too, and are read in order. Groups take turns, but of the tables
+//! of a join a much smaller one is read first, so that the larger need not be kept. Every choice depends
 //! only on the epochs before, so a run on files is the same each time.
 
 use std::collections::{BTreeSet, HashMap};
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use crate::connectors::{Chunk, Partition, Readiness};
 use crate::error::Result;
-use crate::plan::{Domain, Join, JoinStrategy, NodeId, Operator, Plan, post_order};
+use crate::plan::{Domain, Engine, Join, JoinStrategy, NodeId, Operator, Plan, post_order};
 
 #[derive(Default)]
 pub(super) struct Readers {
@@ -50,14 +51,26 @@ impl Partition for Absent {
 struct Group {
     /// Those that have not ended.
     members: BTreeSet<(i64, usize)>,
-    /// Whether rows wait for its end, as they do for that of a lookup table.
-    is_awaited: bool,
+    turn: Turn,
+    /// Of all that it has to read, as far as that is known.
+    size: u64,
     /// How far one may be read ahead of another whose rows are on their way.
     max_drift: Option<i64>,
 }
 
-/// For each of `scans`, its group and whether that is awaited.
-pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, bool)> {
+/// When a group is read.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Turn {
+    #[default]
+    Ordinary,
+    /// First, since rows wait for its end, as they do for that of a lookup table.
+    Awaited,
+    /// After any other such group of under half its size.
+    Joined,
+}
+
+/// For each of `scans`, its group and the turn of that.
+pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, Turn)> {
     let numbers: HashMap<NodeId, usize> = scans.iter().map(|scan| scan.id()).zip(0..).collect();
     let below = |node: &Plan| {
         post_order([node])
@@ -66,11 +79,20 @@ pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, bool)> {
             .collect::<Vec<_>>()
     };
     let is_timed = |scan: &usize| super::source::watermark_of(&scans[*scan]).is_some();
-    let mut groups: Vec<_> = (0..scans.len()).map(|scan| (scan, false)).collect();
+    let mut groups: Vec<_> = (0..scans.len()).map(|scan| (scan, Turn::Ordinary)).collect();
     for node in nodes {
         if let Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) = node.op {
             let tables = below(&node.inputs[1]).into_iter().filter(|&scan| scans[scan].bounded);
-            tables.for_each(|scan| groups[scan].1 = true);
+            tables.for_each(|scan| groups[scan].1 = Turn::Awaited);
+        } else if let Operator::Join(Join { strategy: JoinStrategy::Regular(Engine::Own), .. }) =
+            node.op
+            && node.updates.is_none()
+        {
+            for scan in below(node).into_iter().filter(|it| scans[*it].bounded && !is_timed(it)) {
+                if groups[scan].1 == Turn::Ordinary {
+                    groups[scan].1 = Turn::Joined;
+                }
+            }
         } else if node.op.domain() == Some(Domain::Event) {
             let joined: Vec<_> =
                 below(node).into_iter().filter(is_timed).map(|scan| groups[scan].0).collect();
@@ -84,7 +106,9 @@ pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, bool)> {
     groups
         .into_iter()
         .enumerate()
-        .map(|(scan, (group, awaited))| (if awaited { scans.len() + scan } else { group }, awaited))
+        .map(|(scan, (group, turn))| {
+            (if turn == Turn::Awaited { scans.len() + scan } else { group }, turn)
+        })
         .collect()
 }
 
@@ -92,12 +116,14 @@ impl Readers {
     pub fn add(
         &mut self,
         partition: Box<dyn Partition>,
-        (group, is_awaited): (usize, bool),
+        (group, turn): (usize, Turn),
         position: i64,
         max_drift: Option<i64>,
     ) {
         self.groups.resize_with(self.groups.len().max(group + 1), Group::default);
-        self.groups[group].is_awaited = is_awaited;
+        self.groups[group].turn = turn;
+        let size = partition.progress().map_or(u64::MAX, |(_, size)| size);
+        self.groups[group].size = self.groups[group].size.saturating_add(size);
         self.groups[group].max_drift = self.groups[group].max_drift.or(max_drift);
         self.groups[group].members.insert((position, self.readers.len()));
         self.readers.push(Reader { partition, group, position, stride: i64::MAX });
@@ -126,10 +152,16 @@ impl Readers {
     pub fn choose(&mut self) -> Result<usize, Option<Duration>> {
         let mut wait: Option<Duration> = None;
         let count = self.groups.len();
-        let turns = (0..count).map(|step| (self.turn + step) % count);
-        let (awaited, others): (Vec<_>, Vec<_>) =
-            turns.partition(|&group| self.groups[group].is_awaited);
-        for group in [awaited, others].concat() {
+        let mut turns: Vec<_> = (0..count).map(|step| (self.turn + step) % count).collect();
+        let joined =
+            self.groups.iter().filter(|it| it.turn == Turn::Joined && !it.members.is_empty());
+        let least = joined.map(|group| group.size).min().unwrap_or(u64::MAX);
+        turns.sort_by_key(|&group| match &self.groups[group] {
+            Group { turn: Turn::Awaited, .. } => 0,
+            Group { turn: Turn::Joined, size, .. } if size / 2 > least => 2,
+            _ => 1,
+        });
+        for group in turns {
             let (Group { members, max_drift, .. }, already) =
                 (&mut self.groups[group], self.ended.len());
             let mut furthest = i64::MAX;

@@ -116,6 +116,11 @@ impl Batch {
         Batch { columns, len: self.len, weights: self.weights.clone(), marks: self.marks.clone() }
     }
 
+    /// Some of its columns.
+    pub fn select(&self, columns: &[usize]) -> Batch {
+        self.with_columns(columns.iter().map(|&column| self.columns[column].clone()).collect())
+    }
+
     #[inline]
     pub fn weight(&self, row: usize) -> i64 {
         self.weights.as_ref().map_or(1, |weights| weights[row])

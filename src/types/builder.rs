@@ -107,23 +107,27 @@ impl ColumnBuilder {
 
 /// A buffer known to be UTF-8, into which text columns can point.
 #[derive(Clone)]
-pub(crate) struct SharedText(Buffer);
+pub(crate) struct SharedText {
+    buffer: Buffer,
+    is_ascii: bool,
+}
 
 impl SharedText {
     /// None if the buffer is not UTF-8, or is too long for a view to address.
     pub fn new(buffer: Buffer) -> Option<Self> {
-        let valid = buffer.len() <= MAX_BUFFER && simdutf8::basic::from_utf8(&buffer).is_ok();
-        valid.then_some(SharedText(buffer))
+        let is_ascii = buffer.is_ascii();
+        let is_text = is_ascii || simdutf8::basic::from_utf8(&buffer).is_ok();
+        (is_text && buffer.len() <= MAX_BUFFER).then_some(SharedText { buffer, is_ascii })
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.buffer
     }
 }
 
 /// Arrow keeps a text of up to this many bytes inside its view.
-const INLINE: usize = 12;
-const MAX_BUFFER: usize = i32::MAX as usize;
+pub(crate) const INLINE: usize = 12;
+pub(super) const MAX_BUFFER: usize = i32::MAX as usize;
 
 /// Masks for the bytes that a view keeps of a text of each length: all, or of a longer text four.
 const KEPT: [u128; INLINE + 2] = {
@@ -153,10 +157,19 @@ impl TextBuilder {
 
     pub fn over(text: &SharedText, capacity: usize) -> Self {
         TextBuilder {
-            sealed: vec![text.0.clone()],
+            sealed: vec![text.buffer.clone()],
             shared: Some(text.clone()),
             ..Self::new(capacity)
         }
+    }
+
+    /// A column that has one text `len` times.
+    pub(super) fn repeated(ty: DataType, text: &str, len: usize) -> Column {
+        let mut builder = TextBuilder::new(1);
+        builder.push(text);
+        (builder.views, builder.nulls) =
+            (vec![builder.views[0]; len], NullBufferBuilder::new_with_len(len));
+        builder.finish(ty)
     }
 
     pub fn push_null(&mut self) {
@@ -177,32 +190,59 @@ impl TextBuilder {
         }
     }
 
-    /// Appends a range of the shared text, which must not split a character.
+    /// Appends `text`. That is quicker if it is a part of `whole`.
     #[inline(always)]
-    pub fn push_range(&mut self, range: Range<usize>) {
-        let bytes = self.shared.as_ref().map_or(&[][..], SharedText::as_bytes);
-        let splits = |at: usize| bytes.get(at).is_some_and(|byte| byte & 0xC0 == 0x80);
-        assert!(!splits(range.start) && !splits(range.end), "a range splits a character");
-        let text = &bytes[range.clone()];
-        // Reading past a short text and masking it spares a branch on its length, which in most
-        // columns cannot be predicted.
-        self.views.push(match bytes[range.start..].first_chunk() {
-            Some(window) => {
-                let kept = u128::from_le_bytes(*window) & KEPT[text.len().min(INLINE + 1)];
-                let offset = if text.len() > INLINE { range.start } else { 0 };
-                text.len() as u128 | kept << 32 | (offset as u128) << 96
+    pub fn push_part(&mut self, text: &str, whole: &str) {
+        let start = text.as_ptr().addr().wrapping_sub(whole.as_ptr().addr());
+        match whole.as_bytes().get(start..).and_then(|rest| rest.first_chunk()) {
+            Some(window) if text.len() <= INLINE => {
+                self.views.push(view_in(window, text.len(), 0));
+                self.nulls.append_non_null();
             }
-            None => view(text, 0, range.start),
-        });
+            _ => self.push(text),
+        }
+    }
+
+    /// Appends the first `length` of these bytes, which must all be ASCII.
+    #[inline]
+    pub fn push_ascii(&mut self, bytes: u128, length: usize) {
+        assert!(length <= INLINE && bytes & u128::from_le_bytes([0x80; 16]) == 0);
+        self.views.push(view_in(&bytes.to_le_bytes(), length, 0));
         self.nulls.append_non_null();
+    }
+
+    #[inline]
+    pub fn push_range(&mut self, range: Range<usize>) {
+        self.push_ranges(std::iter::once(range));
+    }
+
+    /// Appends ranges of the shared text, which must not split a character.
+    #[inline(always)]
+    pub fn push_ranges(&mut self, ranges: impl ExactSizeIterator<Item = Range<usize>>) {
+        let shared = self.shared.as_ref().map(|it| (it.as_bytes(), it.is_ascii));
+        let ((bytes, is_ascii), count) = (shared.unwrap_or_default(), ranges.len());
+        let splits = |at: usize| bytes.get(at).is_some_and(|byte| byte & 0xC0 == 0x80);
+        self.views.extend(ranges.map(
+            #[inline(always)]
+            |range| {
+                let is_whole = is_ascii || !splits(range.start) && !splits(range.end);
+                assert!(is_whole, "a range splits a character");
+                let text = &bytes[range.clone()];
+                match bytes[range.start..].first_chunk() {
+                    Some(window) => view_in(window, text.len(), range.start),
+                    None => view(text, 0, range.start),
+                }
+            },
+        ));
+        self.nulls.append_n_non_nulls(count);
     }
 
     pub fn finish(mut self, ty: DataType) -> Column {
         if !self.copies.is_empty() {
             self.sealed.push(Buffer::from_vec(self.copies));
         }
-        // SAFETY: every view was made from bytes that are UTF-8: a `&str`, or a range of
-        // a `SharedText` checked to start and end between characters. A long one names the buffer
+        // SAFETY: every view was made from bytes that are UTF-8: a `&str`, ASCII, or a range
+        // of a `SharedText` checked to start and end between characters. A long one names the buffer
         // and offset at which just those bytes lie, both below 2^31. There is a null bit for each
         // view. The checked constructor would validate every text a second time, which takes the
         // decoding of Nexmark's bids from 1.4 GB/s down to 0.8.
@@ -217,8 +257,17 @@ impl TextBuilder {
     }
 }
 
+/// The view of a text in the first buffer, which starts with `window`. Reading past a short text
+/// and masking it spares a branch on its length, which in most columns cannot be predicted.
+#[inline(always)]
+fn view_in(window: &[u8; 16], length: usize, offset: usize) -> u128 {
+    let kept = u128::from_le_bytes(*window) & KEPT[length.min(INLINE + 1)];
+    let offset = std::hint::select_unpredictable(length > INLINE, offset, 0);
+    length as u128 | kept << 32 | (offset as u128) << 96
+}
+
 #[inline]
-fn view(text: &[u8], buffer: usize, offset: usize) -> u128 {
+pub(super) fn view(text: &[u8], buffer: usize, offset: usize) -> u128 {
     match text.first_chunk() {
         Some(prefix) if text.len() > INLINE => {
             let prefix = u128::from(u32::from_le_bytes(*prefix));

@@ -12,7 +12,7 @@ use arrow_array::{
 };
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
-use super::{ColumnBuilder, DataType, Value, calendar};
+use super::{ColumnBuilder, DataType, TextBuilder, Value, calendar};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Column {
@@ -68,6 +68,12 @@ impl Column {
         let one = builder.finish();
         match &one.data {
             Data::Int(n) if n.is_valid(0) => Column::from_ints(one.ty, vec![n.value(0); len], None),
+            Data::Wide(n) if n.is_valid(0) => {
+                Column::from_wides(one.ty, vec![n.value(0); len], None)
+            }
+            Data::Text(text) if text.is_valid(0) => {
+                TextBuilder::repeated(one.ty.clone(), text.value(0), len)
+            }
             _ => one.take(&vec![0; len]),
         }
     }
@@ -144,6 +150,26 @@ impl Column {
         (0..self.len()).map(|row| self.value(row))
     }
 
+    /// Whether it is quickly seen that all rows have one value.
+    pub fn is_plainly_constant(&self) -> bool {
+        self.nulls().is_none()
+            && match &self.data {
+                Data::Int(array) => array.values().windows(2).all(|pair| pair[0] == pair[1]),
+                Data::Text(array) => array.views().windows(2).all(|pair| pair[0] == pair[1]),
+                _ => false,
+            }
+    }
+
+    /// Whether a row has the same value here and in another column of the type, NULL included.
+    #[inline]
+    pub fn agrees(&self, row: usize, other: &Column, other_row: usize) -> bool {
+        match (&self.data, &other.data, self.is_null(row), other.is_null(other_row)) {
+            (Data::Int(a), Data::Int(b), false, false) => a.value(row) == b.value(other_row),
+            (Data::Text(a), Data::Text(b), false, false) => a.value(row) == b.value(other_row),
+            _ => self.value(row) == other.value(other_row),
+        }
+    }
+
     /// The numbers of an [`Data::Int`] column; those of NULL rows are arbitrary.
     pub fn ints(&self) -> &[i64] {
         if let Data::Int(array) = &self.data { array.values() } else { &[] }
@@ -176,6 +202,11 @@ impl Column {
     /// Like [`take`](Self::take), where a NULL index gives a NULL.
     pub fn take_array(&self, rows: &UInt32Array) -> Column {
         match (&self.data, self.array()) {
+            (Data::Int(array), _) if self.nulls().is_none() && rows.null_count() == 0 => {
+                let values = &array.values()[..];
+                let taken = rows.values().iter().map(|&row| values[row as usize]).collect();
+                Column::from_ints(self.ty.clone(), taken, None)
+            }
             (_, Some(array)) if !array.is_empty() => {
                 let taken = arrow_select::take::take(array, rows, None);
                 self.like(&taken.expect("every flat layout can be taken from"))

@@ -29,7 +29,19 @@ impl SortKey {
 
     /// A byte string for each row. None is a prefix of another, so more may be put after them.
     pub fn encode(keys: &[SortKey], batch: &Batch) -> Rows {
-        let mut rows = Rows::default();
+        let mut rows = Rows::with_capacity(batch.len, 9 * keys.len() * batch.len);
+        let column = |key: &SortKey| &batch.columns[key.column];
+        // A batch without rows may lack its columns.
+        if batch.len > 0
+            && keys
+                .iter()
+                .map(column)
+                .all(|it| matches!(it.data, Data::Int(_)) && it.nulls().is_none())
+        {
+            let numbers = keys.iter().map(|key| (column(key).ints(), key.flipped_bits()));
+            rows.extend_by_words(batch.len, 1, numbers, i64::to_be_bytes);
+            return rows;
+        }
         for row in 0..batch.len {
             rows.push_with(|out| keys.iter().for_each(|key| key.encode_one(batch, row, out)));
         }
@@ -42,16 +54,25 @@ impl SortKey {
         bytes
     }
 
+    /// What makes the bytes of an integer compare in this order.
+    fn flipped_bits(&self) -> i64 {
+        if self.descending { i64::MAX } else { i64::MIN }
+    }
+
     #[inline]
     fn encode_one(&self, batch: &Batch, row: usize, out: &mut Vec<u8>) {
         let column = &batch.columns[self.column];
         if column.is_null(row) {
             return out.push(if self.nulls_first { 0 } else { 2 });
         }
+        if let Data::Int(array) = &column.data {
+            let mut bytes = [1; 9];
+            bytes[1..].copy_from_slice(&(array.values()[row] ^ self.flipped_bits()).to_be_bytes());
+            return out.extend_from_slice(&bytes);
+        }
         out.push(1);
         let start = out.len();
         match &column.data {
-            Data::Int(array) => out.extend_from_slice(&(array.value(row) ^ i64::MIN).to_be_bytes()),
             Data::Text(array) => encode_bytes(array.value(row).as_bytes(), out),
             _ => encode_value(&column.value(row), out),
         }

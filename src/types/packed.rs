@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Column, ColumnBuilder, Data, DataType, Value};
+use super::{Column, ColumnBuilder, Data, DataType, INLINE, Value};
 
 /// One packed row. Most keys fit without an allocation.
 pub(crate) type Row = SmallVec<[u8; 24]>;
@@ -27,6 +27,8 @@ const MAP: u8 = 10;
 pub(crate) struct Rows {
     data: Vec<u8>,
     ends: Vec<usize>,
+    /// How many rows there were when all were known to have one length.
+    uniform: usize,
 }
 
 impl Rows {
@@ -43,36 +45,75 @@ impl Rows {
         {
             return self.extend_with_numbers(columns, len);
         }
-        self.ends.reserve(len);
+        enum Cells<'a> {
+            Ints(&'a [i64]),
+            Views(&'a [u128]),
+            Other,
+        }
         let size = |column: &&Column| match &column.data {
             Data::Text(array) => 5 * len + array.total_bytes_len(),
             _ => 9 * len,
         };
-        self.data.reserve(columns.iter().map(size).sum());
-        let columns: Vec<_> = columns.iter().map(|column| (*column, column.nulls())).collect();
+        self.ends.reserve(len);
+        self.data.reserve(columns.iter().map(size).sum::<usize>() + 16);
+        let cells = columns.iter().map(|column| match &column.data {
+            _ if column.nulls().is_some() => Cells::Other,
+            Data::Int(array) => Cells::Ints(array.values()),
+            Data::Text(array) => Cells::Views(array.views()),
+            _ => Cells::Other,
+        });
+        let (cells, out): (Vec<_>, _) = (cells.zip(columns).collect(), &mut self.data);
         for row in 0..len {
-            for (column, nulls) in &columns {
-                pack_cell(
-                    column,
-                    row,
-                    nulls.is_some_and(|nulls| nulls.is_null(row)),
-                    &mut self.data,
-                );
+            for (cells, column) in &cells {
+                match cells {
+                    Cells::Ints(values) => pack_int(values[row], out),
+                    // A short text's view is its length and its bytes, and then padding.
+                    Cells::Views(views) if views[row] as u32 as usize <= INLINE => {
+                        let (mut bytes, end) = ([TEXT; 17], out.len() + 5);
+                        bytes[1..].copy_from_slice(&views[row].to_le_bytes());
+                        out.extend_from_slice(&bytes);
+                        out.truncate(end + views[row] as u32 as usize);
+                    }
+                    _ => pack_cell(column, row, column.is_null(row), out),
+                }
             }
-            self.ends.push(self.data.len());
+            self.ends.push(out.len());
         }
     }
 
     /// Most keys are numbers, whose rows have one width and can be filled in a column at a time.
     fn extend_with_numbers(&mut self, columns: &[&Column], len: usize) {
+        self.extend_by_words(
+            len,
+            INT,
+            columns.iter().map(|column| (column.ints(), 0)),
+            i64::to_le_bytes,
+        );
+    }
+
+    /// Appends rows that have, for each column, the tag and the bytes of a number with some bits flipped.
+    #[inline]
+    pub(super) fn extend_by_words<'a>(
+        &mut self,
+        len: usize,
+        tag: u8,
+        columns: impl ExactSizeIterator<Item = (&'a [i64], i64)>,
+        bytes: impl Fn(i64) -> [u8; 8],
+    ) {
         let (start, width) = (self.data.len(), 9 * columns.len());
-        self.data.resize(start + len * width, INT);
+        self.uniform = if self.ends.is_empty() { len } else { 0 };
+        self.data.resize(start + len * width, tag);
         self.ends.extend((1..len + 1).map(|rows| start + rows * width));
-        for (at, column) in (1..).step_by(9).zip(columns) {
-            for (row, n) in self.data[start..].chunks_exact_mut(width).zip(column.ints()) {
-                row[at..at + 8].copy_from_slice(&n.to_le_bytes());
+        for (at, (numbers, flipped)) in (1..).step_by(9).zip(columns) {
+            for (row, n) in self.data[start..].chunks_exact_mut(width).zip(numbers) {
+                row[at..at + 8].copy_from_slice(&bytes(n ^ flipped));
             }
         }
+    }
+
+    /// The length of each row and the bytes of all, if they are known to be equally long.
+    pub fn uniform(&self) -> Option<(usize, &[u8])> {
+        (self.uniform == self.len()).then_some((*self.ends.first()?, &self.data))
     }
 
     pub fn pack_row(columns: &[Column], row: usize) -> Vec<u8> {
@@ -89,6 +130,11 @@ impl Rows {
         pack_value(value, row);
     }
 
+    /// Appends a text to a row, as a column of texts would.
+    pub(super) fn pack_text(text: &[u8], row: &mut Vec<u8>) {
+        pack_bytes(TEXT, text, row);
+    }
+
     /// Takes from the front of a row what [`pack_value`](Self::pack_value) put there.
     pub fn unpack_value(row: &mut &[u8]) -> Value {
         unpack_value(row)
@@ -103,9 +149,14 @@ impl Rows {
     }
 
     /// Appends the row that `write` writes.
+    #[inline]
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.data);
         self.ends.push(self.data.len());
+    }
+
+    pub(super) fn with_capacity(rows: usize, bytes: usize) -> Rows {
+        Rows { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(rows), uniform: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -117,8 +168,9 @@ impl Rows {
         &self.data[if row == 0 { 0 } else { self.ends[row - 1] }..self.ends[row]]
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        (0..self.len()).map(|row| self.get(row))
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        let mut start = 0;
+        self.ends.iter().map(move |&end| &self.data[std::mem::replace(&mut start, end)..end])
     }
 
     /// The columns of packed rows. Values past the end of a row are NULL, so an empty row is the

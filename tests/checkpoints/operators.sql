@@ -30,6 +30,8 @@ EXECUTE STATEMENT SET BEGIN
   INSERT INTO shown SELECT 'outer join', a.id, b.n FROM latest AS a LEFT JOIN (VALUES 2, 3, 5, 7) AS b (n) ON a.k = b.n;
   INSERT INTO shown SELECT /*+ STATE_TTL('a' = '99999 d', 'b' = '99999 d') */ 'expiring', a.id, b.id FROM latest AS a JOIN e AS b ON a.v = b.id;
   INSERT INTO shown SELECT 'retracting', v % 3, MAX(id) + COUNT(*) FROM latest GROUP BY v % 3;
+  INSERT INTO shown SELECT 'updating join', a.id, b.id FROM latest AS a JOIN e AS b ON a.v = b.id;
+  INSERT INTO shown SELECT 'text', k, CAST(MAX(CAST(v AS STRING)) AS BIGINT) + COUNT(DISTINCT v) + COUNT(DISTINCT v) FILTER (WHERE id > 70) FROM e GROUP BY k;
   INSERT INTO shown SELECT 'updating top', k, id FROM (SELECT *, ROW_NUMBER() OVER (ORDER BY v, id) AS r FROM latest) WHERE r <= 3;
   INSERT INTO shown SELECT 'recursion', n, 0 FROM (WITH RECURSIVE reach (n) AS (
     SELECT id FROM e WHERE id = 1 UNION SELECT e.id FROM reach JOIN e ON e.id = n + 9) SELECT * FROM reach);

@@ -21,6 +21,7 @@ mod recovery;
 mod relational;
 #[cfg(unix)]
 mod shell;
+mod shortcuts;
 mod silence;
 mod sinks;
 mod slt;

@@ -23,7 +23,7 @@ fn filters_and_projections_go_below_a_join() {
          WHERE o.customer = c.id AND total > 10 AND region <> 'north'",
         "
 Project id, region (updating)
-  Join Inner keys=[customer = id] on differential (updating; state for every row)
+  Join Inner keys=[customer = id] (updating; state for every row)
     Project id, customer (insert-only)
       Filter total > 10 (insert-only)
         Scan orders columns=[id, customer, total] (insert-only)
@@ -39,12 +39,12 @@ fn a_query_that_is_read_twice_runs_once() {
          SELECT customer FROM spent WHERE total = (SELECT MAX(total) FROM spent)",
         "
 Project customer (updating; key [customer])
-  Join Inner keys=[total = EXPR$0] on differential (updating; key [customer]; state for every row)
+  Join Inner keys=[total = EXPR$0] (updating; key [customer]; state for every row)
     #1 Project customer, $1 AS total (updating; key [customer])
       GroupAggregate keys=[customer] calls=[SUM(total)] (updating; key [customer]; state for every key)
         Scan orders columns=[customer, total] (insert-only)
     Project $0 AS EXPR$0 (updating; key [])
-      GroupAggregate calls=[MAX(total)] on differential (updating; key []; state for every row)
+      GroupAggregate calls=[MAX(total)] (updating; key []; state for every row)
         Project total (updating)
           Reuse #1",
     );

@@ -174,7 +174,7 @@ impl Events {
     /// When by the clock the event was due to be handed out, in nanoseconds since 1970.
     pub fn due(&self, event: Event) -> u64 {
         let started = self.started.get().copied().unwrap_or_default();
-        (started + due_after(event.number, self.pace)).as_nanos() as u64
+        (started + due_after(event.number, self.pace, super::TICK)).as_nanos() as u64
     }
 
     /// The last person or auction so far, counted from 0. `event` is of that kind or a later one.

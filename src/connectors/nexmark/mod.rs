@@ -9,6 +9,7 @@ mod texts;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::attributes::{ATTRIBUTES, Attribute, Cut};
 use self::events::{Events, Kind};
@@ -17,6 +18,9 @@ use super::{Connector, Source, TableSpec};
 use crate::error::{Error, Result};
 use crate::formats::Options;
 use crate::types::{Column, Data, DataType, Field};
+
+/// Latency is measured on these events, so up to 10,000 a second come one by one.
+const TICK: Duration = Duration::from_micros(100);
 
 pub(super) fn configure(_: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
     Ok(Box::new(Events::configure(options)?))
@@ -77,6 +81,10 @@ fn attribute(name: &str, ty: &DataType) -> Result<&'static Attribute> {
 }
 
 impl Generate for Table {
+    fn tick(&self) -> Duration {
+        TICK
+    }
+
     fn column(&self, index: usize, rows: Range<u64>, _: i64) -> Result<Column> {
         let cut = |kind| Cut::new(&self.events, rows.clone(), kind);
         let make = |attribute: &Attribute, ty: &DataType, cut: &Cut| Column {

@@ -14,10 +14,11 @@ use differential_dataflow::{AsCollection, VecCollection};
 use timely::dataflow::Scope;
 use timely::dataflow::operators::vec::Map;
 
-use super::top_n::{entry, heats, parts};
+use super::top_n::heats;
 use super::{Packer, Pairs, distinct_keys, joined, keyed_by, leave_with, map, pack, reduce};
 use crate::dataflow::operators::aggregate::Layout;
 use crate::dataflow::state::Keys;
+use crate::dataflow::state::ranked::{entry, parts};
 use crate::dataflow::{Batches, Control};
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Algebra, State, Total};

@@ -9,23 +9,9 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 
 use super::{Packer, Pairs, joined, map, reduce};
+use crate::dataflow::state::ranked::{entry, leaders, parts};
 use crate::plan::{Ranking, TopN};
 use crate::types::{Row, Rows, SortKey, Value};
-
-/// A value that sorts by `key`, from which `payload` can be had again.
-pub(super) fn entry(key: &[u8], payload: &[u8], out: &mut Vec<u8>) {
-    out.clear();
-    [key, payload, &(key.len() as u32).to_le_bytes()]
-        .iter()
-        .for_each(|part| out.extend_from_slice(part));
-}
-
-/// The sort key and the payload of an [`entry`].
-pub(super) fn parts(entry: &[u8]) -> (&[u8], &[u8]) {
-    let (both, length) =
-        entry.split_last_chunk().expect("an entry ends with the length of its key");
-    both.split_at(u32::from_le_bytes(*length) as usize)
-}
 
 /// Each row as an entry under its partition.
 pub(in crate::dataflow) fn ranked_rows(top: &TopN) -> Packer {
@@ -41,30 +27,6 @@ pub(in crate::dataflow) fn ranked_rows(top: &TopN) -> Packer {
     })
 }
 
-/// Calls `visit` with each entry whose rank is within `limit`, that rank, and how many copies have it.
-fn leaders(
-    entries: &[(&Row, i64)],
-    ranking: Ranking,
-    limit: u64,
-    mut visit: impl FnMut(&Row, u64, i64),
-) {
-    let (mut rank, mut position, mut previous) = (0, 0, None);
-    for &(entry, count) in entries.iter().filter(|(_, count)| *count > 0) {
-        let ties = previous.replace(parts(entry).0) == Some(parts(entry).0);
-        rank = ranking.next(rank, position + 1, ties);
-        if rank > limit {
-            return;
-        }
-        position += count as u64;
-        let fitting = if ranking == Ranking::RowNumber {
-            (limit - rank).saturating_add(1).min(count as u64) as i64
-        } else {
-            count
-        };
-        visit(entry, rank, fitting);
-    }
-}
-
 /// Drops entries that cannot be among the first `limit` of their key, and leaves a few hundred times
 /// that many at most.
 pub(super) fn heats<'s>(entries: Pairs<'s, u64>, ranking: Ranking, limit: u64) -> Pairs<'s, u64> {
@@ -75,7 +37,7 @@ pub(super) fn heats<'s>(entries: Pairs<'s, u64>, ranking: Ranking, limit: u64) -
         let winners = reduce(
             entries,
             Box::new(move |entries, output| {
-                leaders(entries, ranking, limit, |entry, _, count| {
+                leaders(entries.iter().copied(), ranking, limit, |entry, _, count| {
                     output.push((entry.clone(), count))
                 })
             }),
@@ -90,7 +52,7 @@ pub(super) fn heats<'s>(entries: Pairs<'s, u64>, ranking: Ranking, limit: u64) -
 pub(in crate::dataflow) fn top_n<'s>(entries: Pairs<'s, u64>, top: &TopN) -> Pairs<'s, u64> {
     let TopN { ranking, offset, limit, numbered, .. } = *top;
     let last = move |entries: &[(&Row, i64)], output: &mut Vec<(Row, i64)>| {
-        leaders(entries, ranking, limit, |entry, first, count| {
+        leaders(entries.iter().copied(), ranking, limit, |entry, first, count| {
             let copies = (0..count as u64)
                 .map(|copy| if ranking == Ranking::RowNumber { first + copy } else { first });
             for rank in copies.filter(|&rank| rank > offset) {

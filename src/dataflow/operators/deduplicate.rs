@@ -6,7 +6,7 @@ use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, TimeOrder};
 use crate::error::Result;
 use crate::plan::{Domain, TopN, Ttl};
-use crate::types::{Batch, Column, DataType, Rows, Value};
+use crate::types::{Batch, Blob, Column, DataType, RowStore, Value};
 
 fn numbered(batch: Batch, is_numbered: bool) -> Batch {
     let rank = is_numbered.then(|| Column::repeat(&DataType::BigInt, &Value::Int(1), batch.len));
@@ -89,8 +89,29 @@ pub(in crate::dataflow) struct KeepLast {
     /// If given, a row replaces only one that is no later in this column.
     time: Option<usize>,
     is_numbered: bool,
-    types: Vec<DataType>,
-    rows: Keyed<Option<(i64, Vec<u8>)>>,
+    current: Keyed<Current>,
+    rows: RowStore,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Current {
+    time: i64,
+    place: Place,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Place {
+    #[default]
+    Nowhere,
+    Stored(u32),
+    /// In the batch in hand. Only a row that outlasts its batch is stored.
+    New(u32),
+}
+
+impl Current {
+    fn stored(&self) -> Option<u32> {
+        if let Place::Stored(row) = self.place { Some(row) } else { None }
+    }
 }
 
 impl KeepLast {
@@ -98,55 +119,63 @@ impl KeepLast {
         key: Vec<usize>,
         time: Option<usize>,
         is_numbered: bool,
-        types: Vec<DataType>,
+        types: &[DataType],
         ttl: Ttl,
     ) -> Self {
-        KeepLast { key, time, is_numbered, types, rows: Keyed::new(ttl) }
+        KeepLast { key, time, is_numbered, current: Keyed::new(ttl), rows: RowStore::new(types) }
     }
 }
 
 impl Operator for KeepLast {
     fn held(&self) -> usize {
-        self.rows.keys.len()
+        self.current.keys.len()
     }
 
     fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
-        self.rows.expire(tick.now, |_| false);
+        let expired = self.current.expire(tick.now, |_| false);
+        self.rows.release(&Vec::from_iter(expired.iter().filter_map(|(_, it)| it.stored())));
     }
 
     fn push(&mut self, _: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
-        let (keys, packed) = (batch.pack_columns(&self.key), batch.pack());
+        let ids = self.current.touch_all(&batch.pack_columns(&self.key), tick.now);
+        let times = self.time.map(|column| batch.columns[column].ints());
         // For each change: its row among the new and then the replaced ones, its cause, its weight.
-        let (mut replaced, mut rows, mut causes, mut weights) =
-            (Rows::default(), Vec::new(), Vec::new(), Vec::new());
-        for (row, key) in keys.iter().enumerate() {
-            let id = self.rows.touch(key, tick.now);
-            let time = self.time.map_or(0, |column| batch.columns[column].ints()[row]);
-            let current = &mut self.rows[id];
-            if let Some((before, old)) = current {
-                if time < *before {
-                    continue;
+        let mut changes: Vec<(u32, u32, i64)> = Vec::with_capacity(2 * batch.len);
+        let (mut replaced, mut deleted) = (Vec::new(), Vec::new());
+        for (&id, row) in ids.iter().zip(0..) {
+            let (current, time) = (&mut self.current[id], times.map_or(0, |it| it[row as usize]));
+            match current.place {
+                Place::Nowhere => {}
+                _ if time < current.time => continue,
+                Place::New(old) => changes.push((old, row, -1)),
+                Place::Stored(old) => {
+                    changes.push(((batch.len + replaced.len()) as u32, row, -1));
+                    replaced.push(old);
                 }
-                rows.push((batch.len + replaced.len()) as u32);
-                replaced.push_with(|bytes| bytes.extend_from_slice(old));
-                weights.push(-1);
             }
-            if batch.weight(row) > 0 {
-                let (latest, bytes) = current.get_or_insert_default();
-                *latest = time;
-                packed.get(row).clone_into(bytes);
-                rows.push(row as u32);
-                weights.push(1);
+            if batch.weight(row as usize) > 0 {
+                *current = Current { time, place: Place::New(row) };
+                changes.push((row, row, 1));
             } else {
-                self.rows.remove(id);
+                current.place = Place::Nowhere;
+                deleted.push(id);
             }
-            causes.resize(rows.len(), row as u32);
         }
-        let both = Batch::concat(&[
-            Batch::new(batch.columns.clone(), batch.len),
-            Batch::unpack(&self.types, replaced.iter()),
-        ]);
+        let old = self.rows.gather(&replaced);
+        self.rows.release(&replaced);
+        let lasts = |row: &u32| self.current[ids[*row as usize]].place == Place::New(*row);
+        let lasting: Vec<_> = (0..batch.len as u32).filter(lasts).collect();
+        for (&row, stored) in lasting.iter().zip(self.rows.append(&batch.columns, &lasting)) {
+            self.current[ids[row as usize]].place = Place::Stored(stored);
+        }
+        for id in deleted {
+            if self.current[id].place == Place::Nowhere {
+                self.current.remove(id);
+            }
+        }
+        let (rows, causes, weights): (Vec<_>, Vec<_>, Vec<_>) = changes.into_iter().collect();
         let marks = batch.with_columns(Vec::new()).take(&causes).marks;
+        let both = Batch::concat(&[Batch::new(batch.columns, batch.len), old]);
         out.push(numbered(Batch { marks, ..both.take(&rows) }.weighted(weights), self.is_numbered));
         Ok(())
     }
@@ -156,7 +185,7 @@ impl Operator for KeepLast {
     }
 
     fn timer(&self) -> Option<i64> {
-        self.rows.next_expiry()
+        self.current.next_expiry()
     }
 }
 
@@ -174,10 +203,14 @@ impl Durable for KeepFirst {
 
 impl Durable for KeepLast {
     fn save(&self, out: &mut Saving) {
-        self.rows.save(out, 0, |_, row| row);
+        self.current
+            .save(out, 0, |_, it| it.stored().map(|row| (it.time, Blob(self.rows.pack(row)))));
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.rows.restore(from, 0, |_, row| row)
+        self.current.try_restore(from, 0, |_, saved: Option<(i64, Blob)>| {
+            let (time, row) = saved?;
+            Some(Current { time, place: Place::Stored(self.rows.append_packed(&row.0)?) })
+        })
     }
 }

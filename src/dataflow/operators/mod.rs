@@ -1,5 +1,4 @@
-//! Our own operators, for insert-only input and for time. Each opens with what it holds, when it
-//! emits and when it forgets.
+//! Our own operators. Each opens with what it holds, when it emits and when it forgets.
 
 pub(super) mod aggregate;
 pub(super) mod deduplicate;

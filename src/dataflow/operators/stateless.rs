@@ -13,16 +13,9 @@ pub(in crate::dataflow) fn step(node: &Node) -> Step {
     let added = node.types().split_off(node.inputs[0].width().min(node.width()));
     match node.op.clone() {
         Operator::Project(items) => {
-            let exprs: Vec<_> = items.into_iter().map(|(expr, _)| expr).collect();
-            Box::new(move |batch, now, out| {
-                out.push(batch.with_columns(Expr::evaluate_all(&exprs, &batch, now)?));
-                Ok(())
-            })
+            projecting(items.into_iter().map(|(expr, _)| expr).collect(), node.inputs[0].width())
         }
-        Operator::Filter(condition) => Box::new(move |batch, now, out| {
-            out.push(batch.filter(&condition.evaluate(&batch, now)?.is(true)));
-            Ok(())
-        }),
+        Operator::Filter(condition) => filtering(condition, node.width(), &mut []).0,
         Operator::Replicate(column) => Box::new(move |batch, _, out| {
             let counts = batch.columns[column].ints();
             let weights =
@@ -56,6 +49,37 @@ pub(in crate::dataflow) fn step(node: &Node) -> Step {
             Ok(())
         }),
     }
+}
+
+/// Of an input with `width` columns.
+pub(in crate::dataflow) fn projecting(mut exprs: Vec<Expr>, width: usize) -> Step {
+    let repeats = Expr::take_repeats(&mut exprs, &mut [], width);
+    Box::new(move |mut batch, now, out| {
+        batch.columns.extend(Expr::evaluate_all(&repeats, &batch, now)?);
+        batch.columns = Expr::evaluate_all(&exprs, &batch, now)?;
+        out.push(batch);
+        Ok(())
+    })
+}
+
+/// What the condition has in common with expressions that come `later` is handed on in further
+/// columns, which those are made to read. Gives the width with these too.
+pub(in crate::dataflow) fn filtering(
+    condition: Expr,
+    width: usize,
+    later: &mut [Expr],
+) -> (Step, usize) {
+    let mut condition = [condition];
+    let repeats = Expr::take_repeats(&mut condition, later, width);
+    let handed_on = if later.is_empty() { width } else { width + repeats.len() };
+    let step: Step = Box::new(move |mut batch, now, out| {
+        batch.columns.extend(Expr::evaluate_all(&repeats, &batch, now)?);
+        let passes = condition[0].evaluate(&batch, now)?.is(true);
+        batch.columns.truncate(handed_on);
+        out.push(batch.filter(&passes));
+        Ok(())
+    });
+    (step, handed_on)
 }
 
 /// Passes rows on, unless one has NULL in one of these time columns.

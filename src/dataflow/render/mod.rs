@@ -1,6 +1,7 @@
 //! Builds one worker's dataflow from a plan: an operator, or a few, for each node.
 
-mod updating;
+mod aggregate;
+mod on_differential;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -10,15 +11,12 @@ use std::sync::Arc;
 use timely::dataflow::operators::{Concatenate, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
-use super::differential::{self, JoinInput};
+use super::differential::JoinInput;
 use super::driver::{self, Operator as Logic, Step};
 use super::exchange::Inlet;
-use super::operators::aggregate::{
-    Layout, RunningAggregate, SessionAggregate, WindowAggregate, placing,
-};
 use super::operators::deduplicate::{KeepFirst, KeepLast};
 use super::operators::join::{
-    HashJoin, IntervalJoin, Joiner, LookupJoin, TemporalJoin, WindowJoin,
+    HashJoin, IntervalJoin, Joiner, LookupJoin, TemporalJoin, UpdatingJoin, WindowJoin,
 };
 use super::operators::limit::Limit;
 use super::operators::over::{StreamingOver, TableOver};
@@ -27,12 +25,12 @@ use super::operators::process::UserProcess;
 use super::operators::sink::{SharedWriter, Sink};
 use super::operators::sort::{FinalSort, TimeSort};
 use super::operators::stateless;
-use super::operators::top_n::{RunningTopN, WindowTopN};
+use super::operators::top_n::{RunningTopN, UpdatingTopN, WindowTopN};
 use super::operators::watermark::ApplyWatermark;
 use super::{Batches, Control, LateRows, Meter, Parcel, Registry, Section, Stopwatch, Time};
 use crate::catalog::NullTimes;
 use crate::plan::*;
-use crate::types::{DataType, Origin};
+use crate::types::Origin;
 
 /// What all workers are built from.
 pub(crate) struct Shared {
@@ -41,6 +39,8 @@ pub(crate) struct Shared {
     /// For each operator that fires by event time.
     pub late: HashMap<NodeId, LateRows>,
     pub meters: HashMap<NodeId, Meter>,
+    /// The nodes with several consumers.
+    read_twice: HashSet<NodeId>,
     /// The number that each APPLY_WATERMARK has among the job's partitions.
     pub made_partitions: HashMap<NodeId, usize>,
 }
@@ -54,6 +54,9 @@ impl Shared {
         Shared {
             late: timed.map(|node| (node.id(), LateRows::new(lists_late))).collect(),
             meters: nodes.iter().map(|node| (node.id(), Meter::new(workers))).collect(),
+            read_twice: shared_nodes(&Vec::from_iter(
+                plan.outputs.iter().map(|it| it.plan.clone()),
+            )),
             made_partitions: made
                 .map(|node| node.id())
                 .zip((0..=Origin::MAX_PARTITION).rev())
@@ -126,19 +129,36 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         let sink = Sink { updating, key, order: output.order.clone(), writer, batches: Vec::new() };
         let sink = (!wanted || self.inner.index() == 0)
             .then(|| Rc::new(RefCell::new(Box::new(sink) as _)));
-        let (rows, control) = (vec![self.node(&output.plan)], &self.shared.control);
+        let mut rows = self.node(&output.plan);
+        if !wanted {
+            // They are complete, and need not stay in memory until their epoch ends.
+            rows = driver::relay(rows, Box::new(|_, _, _| {}));
+        }
+        let (rows, control) = (vec![rows], &self.shared.control);
         driver::stateful("Sink", rows, Vec::from_iter(inlet), control, Meter::new(1), sink)
             .probe_with(&self.probe)
     }
 
     pub(super) fn node(&mut self, node: &Plan) -> Batches<'s> {
         if !self.built.contains_key(&node.id()) {
-            let first = self.inner.worker().peek_identifier();
-            let batches = self.build(node);
-            self.stopwatch.assign(first..self.inner.worker().peek_identifier(), &self.meter(node));
+            let batches = self.timed(node, |own| own.build(node));
             self.built.insert(node.id(), batches);
         }
         self.built[&node.id()].clone()
+    }
+
+    /// Counts the time of the operators that `build` makes as the node's.
+    fn timed(&mut self, node: &Node, build: impl FnOnce(&mut Self) -> Batches<'s>) -> Batches<'s> {
+        let first = self.inner.worker().peek_identifier();
+        let batches = build(self);
+        self.stopwatch.assign(first..self.inner.worker().peek_identifier(), &self.meter(node));
+        batches
+    }
+
+    /// The step that makes the results of a stateless node.
+    fn step(&mut self, node: &Node, step: Step) -> Batches<'s> {
+        let input = self.node(&node.inputs[0]);
+        driver::stateless(input, &self.shared.control, Some(self.meter(node)), step)
     }
 
     fn stateless(&self, input: Batches<'s>, step: Step) -> Batches<'s> {
@@ -216,6 +236,22 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         let input = &node.inputs[0];
         let (late, is_ordered) = (self.late(node), self.in_source_order(input));
         let (keys, logic): (&[usize], Box<dyn Logic>) = match &node.op {
+            Operator::Project(items)
+                if let Operator::Filter(condition) = &input.op
+                    && !self.shared.read_twice.contains(&input.id()) =>
+            {
+                let mut exprs: Vec<_> = items.iter().map(|(expr, _)| expr.clone()).collect();
+                let (filter, width) =
+                    stateless::filtering(condition.clone(), input.width(), &mut exprs);
+                let rows = self.timed(input, |own| own.step(input, filter));
+                let project = stateless::projecting(exprs, width);
+                return driver::stateless(
+                    rows,
+                    &self.shared.control,
+                    Some(self.meter(node)),
+                    project,
+                );
+            }
             Operator::Union => return self.union(node),
             Operator::Aggregate(aggregation) => return self.aggregate(node, aggregation),
             Operator::Join(join) => return self.join(node, join),
@@ -224,8 +260,11 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                 TopNStrategy::Running(Engine::Differential) => {
                     return self.differential_top_n(node, top);
                 }
+                TopNStrategy::Running(Engine::Own) if input.updates.is_some() => {
+                    (&top.partition, Box::new(UpdatingTopN::new(top.clone(), input.types())))
+                }
                 TopNStrategy::Running(Engine::Own) => {
-                    (&top.partition, Box::new(RunningTopN::new(top.clone(), input.types())))
+                    (&top.partition, Box::new(RunningTopN::new(top.clone(), &input.types())))
                 }
                 TopNStrategy::Window { end, windows, domain } => (
                     &top.partition,
@@ -242,7 +281,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                             top.partition.clone(),
                             time,
                             top.numbered,
-                            input.types(),
+                            &input.types(),
                             top.ttl,
                         )),
                     )
@@ -278,7 +317,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                 (&[], Box::new(Limit { skip: *offset, take: count.unwrap_or(u64::MAX) }))
             }
             Operator::Normalize { key, ttl } => {
-                (key, Box::new(KeepLast::new(key.clone(), None, false, input.types(), *ttl)))
+                (key, Box::new(KeepLast::new(key.clone(), None, false, &input.types(), *ttl)))
             }
             Operator::Watermark { time, watermark } => (
                 &[],
@@ -288,15 +327,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                     self.shared.made_partitions[&node.id()],
                 )),
             ),
-            _ => {
-                let input = self.node(input);
-                return driver::stateless(
-                    input,
-                    &self.shared.control,
-                    Some(self.meter(node)),
-                    stateless::step(node),
-                );
-            }
+            _ => return self.step(node, stateless::step(node)),
         };
         self.keyed(node, keys, logic)
     }
@@ -316,67 +347,15 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         self.inner.concatenate(branches)
     }
 
-    fn aggregate(&mut self, node: &Node, aggregation: &Aggregation) -> Batches<'s> {
-        let input = &node.inputs[0];
-        let windowing = if let AggregateStrategy::Windowed(it) = &aggregation.strategy {
-            Some(it.clone())
-        } else {
-            None
-        };
-        let time = windowing.as_ref().map(|it| match it.placement {
-            Placement::ByTime(column) | Placement::ByEnd(column) => column,
-        });
-        let (mut layout, shaping) = Layout::of(aggregation, input, time);
-        let rows = self.node(input);
-        let mut rows = self.stateless(rows, shaping);
-        if aggregation.strategy == AggregateStrategy::Running(Engine::Differential) {
-            let rows = self.retain(node, rows, layout.inlet([]).types);
-            return self.unpack(
-                differential::aggregate(rows, self.outer, &layout, &self.shared.control),
-                node,
-            );
-        }
-        match windowing.clone() {
-            Some(
-                it @ Windowing {
-                    windows: Windows { shape: Shape::Session { .. }, .. },
-                    placement: Placement::ByTime(_),
-                    ..
-                },
-            ) => {
-                let inlet = layout.inlet(time.map(|time| input.fields[time].ty.clone()));
-                let logic = SessionAggregate::new(
-                    layout,
-                    it,
-                    node.types(),
-                    self.in_source_order(input),
-                    self.late(node),
-                );
-                return self.stateful(node, "", vec![(rows, inlet)], Box::new(logic));
-            }
-            Some(windowing) => rows = self.stateless(rows, placing(windowing, self.late(node))),
-            None => {}
-        }
-        // Saved state has one form, for any number of workers.
-        let combines = self.inner.peers() > 1 || self.registry.is_some();
-        if let Some((last, combining)) = layout.combining().filter(|_| combines) {
-            (layout, rows) = (last, self.stateless(rows, combining));
-        }
-        let inlet =
-            layout.inlet(windowing.iter().flat_map(|_| [DataType::BigInt, DataType::BigInt]));
-        let logic: Box<dyn Logic> = match windowing {
-            Some(windowing) => Box::new(WindowAggregate::new(layout, windowing, node.types())),
-            None => Box::new(RunningAggregate::new(layout, aggregation)),
-        };
-        self.stateful(node, "", vec![(rows, inlet)], logic)
-    }
-
     fn join(&mut self, node: &Node, join: &Join) -> Batches<'s> {
         let (joiner, late) = (Joiner::new(join, node), self.late(node));
         let inlets = inlets(node, &joiner.keys);
         let logic: Box<dyn Logic> = match join.strategy.clone() {
             JoinStrategy::Regular(Engine::Differential) => {
                 return self.differential_join(node, join, &joiner);
+            }
+            JoinStrategy::Regular(Engine::Own) if node.updates.is_some() => {
+                Box::new(UpdatingJoin::new(joiner))
             }
             JoinStrategy::Regular(Engine::Own) => {
                 Box::new(HashJoin::new(joiner, [0, 1].map(|side| Horizon::of(node, join, side))))

@@ -1,56 +1,84 @@
-//! Hash tables from packed keys to dense numbers, and to state.
+//! A hash table from packed keys to dense numbers.
+//!
+//! It is not hashbrown's, since here the slots of many keys are fetched from memory together, before
+//! any is needed.
 
-use std::hash::BuildHasher;
-use std::ops::{Index, IndexMut};
+use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::Timers;
-use crate::dataflow::saved::{Restoring, Saving};
-use crate::error::Result;
-use crate::plan::Ttl;
+use crate::types::Rows;
 
 /// Numbers keys in the order of their arrival, and uses the numbers of removed ones again. Nothing
 /// reads the table in its own order, so its random seed never shows.
-#[derive(Default)]
 pub(in crate::dataflow) struct Keys {
-    /// Each with 32 bits of its hash, so that growing reads no key.
-    table: HashTable<(u32, u32)>,
+    /// Open addressing, over a power of two of places, of which at most half are taken.
+    table: Vec<Entry>,
     hasher: RandomState,
-    /// Where each key lies in `bytes`.
+    seeds: [u64; 4],
+    /// While all keys have this length, as those of numbers do, each lies at a multiple of it.
+    width: Option<usize>,
+    /// After that, where each lies in `bytes`.
     spans: Vec<(usize, u32)>,
     bytes: Vec<u8>,
+    slots: usize,
     free: Vec<u32>,
-    /// How many of the bytes belong to removed keys.
+    /// How many of the bytes belong to no key.
     garbage: usize,
 }
 
-/// The table takes its bucket from the low bits of a hash, and its tag from the high ones.
-#[inline]
-fn spread(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+/// With the key's hash, so that growing reads no key.
+#[derive(Clone, Copy)]
+struct Entry {
+    hash: u32,
+    id: u32,
+}
+
+const FREE: Entry = Entry { hash: 0, id: u32::MAX };
+
+/// How many keys are fetched together.
+const STRIDE: usize = 256;
+
+/// Calls a method with the keys of `rows`, whose length it then knows if they are a few numbers.
+macro_rules! with_keys {
+    ($table:ident.$method:ident, $rows:ident) => {
+        match $rows.uniform() {
+            Some((9, bytes)) => $table.$method(bytes.as_chunks::<9>().0.iter().map(|it| &it[..])),
+            Some((18, bytes)) => $table.$method(bytes.as_chunks::<18>().0.iter().map(|it| &it[..])),
+            Some((27, bytes)) => $table.$method(bytes.as_chunks::<27>().0.iter().map(|it| &it[..])),
+            _ => $table.$method($rows.iter()),
+        }
+    };
+}
+
+#[inline(always)]
+fn fold(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Keys::with_capacity(0)
+    }
 }
 
 impl Keys {
     pub fn with_capacity(capacity: usize) -> Self {
-        Keys {
-            table: HashTable::with_capacity(capacity),
-            spans: Vec::with_capacity(capacity),
-            ..Keys::default()
-        }
+        let (table, hasher) =
+            (vec![FREE; (2 * capacity).next_power_of_two()], RandomState::default());
+        let (seeds, (spans, bytes, free)) =
+            ([1, 2, 3, 4].map(|n: u8| hasher.hash_one(n)), Default::default());
+        Keys { table, hasher, seeds, width: Some(0), spans, bytes, slots: 0, free, garbage: 0 }
     }
 
     pub fn len(&self) -> usize {
-        self.table.len()
+        self.slots - self.free.len()
     }
 
     /// One more than the greatest number given so far.
     pub fn slots(&self) -> usize {
-        self.spans.len()
+        self.slots
     }
 
     /// The numbers that are in use, in order.
@@ -60,52 +88,202 @@ impl Keys {
         (0..self.slots() as u32).filter(move |&id| is_used[id as usize])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, id: u32) -> &[u8] {
-        let (start, len) = self.spans[id as usize];
-        &self.bytes[start..start + len as usize]
-    }
-
-    #[inline]
-    pub fn find(&self, key: &[u8]) -> Option<u32> {
-        let hash = self.hasher.hash_one(key) as u32;
-        self.table
-            .find(spread(hash), |&(other, id)| other == hash && same(self.key(id), key))
-            .map(|entry| entry.1)
-    }
-
-    #[inline]
-    pub fn intern(&mut self, key: &[u8]) -> u32 {
-        let Keys { table, hasher, spans, bytes, free, .. } = self;
-        let hash = hasher.hash_one(key) as u32;
-        let is_key = |&(other, id): &(u32, u32)| {
-            other == hash && {
-                let (start, len) = spans[id as usize];
-                same(&bytes[start..start + len as usize], key)
-            }
+        let (start, len) = match self.width {
+            Some(width) => (id as usize * width, width),
+            None => (self.spans[id as usize].0, self.spans[id as usize].1 as usize),
         };
-        match table.entry(spread(hash), is_key, |entry| spread(entry.0)) {
-            Entry::Occupied(entry) => entry.get().1,
-            Entry::Vacant(entry) => {
-                let span = (bytes.len(), key.len() as u32);
-                bytes.extend_from_slice(key);
-                let id = free.pop().unwrap_or(spans.len() as u32);
-                match spans.get_mut(id as usize) {
-                    Some(slot) => *slot = span,
-                    None => spans.push(span),
+        &self.bytes[start..start + len]
+    }
+
+    /// A short key is covered by a few words, which may overlap. That spares a call.
+    #[inline(always)]
+    fn hash(&self, key: &[u8]) -> u32 {
+        let word = |at: usize| key[at..].first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
+        let ([a, b, c, d], len) = (self.seeds, key.len());
+        let mixed = match len {
+            8..=16 => fold(word(0) ^ a, word(len - 8) ^ b),
+            17..=32 => fold(word(0) ^ a, word(8) ^ b) ^ fold(word(len - 16) ^ c, word(len - 8) ^ d),
+            _ => self.hash_any(key),
+        };
+        (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
+    }
+
+    #[inline(never)]
+    fn hash_any(&self, key: &[u8]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key);
+        hasher.finish()
+    }
+
+    #[inline(always)]
+    fn hashes<'k>(&self, keys: impl ExactSizeIterator<Item = &'k [u8]>) -> Vec<u32> {
+        let mut hashes = vec![0; keys.len()];
+        for (hash, key) in hashes.iter_mut().zip(keys) {
+            *hash = self.hash(key);
+        }
+        hashes
+    }
+
+    /// By the high bits, so that growing writes in order.
+    #[inline(always)]
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.table.len() as u64) >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn after(&self, at: usize) -> usize {
+        (at + 1) & (self.table.len() - 1)
+    }
+
+    #[inline(always)]
+    fn find_hashed(&self, hash: u32, key: &[u8]) -> Option<u32> {
+        let mut at = self.home(hash);
+        loop {
+            match self.table[at] {
+                Entry { id, .. } if id == FREE.id => return None,
+                entry if entry.hash == hash && same(key, self.key(entry.id)) => {
+                    return Some(entry.id);
                 }
-                entry.insert((hash, id));
-                id
+                _ => at = self.after(at),
             }
         }
     }
 
+    /// Has these keys' places brought into the cache, unless the table is small enough to be there.
+    #[inline(always)]
+    fn fetch(&self, hashes: &[u32]) {
+        if self.table.len() > 1 << 14 {
+            let ids = hashes.iter().map(|&hash| self.table[self.home(hash)].id);
+            std::hint::black_box(ids.fold(0, |a, b| a ^ b));
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, key: &[u8]) -> Option<u32> {
+        self.find_hashed(self.hash(key), key)
+    }
+
+    #[inline(always)]
+    pub fn intern(&mut self, key: &[u8]) -> u32 {
+        let hash = self.hash(key);
+        self.find_hashed(hash, key).unwrap_or_else(|| self.insert(hash, key))
+    }
+
+    pub fn find_all(&self, keys: &Rows) -> Vec<Option<u32>> {
+        with_keys!(self.find_each, keys)
+    }
+
+    #[inline(never)]
+    fn find_each<'k>(
+        &self,
+        mut keys: impl ExactSizeIterator<Item = &'k [u8]> + Clone,
+    ) -> Vec<Option<u32>> {
+        let hashes = self.hashes(keys.clone());
+        let mut ids = vec![None; hashes.len()];
+        for (hashes, ids) in hashes.chunks(STRIDE).zip(ids.chunks_mut(STRIDE)) {
+            self.fetch(hashes);
+            for ((&hash, id), key) in hashes.iter().zip(ids).zip(&mut keys) {
+                *id = self.find_hashed(hash, key);
+            }
+        }
+        ids
+    }
+
+    pub fn intern_all(&mut self, keys: &Rows) -> Vec<u32> {
+        with_keys!(self.intern_each, keys)
+    }
+
+    #[inline(never)]
+    pub fn intern_each<'k>(
+        &mut self,
+        mut keys: impl ExactSizeIterator<Item = &'k [u8]> + Clone,
+    ) -> Vec<u32> {
+        // Each hash gives way to its key's number.
+        let mut ids = self.hashes(keys.clone());
+        for ids in ids.chunks_mut(STRIDE) {
+            self.fetch(ids);
+            for (id, key) in ids.iter_mut().zip(&mut keys) {
+                *id = match self.find_hashed(*id, key) {
+                    Some(known) => known,
+                    None => self.insert(*id, key),
+                };
+            }
+        }
+        ids
+    }
+
+    /// The newcomer gets its home, since a stream's recent keys are the ones that are looked for.
+    #[inline]
+    fn place(&mut self, entry: Entry) {
+        let home = self.home(entry.hash);
+        let mut free = home;
+        while self.table[free].id != FREE.id {
+            free = self.after(free);
+        }
+        self.table[free] = self.table[home];
+        self.table[home] = entry;
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = vec![FREE; (2 * self.table.len()).max(8)];
+        let old = std::mem::replace(&mut self.table, larger);
+        old.into_iter().filter(|entry| entry.id != FREE.id).for_each(|entry| self.place(entry));
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, hash: u32, key: &[u8]) -> u32 {
+        match self.width {
+            Some(_) if self.slots == 0 => self.width = Some(key.len()),
+            Some(width) if width != key.len() => {
+                self.width = None;
+                self.spans = (0..self.slots).map(|id| (id * width, width as u32)).collect();
+                self.free.iter().for_each(|&id| self.spans[id as usize] = (0, 0));
+                self.garbage = self.free.len() * width;
+            }
+            _ => {}
+        }
+        let id = self.free.pop().map_or(self.slots, |id| id as usize);
+        self.slots = self.slots.max(id + 1);
+        if self.width.is_none() {
+            self.spans.resize(self.slots, (0, 0));
+            self.spans[id] = (self.bytes.len(), key.len() as u32);
+        }
+        match self.width.and_then(|width| self.bytes.get_mut(id * width..(id + 1) * width)) {
+            Some(place) => place.copy_from_slice(key),
+            None => self.bytes.extend_from_slice(key),
+        }
+        if 2 * self.len() > self.table.len() {
+            self.grow();
+        }
+        self.place(Entry { hash, id: id as u32 });
+        id as u32
+    }
+
     pub fn remove(&mut self, id: u32) {
-        let hash = self.hasher.hash_one(self.key(id)) as u32;
-        let Ok(entry) = self.table.find_entry(spread(hash), |entry| entry.1 == id) else { return };
-        entry.remove();
+        let mut hole = self.home(self.hash(self.key(id)));
+        while self.table[hole].id != id {
+            if self.table[hole].id == FREE.id {
+                return;
+            }
+            hole = self.after(hole);
+        }
+        // Each later entry of the run moves back into the hole, unless that is before its home.
+        let (mut at, mask) = (self.after(hole), self.table.len() - 1);
+        while self.table[at].id != FREE.id {
+            if at.wrapping_sub(self.home(self.table[at].hash)) & mask
+                >= at.wrapping_sub(hole) & mask
+            {
+                (self.table[hole], hole) = (self.table[at], at);
+            }
+            at = self.after(at);
+        }
+        self.table[hole] = FREE;
         self.free.push(id);
-        self.garbage += std::mem::take(&mut self.spans[id as usize]).1 as usize;
+        let Some(span) = self.spans.get_mut(id as usize) else { return };
+        self.garbage += std::mem::take(span).1 as usize;
         if self.garbage > self.bytes.len() / 2 + self.spans.len() {
             let old = std::mem::take(&mut self.bytes);
             for (start, len) in &mut self.spans {
@@ -132,119 +310,23 @@ fn same(a: &[u8], b: &[u8]) -> bool {
     }
 }
 
-/// A state for each key, indexed by the key's number, which a TTL may take away again.
-pub(in crate::dataflow) struct Keyed<S> {
-    pub keys: Keys,
-    states: Vec<S>,
-    ttl: Ttl,
-    expiry: Timers,
-}
-
-impl<S: Default> Keyed<S> {
-    pub fn new(ttl: Ttl) -> Self {
-        Keyed { keys: Keys::default(), states: Vec::new(), ttl, expiry: Timers::default() }
-    }
-
-    /// The number of a key whose state is about to change at processing time `now`.
-    #[inline]
-    pub fn touch(&mut self, key: &[u8], now: i64) -> u32 {
-        let id = self.keys.intern(key);
-        if id as usize == self.states.len() {
-            self.states.push(S::default());
-        }
-        self.renew(id, now);
-        id
-    }
-
-    #[inline]
-    fn renew(&mut self, id: u32, now: i64) {
-        if let Some(ttl) = self.ttl {
-            self.expiry.set(id, now.saturating_add(ttl));
-        }
-    }
-
-    pub fn remove(&mut self, id: u32) -> S {
-        self.keys.remove(id);
-        self.expiry.cancel(id);
-        std::mem::take(&mut self.states[id as usize])
-    }
-
-    /// Removes the keys that have been idle for the TTL, unless `is_busy`, and gives their numbers.
-    pub fn expire(&mut self, now: i64, is_busy: impl Fn(&S) -> bool) -> Vec<u32> {
-        let mut expired = Vec::new();
-        while let Some(id) = self.expiry.pop(now) {
-            if is_busy(&self[id]) {
-                self.renew(id, now);
-            } else {
-                self.remove(id);
-                expired.push(id);
-            }
-        }
-        expired
-    }
-
-    pub fn next_expiry(&self) -> Option<i64> {
-        self.expiry.next()
-    }
-
-    /// Saves what `value` makes of each key's state.
-    pub fn save<'a, T: Serialize>(
-        &'a self,
-        out: &mut Saving,
-        table: u8,
-        mut value: impl FnMut(u32, &'a S) -> T,
-    ) {
-        for id in self.keys.ids() {
-            out.entry(table, self.keys.key(id), &(self.expiry.due(id), value(id, &self[id])));
-        }
-    }
-
-    /// `state` makes a key's state of that again.
-    pub fn restore<T: DeserializeOwned>(
-        &mut self,
-        from: &Restoring,
-        table: u8,
-        mut state: impl FnMut(u32, T) -> S,
-    ) -> Result<()> {
-        from.entries(table, |key, (expiry, value)| {
-            let id = self.touch(key, 0);
-            self.expiry.set_or_cancel(id, expiry);
-            self[id] = state(id, value);
-            Ok(())
-        })
-    }
-}
-
-impl<S> Index<u32> for Keyed<S> {
-    type Output = S;
-
-    #[inline]
-    fn index(&self, id: u32) -> &S {
-        &self.states[id as usize]
-    }
-}
-
-impl<S> IndexMut<u32> for Keyed<S> {
-    #[inline]
-    fn index_mut(&mut self, id: u32) -> &mut S {
-        &mut self.states[id as usize]
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn expired_keys_leave_nothing_behind() {
-        let mut keyed = Keyed::<u8>::new(Some(10));
-        for now in 0..100_000_i64 {
-            keyed.expire(now, |_| false);
-            let id = keyed.touch(&now.to_le_bytes(), now);
-            assert_eq!(keyed.keys.key(id), now.to_le_bytes());
-            assert_eq!(keyed.keys.find(&(now - 9).to_le_bytes()).is_some(), now >= 9);
-            assert_eq!(keyed.keys.find(&(now - 10).to_le_bytes()), None);
+    fn keys_of_one_length_and_then_of_many_come_and_go() {
+        let (mut keys, mut held) = (Keys::default(), std::collections::BTreeMap::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..50_000 {
+            let key = vec![random.u8(..50); if round < 1000 { 9 } else { random.usize(..40) }];
+            assert_eq!(keys.find(&key), held.get(&key).copied());
+            match held.remove(&key) {
+                Some(id) => keys.remove(id),
+                None => _ = held.insert(key.clone(), keys.intern(&key)),
+            }
         }
-        assert!(keyed.keys.slots() <= 10 && keyed.keys.bytes.len() < 300);
+        assert!(held.iter().all(|(key, &id)| keys.key(id) == key));
+        assert!(keys.slots() <= 2000 && keys.bytes.len() < 60_000);
     }
 }

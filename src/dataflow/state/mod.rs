@@ -1,10 +1,13 @@
 //! The containers in which operators keep their state.
 
+mod keyed;
 mod keys;
+pub(super) mod ranked;
 mod time_order;
 mod timers;
 
-pub(super) use keys::{Keyed, Keys};
+pub(super) use keyed::Keyed;
+pub(super) use keys::Keys;
 pub(super) use time_order::{Emitted, TimeOrder};
 pub(super) use timers::Timers;
 
@@ -14,9 +17,9 @@ use crate::types::Batch;
 /// each first appeared.
 pub(super) fn consolidate(batches: &[Batch]) -> Batch {
     let all = Batch { marks: None, ..Batch::concat(batches) };
-    let (mut keys, mut sums) = (Keys::default(), Vec::<(u32, i64)>::new());
-    for (packed, row) in all.pack().iter().zip(0..) {
-        let id = keys.intern(packed) as usize;
+    let (mut keys, mut sums) = (Keys::with_capacity(all.len), Vec::<(u32, i64)>::new());
+    for (id, row) in keys.intern_all(&all.pack()).into_iter().zip(0..) {
+        let id = id as usize;
         if id == sums.len() {
             sums.push((row, 0));
         }
@@ -48,6 +51,9 @@ pub(super) fn repeated(batch: &Batch) -> Batch {
 
 /// Groups the rows of a batch by a value that is mostly the same from one row to the next.
 pub(super) fn split_by<K: Ord + Copy>(batch: &Batch, key: impl Fn(usize) -> K) -> Vec<(K, Batch)> {
+    if batch.len > 0 && (1..batch.len).all(|row| key(row) == key(0)) {
+        return vec![(key(0), batch.clone())];
+    }
     let mut parts = std::collections::BTreeMap::<K, Vec<u32>>::new();
     let mut start = 0;
     while start < batch.len {

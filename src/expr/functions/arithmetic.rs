@@ -1,13 +1,15 @@
 //! The operators of arithmetic, on numbers. Those on times and intervals are in `time::shift`.
 
+use std::borrow::Cow;
+
 use arrow_buffer::NullBuffer;
 
-use super::kernels::{Stored, null_only_from_arguments, on_row};
+use super::kernels::{Args, Stored, null_only_from_arguments, on_row, with_shortcut};
 use super::time::shift;
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Function, Kernel, Site};
 use crate::types::cast::{round_to, wrap};
-use crate::types::{Column, DataType, decimal};
+use crate::types::{Column, Data, DataType, decimal};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
@@ -155,9 +157,29 @@ pub(super) fn integers(site: Site, operator: Operator, ty: DataType) -> Result<E
         Operator::Remainder => {
             // A remainder is smaller than the divisor, and takes its type.
             let ty = site.ty(1);
-            site.computes(ty, move |a| nonzero(a.int(1)).map(|n| a.int(0).wrapping_rem(n)))
+            let divisor = site.constant(1).and_then(|n| u32::try_from(n.int()).ok());
+            let remainder = move |a: Args| nonzero(a.int(1)).map(|n| a.int(0).wrapping_rem(n));
+            let call = site.computes(ty, remainder)?;
+            Ok(match divisor {
+                Some(divisor @ 2..) => without_dividing(call, divisor.into()),
+                _ => call,
+            })
         }
     }
+}
+
+/// The remainders of numbers of 32 bits by two multiplications, after Lemire, Kaser and Kurz.
+fn without_dividing(call: Expr, divisor: u64) -> Expr {
+    let (ty, inverse) = (call.ty.clone(), u64::MAX / divisor + 1);
+    with_shortcut(call, move |columns, general| {
+        let (values, nulls) = (columns[0].ints(), columns[0].nulls().cloned());
+        if values.iter().fold(0, |all, n| all | n) >> 32 != 0 {
+            return general(columns);
+        }
+        let fractions = values.iter().map(|&n| u128::from(inverse.wrapping_mul(n as u64)));
+        let remainders = fractions.map(|fraction| ((fraction * u128::from(divisor)) >> 64) as i64);
+        Ok(Column::from_ints(ty.clone(), remainders.collect(), nulls))
+    })
 }
 
 fn floats(mut site: Site, operator: Operator) -> Result<Expr> {
@@ -201,7 +223,7 @@ fn decimals(
         _ => [scale - s1, scale - s2, scale - kept],
     };
     let exact = Exact { operator, shifts };
-    let call = site.computes(ty, move |a| -> Result<_> {
+    let call = site.computes(ty.clone(), move |a| -> Result<_> {
         let (x, y) = (a.digits(0), a.digits(1));
         if y == 0 && matches!(operator, Operator::Divide | Operator::Remainder) {
             return Err(division_by_zero());
@@ -209,17 +231,46 @@ fn decimals(
         let digits = exact.narrow(x, y).or_else(|| exact.wide(x, y));
         Ok(digits.and_then(|digits| decimal::fit(digits, precision)))
     })?;
+    let call = with_shortcut(call, move |columns, general| {
+        let digits = exact.of_columns(columns, precision).filter(|_| !ty.is_integer());
+        let nulls = NullBuffer::union(columns[0].nulls(), columns[1].nulls());
+        digits.map_or_else(|| general(columns), |it| Ok(Column::from_wides(ty.clone(), it, nulls)))
+    });
     let may_overflow = precision - kept < whole;
     Ok(if may_overflow { call } else { null_only_from_arguments(call) })
 }
 
 /// An operation on the digits of two decimals.
+#[derive(Clone, Copy)]
 struct Exact {
     operator: Operator,
     shifts: [u8; 3],
 }
 
 impl Exact {
+    /// Sums and products of whole columns, if nothing is rounded and all operands fit 64 bits.
+    fn of_columns(&self, columns: &[Column], precision: u8) -> Option<Vec<i128>> {
+        fn narrowed(column: &Column) -> Option<Cow<'_, [i64]>> {
+            let Data::Wide(array) = &column.data else { return Some(column.ints().into()) };
+            let fits = array.values().iter().all(|&n| n == i128::from(n as i64));
+            fits.then(|| array.values().iter().map(|&n| n as i64).collect())
+        }
+        let [left @ ..=18, right @ ..=18, 0] = self.shifts else { return None };
+        let times = |a: i64, b: i64| i128::from(a) * i128::from(b);
+        let (x, y) = (narrowed(&columns[0])?, narrowed(&columns[1])?);
+        let (pairs, left, right) =
+            (x.iter().zip(&*y), decimal::pow10(left) as i64, decimal::pow10(right) as i64);
+        let digits: Vec<_> = match self.operator {
+            Operator::Add => pairs.map(|(&x, &y)| times(x, left) + times(y, right)).collect(),
+            Operator::Subtract => pairs.map(|(&x, &y)| times(x, left) - times(y, right)).collect(),
+            Operator::Multiply => pairs.map(|(&x, &y)| times(x, y)).collect(),
+            Operator::Divide | Operator::Remainder => return None,
+        };
+        let fits = digits.len() == columns[0].len()
+            && digits.iter().all(|&n| decimal::fit(n, precision).is_some());
+        fits.then_some(digits)
+    }
+
     /// The common case, in which the operands fit 64 bits and so nothing can overflow 128.
     #[inline]
     fn narrow(&self, x: i128, y: i128) -> Option<i128> {

@@ -18,7 +18,8 @@ use smallvec::SmallVec;
 
 use crate::error::Result;
 use crate::expr::size::{check_column_size, check_size};
-use crate::expr::{Expr, Kernel, Site};
+use crate::expr::tree::ColumnFn;
+use crate::expr::{Call, Expr, Kernel, Op, Site};
 use crate::types::{Column, Data, DataType, TextBuilder, Value, calendar};
 
 /// The arguments of one row, none of them NULL.
@@ -45,7 +46,7 @@ impl<'a> Args<'a> {
         self.inputs.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn str(self, index: usize) -> &'a str {
         match self.inputs[index] {
             Input::Text(array) => array.value(self.row),
@@ -55,7 +56,7 @@ impl<'a> Args<'a> {
     }
 
     /// An integer, DATE, TIME or interval, or the milliseconds of a timestamp.
-    #[inline]
+    #[inline(always)]
     pub fn int(self, index: usize) -> i64 {
         match self.inputs[index] {
             Input::Ints(values) => values[self.row],
@@ -310,7 +311,7 @@ impl Site<'_> {
                     Some(text) => {
                         size += text.len();
                         check_column_size(size)?;
-                        texts.push(text);
+                        texts.push_part(text, args.map_or("", |args| args.str(0)));
                     }
                     None => texts.push_null(),
                 }
@@ -368,4 +369,18 @@ pub(super) fn null_only_from_arguments(call: Expr) -> Expr {
         None => call.args.iter().any(|arg| arg.nullable),
     };
     Expr { nullable, ..call }
+}
+
+/// Gives a call a further way to compute a column. It is handed the general way, to fall back on.
+pub(super) fn with_shortcut(
+    mut call: Expr,
+    shortcut: impl Fn(&[Column], &ColumnFn) -> Result<Column> + Send + Sync + 'static,
+) -> Expr {
+    if let Op::Call(Call { kernel, .. }) = &mut call.op
+        && let Some(kernel) = Arc::get_mut(kernel)
+        && let Some(general) = kernel.columns.take()
+    {
+        kernel.columns = Some(Box::new(move |columns| shortcut(columns, &*general)));
+    }
+    call
 }

@@ -8,7 +8,7 @@ use super::Csv;
 use super::grid::Grid;
 use super::header::Layout;
 use crate::error::Error;
-use crate::formats::digits::{self, Timestamps};
+use crate::formats::digits::{self, Timestamps, UNREAD};
 use crate::formats::rows::{Faults, line_of};
 use crate::formats::{Decoder, Projection, Rows, excerpt, not_utf8, scalar};
 use crate::types::{
@@ -86,9 +86,15 @@ impl Cells<'_> {
         let literal = self.reader.csv.null_literal.as_deref().unwrap_or("");
         let plain = !literal.contains(|c: char| c.is_ascii_digit());
         match (ty, ty.integer_bits(), shared) {
+            // Eight digits fit either.
+            (_, Some(bits @ (32 | 64)), _) if plain => self.wide_integers(bits),
             (_, Some(bits), _) if plain => self.integers(|field| {
                 digits::integer(text, field).filter(|&n| cast::wrap(n, bits) == n)
             }),
+            (DataType::Timestamp(3), ..) if plain => {
+                let mut timestamps = Timestamps::new();
+                self.integers(move |field| timestamps.read(text.get(field)?))
+            }
             (
                 &(DataType::Timestamp(digits @ 0..=3) | DataType::TimestampLtz(digits @ 0..=3)),
                 ..,
@@ -109,54 +115,65 @@ impl Cells<'_> {
         }
     }
 
+    #[inline(never)]
+    fn wide_integers(self, bits: u32) -> Column {
+        let text = &self.grid.text[..];
+        let read = digits::short_integers(text, self.grid.column(self.place));
+        self.completed(read, |field| {
+            digits::integer(text, field).filter(|&n| cast::wrap(n, bits) == n)
+        })
+    }
+
     /// A column of integers or milliseconds, most of which `quick` can read.
     #[inline(never)]
-    fn integers(mut self, mut quick: impl FnMut(Range<usize>) -> Option<i64>) -> Column {
-        let (fields, mut null_rows) = (self.grid.column(self.place), Vec::new());
-        let mut values = vec![0; self.grid.len()];
-        for (row, (field, value)) in fields.zip(&mut values).enumerate() {
-            *value = match quick(field.clone()) {
-                Some(n) => n,
-                None => self.unusual_integer(row, field, &mut null_rows),
-            };
+    fn integers(self, mut quick: impl FnMut(Range<usize>) -> Option<i64>) -> Column {
+        let (mut values, mut is_whole) = (vec![0; self.grid.len()], true);
+        for (value, field) in values.iter_mut().zip(self.grid.column(self.place)) {
+            let read = quick(field);
+            (*value, is_whole) = (read.unwrap_or(UNREAD), is_whole & read.is_some());
         }
+        self.completed((values, is_whole), |_| None)
+    }
+
+    /// Unless the values are whole, reads those that are [`UNREAD`], by `quick` if it can.
+    fn completed(
+        mut self,
+        (mut values, is_whole): (Vec<i64>, bool),
+        quick: impl Fn(Range<usize>) -> Option<i64>,
+    ) -> Column {
         let mut nulls = NullBufferBuilder::new_with_len(values.len());
-        null_rows.into_iter().for_each(|row| nulls.set_bit(row, false));
+        let fields = self.grid.column(self.place).take(if is_whole { 0 } else { values.len() });
+        for (row, field) in fields.enumerate() {
+            if values[row] == UNREAD {
+                let value = quick(field.clone()).or_else(|| self.unusual_integer(row, field));
+                values[row] = value.unwrap_or_else(|| {
+                    nulls.set_bit(row, false);
+                    0
+                });
+            }
+        }
         Column::from_ints(self.field.ty.clone(), values, nulls.finish())
     }
 
-    #[cold]
-    fn unusual_integer(
-        &mut self,
-        row: usize,
-        field: Range<usize>,
-        null_rows: &mut Vec<usize>,
-    ) -> i64 {
+    fn unusual_integer(&mut self, row: usize, field: Range<usize>) -> Option<i64> {
         match self.value(row, field) {
-            Value::Int(n) => n,
-            Value::Timestamp(nanos) => calendar::to_millis(nanos),
-            _ => {
-                null_rows.push(row);
-                0
-            }
+            Value::Int(n) => Some(n),
+            Value::Timestamp(nanos) => Some(calendar::to_millis(nanos)),
+            _ => None,
         }
     }
 
     /// A text column that points into the input.
     #[inline(never)]
     fn views(self, shared: &SharedText) -> Column {
-        let mut builder = TextBuilder::over(shared, self.grid.len());
-        let null_length = self.reader.csv.null_literal.as_ref().map(String::len);
-        for field in self.grid.column(self.place) {
-            if Some(field.len()) == null_length
-                && self.reader.is_null_literal(&shared.as_bytes()[field.clone()])
-            {
-                builder.push_null();
-            } else {
-                builder.push_range(field);
-            }
+        let (fields, mut builder) = (self.grid.column(self.place), TextBuilder::over(shared, 0));
+        builder.push_ranges(fields.clone());
+        let column = builder.finish(self.field.ty.clone());
+        if self.reader.csv.null_literal.is_none() {
+            return column;
         }
-        builder.finish(self.field.ty.clone())
+        let is_known = |field| !self.reader.is_null_literal(&shared.as_bytes()[field]);
+        column.masked(&fields.map(is_known).collect())
     }
 
     fn values(mut self) -> Column {

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use arrow_buffer::Buffer;
-use memchr::{memchr, memchr_iter, memchr3};
-use wide::u8x16;
+use memchr::{memchr, memchr_iter};
 
+use super::separators::{self, Separators};
 use super::syntax::{Dialect, Ending, delimiter_advice};
 use crate::error::Error;
 use crate::formats::rows::Faults;
@@ -41,11 +41,14 @@ impl Grid {
 
     /// The places in `text` of one field of every row.
     #[inline]
-    pub fn column(&self, field: usize) -> impl Iterator<Item = Range<usize>> {
+    pub fn column(&self, field: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
         let (text, starts, width) = (&self.text[..], &self.starts[..], self.width);
         let trim = self.crlf && field + 1 == width;
-        starts.get(field..).unwrap_or_default().windows(2).step_by(width).map(move |pair| {
-            let (start, end) = (pair[0] as usize, pair[1] as usize - 1);
+        // A row's starts, from the second of them on, are one past the ends of its fields.
+        let rows = starts.chunks_exact(width).zip(starts[1..].chunks_exact(width));
+        assert!(field < width);
+        rows.map(move |(starts, after)| {
+            let (start, end) = (starts[field] as usize, after[field] as usize - 1);
             start..end - usize::from(trim && start < end && text[end - 1] == b'\r')
         })
     }
@@ -53,15 +56,19 @@ impl Grid {
     /// None unless every line is a plain record of `width` fields.
     fn index(records: &Buffer, dialect: Dialect, width: usize) -> Option<Grid> {
         let bytes = &records[..];
-        let (quote, escape) = (dialect.quote.unwrap_or(b'\r'), dialect.escape.unwrap_or(b'\r'));
-        let crlf = memchr3(quote, escape, b'\r', bytes).is_some();
-        let lone_return = || memchr_iter(b'\r', bytes).any(|at| bytes.get(at + 1) != Some(&b'\n'));
-        if crlf && (dialect.find_special(bytes).is_some() || lone_return())
+        // Most files that have quotes show one early.
+        if dialect.find_special(&bytes[..bytes.len().min(1024)]).is_some()
             || dialect.comments && memchr(b'#', bytes).is_some()
         {
             return None;
         }
-        let (mut starts, lines) = find_starts(bytes, dialect.delimiter);
+        let special = [dialect.quote, dialect.escape, None].map(|byte| byte.unwrap_or(b'\r'));
+        let Separators { mut starts, line_feeds: lines, has_special: crlf } =
+            separators::find(bytes, dialect.delimiter, special);
+        let lone_return = || memchr_iter(b'\r', bytes).any(|at| bytes.get(at + 1) != Some(&b'\n'));
+        if crlf && (dialect.find_special(bytes).is_some() || lone_return()) {
+            return None;
+        }
         let unfinished = bytes.last() != Some(&b'\n');
         let fields = (lines + usize::from(unfinished)).checked_mul(width)?;
         starts.extend(unfinished.then_some(bytes.len() as u32 + 1));
@@ -111,44 +118,6 @@ impl Grid {
         let (text, lines) = (Buffer::from_vec(text), count_lines(bytes));
         Grid { text, starts, width, crlf: false, row_lines: Some(row_lines), lines, short_rows }
     }
-}
-
-/// Zero and the place after each delimiter and line feed; and the number of line feeds.
-#[inline(never)]
-fn find_starts(bytes: &[u8], delimiter: u8) -> (Vec<u32>, usize) {
-    /// Few enough that a byte can count the line feeds of a lane.
-    const BLOCKS: usize = 32;
-    let (delimiters, line_feeds) = (u8x16::splat(delimiter), u8x16::splat(b'\n'));
-    let (blocks, rest) = bytes.as_chunks::<64>();
-    let mut starts = Vec::with_capacity(bytes.len() / 16 + 8);
-    starts.push(0);
-    let (mut found, mut base, mut lines) = ([0; 64 * BLOCKS], 1, count_lines(rest));
-    for group in blocks.chunks(BLOCKS) {
-        let (mut count, mut lines_by_lane) = (0, u8x16::splat(0));
-        for block in group {
-            let mut mask = 0_u64;
-            for (index, lanes) in block.as_chunks::<16>().0.iter().enumerate() {
-                let lanes = u8x16::new(*lanes);
-                let line_ends = lanes.cmp_eq(line_feeds);
-                // A match is all ones, which is -1.
-                lines_by_lane -= line_ends;
-                let hits = lanes.cmp_eq(delimiters) | line_ends;
-                mask |= u64::from(hits.move_mask() as u16) << (16 * index);
-            }
-            while mask != 0 {
-                // The remainder changes nothing, and spares a bounds check.
-                found[count % found.len()] = base + mask.trailing_zeros();
-                count += 1;
-                mask &= mask - 1;
-            }
-            base += 64;
-        }
-        lines += lines_by_lane.to_array().into_iter().map(usize::from).sum::<usize>();
-        starts.extend_from_slice(&found[..count]);
-    }
-    let separators = rest.iter().zip(base..).filter(|(byte, _)| [delimiter, b'\n'].contains(byte));
-    starts.extend(separators.map(|(_, start)| start));
-    (starts, lines)
 }
 
 fn open_quote(record: &[u8]) -> Error {

@@ -1,12 +1,14 @@
 //! The format `csv`.
 //!
 //! [`header`] looks at the start of an input, [`syntax`] knows where fields and records end,
-//! [`grid`] finds the fields of a run of records, and [`decode`] turns them into columns.
+//! [`grid`] finds the fields of a run of records by their [`separators`], and [`decode`] turns them
+//! into columns.
 
 mod decode;
 mod encode;
 mod grid;
 mod header;
+mod separators;
 mod syntax;
 
 use std::sync::Arc;

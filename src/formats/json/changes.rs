@@ -1,8 +1,9 @@
 //! The messages in which Debezium, Canal and Maxwell tell of changes to a database's rows.
 
-use jiter::{JiterResult, Peek};
+use jiter::JiterResult;
 use regex::Regex;
 
+use super::cursor::is_named;
 use super::decode::{Pending, Reader, Rejection};
 use super::values::{Cell, Parser};
 use crate::error::{Error, Result};
@@ -139,11 +140,52 @@ impl Metadata {
     }
 }
 
+/// What one message says. It is used again for the next, to spare allocations.
 #[derive(Default)]
-struct Message {
-    operation: Value,
-    new: Vec<Vec<Cell>>,
-    old: Vec<Vec<Cell>>,
+pub(super) struct Message {
+    operation: Cell,
+    new: Images,
+    old: Images,
+}
+
+/// Rows, with their cells one after another.
+#[derive(Default)]
+struct Images {
+    cells: Vec<Cell>,
+    count: usize,
+}
+
+impl Images {
+    fn clear(&mut self) {
+        self.cells.clear();
+        self.count = 0;
+    }
+
+    fn row(&mut self, row: usize) -> &mut [Cell] {
+        let width = if self.count == 1 { self.cells.len() } else { self.cells.len() / self.count };
+        &mut self.cells[row * width..][..width]
+    }
+
+    /// Reads `null`, one row, or an array of rows.
+    fn read(&mut self, parser: &mut Parser, fields: &[Field]) -> JiterResult<()> {
+        self.clear();
+        let mut row = |parser: &mut Parser| {
+            self.count += 1;
+            parser.object(fields, &mut self.cells)
+        };
+        match parser.cursor.peek() {
+            _ if parser.cursor.null() => Ok(()),
+            Some(b'[') => {
+                let mut has_more = parser.cursor.first_element()?;
+                while has_more {
+                    row(parser)?;
+                    has_more = parser.cursor.next_element()?;
+                }
+                Ok(())
+            }
+            _ => row(parser),
+        }
+    }
 }
 
 impl Envelope {
@@ -181,15 +223,18 @@ impl Envelope {
         parser: &mut Parser,
         rows: &mut Pending,
     ) -> Result<(), Rejection> {
-        let start = parser.position();
+        let start = parser.cursor.at;
         let again = || Parser::new(input, start, &reader.zone, false);
         for (member, pattern) in &self.filters {
             if !pattern.is_match(self.find(&mut again(), &[member], &DataType::STRING)?.str()) {
-                return Ok(parser.jiter.next_skip()?);
+                return Ok(parser.cursor.skip()?);
             }
         }
-        let mut message = Message::default();
-        self.members(parser, &reader.fields, self.wrapped, &mut message)?;
+        let Pending { cells, weights, message } = rows;
+        message.operation = Cell::Missing;
+        message.new.clear();
+        message.old.clear();
+        self.members(parser, &reader.fields, self.wrapped, message)?;
         let mut metadata = Vec::new();
         for wanted in &reader.metadata {
             let mut own = again();
@@ -206,11 +251,12 @@ impl Envelope {
             }));
             parser.unsuited = parser.unsuited.take().or(own.unsuited);
         }
-        let emit = |row: Vec<Cell>, weight| {
-            rows.cells.extend(row.into_iter().chain(metadata.iter().cloned()));
-            rows.weights.push(weight);
+        let emit = |row: &mut [Cell], weight| {
+            cells.extend(row.iter_mut().map(std::mem::take));
+            cells.extend_from_slice(&metadata);
+            weights.push(weight);
         };
-        self.interpret(message, emit).map_err(Rejection::Meaning)
+        self.interpret(message, input, emit).map_err(Rejection::Meaning)
     }
 
     /// The value at `path` in the record, or NULL.
@@ -235,31 +281,40 @@ impl Envelope {
         message: &mut Message,
     ) -> JiterResult<()> {
         let Tool { operation, new, old, .. } = *self.tool;
-        let mut key = parser.jiter.next_object()?;
+        let mut key = parser.cursor.first_member()?;
         while let Some(name) = key {
-            match name {
-                "payload" if wrapped => self.members(parser, fields, false, message)?,
-                _ if wrapped => parser.jiter.next_skip()?,
-                _ if name == new => message.new = read_rows(parser, fields)?,
-                _ if name == old => message.old = read_rows(parser, fields)?,
-                _ if name == operation => {
-                    message.operation = parser.value(operation, &DataType::STRING)?;
+            match &*name {
+                b"payload" if wrapped => self.members(parser, fields, false, message)?,
+                _ if wrapped => parser.cursor.skip()?,
+                name if is_named(name, new) => message.new.read(parser, fields)?,
+                name if is_named(name, old) => message.old.read(parser, fields)?,
+                name if is_named(name, operation) => {
+                    message.operation = parser.cell(operation, &DataType::STRING)?;
                 }
-                _ => parser.jiter.next_skip()?,
+                _ => parser.cursor.skip()?,
             }
-            key = parser.jiter.next_key()?;
+            key = parser.cursor.next_member()?;
         }
         Ok(())
     }
 
-    fn interpret(&self, message: Message, mut emit: impl FnMut(Vec<Cell>, i64)) -> Result<()> {
-        let Message { operation: name, new, old } = message;
-        let Some(&(_, operation)) = self.tool.operations.iter().find(|x| x.0 == name.str()) else {
-            return Err(self.unknown(&name));
+    fn interpret(
+        &self,
+        Message { operation, new, old }: &mut Message,
+        input: &[u8],
+        mut emit: impl FnMut(&mut [Cell], i64),
+    ) -> Result<()> {
+        let written = match &*operation {
+            Cell::Text(range) => &input[range.clone()],
+            Cell::Value(value) => value.bytes(),
+            Cell::Missing => &[],
         };
-        let lacks = |member| {
-            Error::data(format!("the change `{}` lacks its row in `{member}`", name.str()))
+        let known = self.tool.operations.iter().find(|(name, _)| is_named(written, name));
+        let Some(&(name, operation)) = known else {
+            return Err(self.unknown(&operation.clone().into_value(input)));
         };
+        let lacks =
+            |member| Error::data(format!("the change `{name}` lacks its row in `{member}`"));
         let lacks_old = || {
             lacks(self.tool.old).help(
                 "the database must log the old rows; in PostgreSQL, set REPLICA IDENTITY FULL",
@@ -267,21 +322,21 @@ impl Envelope {
         };
         match operation {
             Operation::Nothing => {}
-            Operation::DeleteOld if old.is_empty() => return Err(lacks_old()),
-            Operation::DeleteOld => old.into_iter().for_each(|row| emit(row, -1)),
-            _ if new.is_empty() => return Err(lacks(self.tool.new)),
-            Operation::Insert => new.into_iter().for_each(|row| emit(row, 1)),
-            Operation::DeleteNew => new.into_iter().for_each(|row| emit(row, -1)),
-            _ if old.len() != new.len() => return Err(lacks_old()),
+            Operation::DeleteOld if old.count == 0 => return Err(lacks_old()),
+            Operation::DeleteOld => (0..old.count).for_each(|row| emit(old.row(row), -1)),
+            _ if new.count == 0 => return Err(lacks(self.tool.new)),
+            Operation::Insert => (0..new.count).for_each(|row| emit(new.row(row), 1)),
+            Operation::DeleteNew => (0..new.count).for_each(|row| emit(new.row(row), -1)),
+            _ if old.count != new.count => return Err(lacks_old()),
             Operation::Replace | Operation::Patch => {
-                for (mut old, new) in old.into_iter().zip(new) {
-                    for (old, new) in old.iter_mut().zip(&new) {
-                        if let (Operation::Patch, Cell::Missing) = (operation, &old) {
-                            *old = new.clone();
-                        }
+                for (old, new) in old.cells.iter_mut().zip(&new.cells) {
+                    if let (Operation::Patch, Cell::Missing) = (operation, &old) {
+                        *old = new.clone();
                     }
-                    emit(old, -1);
-                    emit(new, 1);
+                }
+                for row in 0..new.count {
+                    emit(old.row(row), -1);
+                    emit(new.row(row), 1);
                 }
             }
         }
@@ -307,25 +362,4 @@ impl Envelope {
              and only then",
         )
     }
-}
-
-/// Reads `null`, one row, or an array of rows.
-fn read_rows(parser: &mut Parser, fields: &[Field]) -> JiterResult<Vec<Vec<Cell>>> {
-    let row = |parser: &mut Parser| {
-        let mut cells = Vec::new();
-        parser.object(fields, &mut cells).map(|()| cells)
-    };
-    let mut rows = Vec::new();
-    match parser.jiter.peek()? {
-        Peek::Null => parser.jiter.known_null()?,
-        Peek::Array => {
-            let mut next = parser.jiter.known_array()?;
-            while next.is_some() {
-                rows.push(row(parser)?);
-                next = parser.jiter.array_step()?;
-            }
-        }
-        _ => rows.push(row(parser)?),
-    }
-    Ok(rows)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 
-use super::changes::Metadata;
+use super::changes::{Message, Metadata};
 use super::values::{Cell, Parser};
 use super::{Json, syntax};
 use crate::error::Error;
@@ -28,6 +28,7 @@ pub(super) struct Pending {
     /// Row by row: the columns, and then the metadata.
     pub cells: Vec<Cell>,
     pub weights: Vec<i64>,
+    pub message: Message,
 }
 
 /// Why a record gives no rows.
@@ -113,7 +114,10 @@ impl Decoder for Reader {
         while !faults.is_fatal()
             && let Some(gap) = input[end..].iter().position(|&b| !syntax::is_between_records(b))
         {
-            line += count_lines(&input[start..end + gap]) as u32;
+            line += match &input[start..end + gap] {
+                b"\n" => 1,
+                passed => count_lines(passed) as u32,
+            };
             start = end + gap;
             let input = if start < border { &input[..border] } else { input };
             pending.cells.clear();
@@ -127,7 +131,11 @@ impl Decoder for Reader {
                 faults.report(weights.len(), line, || self.explain(rejection, &input[start..end]));
                 continue;
             }
-            end = parser.position();
+            end = parser.cursor.at;
+            if !parser.cursor.left_line {
+                // It has no line breaks to count.
+                start = end;
+            }
             if let Some(error) = parser.unsuited {
                 faults.report(weights.len(), line, || error);
                 if faults.drops_rows() {
@@ -181,6 +189,7 @@ impl Builder {
             (Builder::Views(_, views), Cell::Text(range)) => views.push_range(range),
             (Builder::Views(_, views), Cell::Value(Value::Text(text))) => views.push(&text),
             (Builder::Views(_, views), _) => views.push_null(),
+            (Builder::Values(values), Cell::Value(Value::Int(n))) => values.push_int(n),
             (Builder::Values(values), cell) => values.push(&cell.into_value(input)),
         }
     }

@@ -4,6 +4,7 @@
 //! of records, and [`changes`] of the messages of a database's log.
 
 mod changes;
+mod cursor;
 mod decode;
 mod encode;
 mod syntax;

@@ -5,15 +5,17 @@
 
 use std::ops::Range;
 
-use jiter::{Jiter, JiterResult, Peek};
+use jiter::{Jiter, JiterResult};
 
+use super::cursor::{Cursor, is_named};
 use crate::error::Error;
-use crate::formats::{digits, scalar};
+use crate::formats::scalar;
 use crate::types::{DataType, Field, Value, Zone, cast, parse};
 
 /// One column of a record.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) enum Cell {
+    #[default]
     Missing,
     Value(Value),
     /// Text that stands in the input just as it is.
@@ -31,10 +33,7 @@ impl Cell {
 }
 
 pub(super) struct Parser<'a> {
-    pub jiter: Jiter<'a>,
-    /// A run of records, and where in it the parser began.
-    input: &'a [u8],
-    origin: usize,
+    pub cursor: Cursor<'a>,
     zone: &'a Zone,
     fail_on_missing_field: bool,
     /// The first value that did not suit its type.
@@ -48,29 +47,26 @@ impl<'a> Parser<'a> {
         zone: &'a Zone,
         fail_on_missing_field: bool,
     ) -> Self {
-        let jiter = Jiter::new(&input[origin..]).with_allow_inf_nan();
-        Parser { jiter, input, origin, zone, fail_on_missing_field, unsuited: None }
-    }
-
-    pub fn position(&self) -> usize {
-        self.origin + self.jiter.current_index()
+        Parser { cursor: Cursor::new(input, origin), zone, fail_on_missing_field, unsuited: None }
     }
 
     /// Reads an object into one cell for each of `fields`, and skips its other members.
     pub fn object(&mut self, fields: &[Field], cells: &mut Vec<Cell>) -> JiterResult<()> {
         let base = cells.len();
-        cells.resize(base + fields.len(), Cell::Missing);
-        let (mut key, mut expected) = (self.jiter.next_object()?, 0);
-        while let Some(name) = key {
+        cells.resize_with(base + fields.len(), Cell::default);
+        let (mut member, mut expected) = (self.cursor.first_member()?, 0);
+        while let Some(name) = member {
             // Members tend to come in the order of the columns.
-            match (expected..fields.len()).chain(0..expected).find(|&at| fields[at].name == name) {
+            let has_name = |field: &Field| is_named(&name, &field.name);
+            let is_expected = fields.get(expected).is_some_and(has_name);
+            match if is_expected { Some(expected) } else { fields.iter().position(has_name) } {
                 Some(at) => {
                     cells[base + at] = self.cell(&fields[at].name, &fields[at].ty)?;
                     expected = at + 1;
                 }
-                None => self.jiter.next_skip()?,
+                None => self.cursor.skip()?,
             }
-            key = self.jiter.next_key()?;
+            member = self.cursor.next_member()?;
         }
         if self.fail_on_missing_field
             && let Some(at) = cells[base..].iter().position(|cell| matches!(cell, Cell::Missing))
@@ -83,103 +79,116 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn cell(&mut self, column: &str, ty: &DataType) -> JiterResult<Cell> {
-        if !ty.is_text() || self.jiter.peek()? != Peek::String {
+    #[inline(always)]
+    pub fn cell(&mut self, column: &str, ty: &DataType) -> JiterResult<Cell> {
+        if let Some(bits) = ty.integer_bits()
+            && let Some(n) = self.cursor.plain_integer(|n| cast::wrap(n, bits) == n)
+        {
+            return Ok(Cell::Value(Value::Int(n)));
+        }
+        if !ty.is_text() || self.cursor.peek() != Some(b'"') {
             return self.value(column, ty).map(Cell::Value);
         }
-        let start = self.position() + 1;
-        let text = self.jiter.known_str()?;
-        // If the string has escapes, the first starts within this many bytes.
-        let end = start + text.len();
-        let verbatim = memchr::memchr(b'\\', &self.input[start..end]).is_none();
-        Ok(if verbatim { Cell::Text(start..end) } else { Cell::Value(Value::text(text)) })
+        if let Some(text) = self.cursor.plain_string() {
+            return Ok(Cell::Text(text));
+        }
+        let (input, start) = (self.cursor.input, self.cursor.at + 1);
+        self.cursor.parse(|jiter| {
+            let text = jiter.known_str()?;
+            // If the string has escapes, the first starts within this many bytes.
+            let end = start + text.len();
+            let verbatim = memchr::memchr(b'\\', &input[start..end]).is_none();
+            Ok(if verbatim { Cell::Text(start..end) } else { Cell::Value(Value::text(text)) })
+        })
     }
 
     /// Reads the next value. It recurses only as deep as `ty` is nested.
     pub fn value(&mut self, column: &str, ty: &DataType) -> JiterResult<Value> {
-        let peek = self.jiter.peek()?;
-        let start = self.position();
-        match (peek, ty, ty.as_map()) {
-            (Peek::Null, ..) => self.jiter.known_null().map(|()| Value::Null),
-            (Peek::String, ..) => {
-                let text = self.jiter.known_str()?;
-                Ok(convert(text, column, ty, self.zone, &mut self.unsuited))
-            }
-            (Peek::Array, DataType::Array(element), _) => {
-                let (mut elements, mut next) = (Vec::new(), self.jiter.known_array()?);
-                while next.is_some() {
+        match (self.cursor.peek(), ty, ty.as_map()) {
+            _ if self.cursor.null() => Ok(Value::Null),
+            (Some(b'"'), ..) => self.cursor.parse(|jiter| {
+                Ok(convert(jiter.known_str()?, column, ty, self.zone, &mut self.unsuited))
+            }),
+            (Some(b'['), DataType::Array(element), _) => {
+                let (mut elements, mut has_more) = (Vec::new(), self.cursor.first_element()?);
+                while has_more {
                     elements.push(self.value(column, element)?);
-                    next = self.jiter.array_step()?;
+                    has_more = self.cursor.next_element()?;
                 }
                 Ok(Value::List(elements.into()))
             }
-            (Peek::Object, DataType::Row(fields), _) => {
-                let mut cells = Vec::new();
+            (Some(b'{'), DataType::Row(fields), _) => {
+                let (mut cells, input) = (Vec::new(), self.cursor.input);
                 self.object(fields, &mut cells)?;
-                Ok(Value::List(cells.into_iter().map(|cell| cell.into_value(self.input)).collect()))
+                Ok(Value::List(cells.into_iter().map(|cell| cell.into_value(input)).collect()))
             }
-            (Peek::Object, _, Some((key, value))) => self.map(column, key, value),
+            (Some(b'{'), _, Some((key, value))) => self.map(column, key, value),
             _ => {
-                if peek.is_num() {
-                    self.jiter.known_number_bytes(peek)?;
-                } else {
-                    self.jiter.known_skip(peek)?;
-                }
-                if let Some(bits) = ty.integer_bits()
-                    && let Some(n) = digits::integer(self.input, start..self.position())
-                    && cast::wrap(n, bits) == n
-                {
-                    return Ok(Value::Int(n));
-                }
-                let written = &self.input[start..self.position()];
-                Ok(match std::str::from_utf8(written) {
-                    Ok(written) if ty.is_text() => Value::text(compact(written)),
-                    Ok(written)
-                        if peek.is_num()
-                            && let Some(n) = whole_part(written, ty) =>
-                    {
-                        Value::Int(n)
-                    }
-                    Ok(written) if !ty.is_binary() => {
-                        convert(written, column, ty, self.zone, &mut self.unsuited)
-                    }
-                    _ => {
-                        self.unsuited
-                            .get_or_insert_with(|| scalar::unreadable(column, written, ty));
-                        Value::Null
-                    }
-                })
+                let start = self.cursor.at;
+                let is_number = self.cursor.parse(skip_value)?;
+                Ok(self.written(start, is_number, column, ty))
+            }
+        }
+    }
+
+    /// Converts the text from `start` on, which has just been passed over.
+    fn written(&mut self, start: usize, is_number: bool, column: &str, ty: &DataType) -> Value {
+        let written = &self.cursor.input[start..self.cursor.at];
+        match std::str::from_utf8(written) {
+            Ok(written) if ty.is_text() => Value::text(compact(written)),
+            Ok(written) if is_number && let Some(n) = whole_part(written, ty) => Value::Int(n),
+            Ok(written) if !ty.is_binary() => {
+                convert(written, column, ty, self.zone, &mut self.unsuited)
+            }
+            _ => {
+                self.unsuited.get_or_insert_with(|| scalar::unreadable(column, written, ty));
+                Value::Null
             }
         }
     }
 
     fn map(&mut self, column: &str, key_type: &DataType, ty: &DataType) -> JiterResult<Value> {
         let (mut entries, mut places) = (Vec::new(), hashbrown::HashMap::new());
-        let mut next = self.jiter.known_object()?;
+        let mut next = self.cursor.first_member()?;
         while let Some(name) = next {
-            let key = convert(name, column, key_type, self.zone, &mut self.unsuited);
+            let key = convert(
+                &String::from_utf8_lossy(&name),
+                column,
+                key_type,
+                self.zone,
+                &mut self.unsuited,
+            );
             let entry = (key.clone(), self.value(column, ty)?);
             // Of equal keys the last counts.
             match *places.entry(key).or_insert(entries.len()) {
                 place if place < entries.len() => entries[place] = entry,
                 _ => entries.push(entry),
             }
-            next = self.jiter.next_key()?;
+            next = self.cursor.next_member()?;
         }
         Ok(Value::Map(entries.into()))
     }
 
     /// Goes into an object, up to the value of the member `name`. False if it has none.
     pub fn enter(&mut self, name: &str) -> JiterResult<bool> {
-        if self.jiter.peek()? != Peek::Object {
-            return Ok(false);
+        if self.cursor.peek() != Some(b'{') {
+            return self.cursor.parse(Jiter::peek).map(|_| false);
         }
-        let mut key = self.jiter.known_object()?;
-        while key.is_some_and(|key| key != name) {
-            self.jiter.next_skip()?;
-            key = self.jiter.next_key()?;
+        let mut member = self.cursor.first_member()?;
+        while member.as_ref().is_some_and(|other| !is_named(other, name)) {
+            self.cursor.skip()?;
+            member = self.cursor.next_member()?;
         }
-        Ok(key.is_some())
+        Ok(member.is_some())
+    }
+}
+
+/// Tells whether it was a number.
+fn skip_value(jiter: &mut Jiter) -> JiterResult<bool> {
+    let peek = jiter.peek()?;
+    match peek.is_num() {
+        true => jiter.known_number_bytes(peek).map(|_| true),
+        false => jiter.known_skip(peek).map(|()| false),
     }
 }
 

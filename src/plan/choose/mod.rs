@@ -77,9 +77,11 @@ impl Chooser<'_> {
         hint.or(self.settings.state_ttl).filter(|&ttl| ttl > 0 && !self.settings.batch_mode)
     }
 
+    /// Only differential can iterate, so what may be part of a recursion runs there.
     fn engine(&self, inputs: &[&Plan]) -> Engine {
-        let updating = inputs.iter().any(|input| input.updates.is_some());
-        if updating || self.settings.force_differential {
+        let updating = inputs.iter().copied().filter(|input| input.updates.is_some());
+        let iterates = |node: &Plan| matches!(node.op, Operator::Previous { .. });
+        if self.settings.force_differential || post_order(updating).iter().any(iterates) {
             Engine::Differential
         } else {
             Engine::Own
@@ -129,6 +131,9 @@ impl Chooser<'_> {
             (Some((end, windows, domain)), _) => TopNStrategy::Window { end, windows, domain },
             (_, Some((domain, false))) => TopNStrategy::KeepFirst(domain),
             (_, Some((domain, true))) => TopNStrategy::KeepLast(domain),
+            _ if input.updates.is_some() && top.ttl.is_some() => {
+                TopNStrategy::Running(Engine::Differential)
+            }
             _ => TopNStrategy::Running(self.engine(&[input])),
         };
         input.then(Operator::TopN(top), span)

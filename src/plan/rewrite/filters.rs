@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 
 use super::MAX_INLINED;
 use crate::expr::{Comparison, Expr, Op};
-use crate::plan::node::shared_nodes;
 use crate::plan::*;
 
 pub(in crate::plan) fn push_filters(roots: &[Plan]) -> Vec<Plan> {

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use super::MAX_INLINED;
 use crate::expr::{Expr, Op};
-use crate::plan::node::shared_nodes;
 use crate::plan::*;
 
 /// What becomes of a node. Columns are by their old numbers, and ascending.

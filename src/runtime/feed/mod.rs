@@ -19,7 +19,7 @@ use super::bookmarks::{Bookmark, SavedTable};
 use super::checkpoint::Order;
 use super::cluster::Mesh;
 use super::ledger::{Ledger, Summary};
-use super::readers::{Readers, groups_of};
+use super::readers::{Readers, Turn, groups_of};
 use super::watermarks::Table;
 use super::{RunOptions, source};
 use crate::connectors::{Chunk, Discovery, Gate, lock};
@@ -37,7 +37,7 @@ const CHUNKS_PER_WORKER: usize = 5;
 pub(super) struct Feed {
     pub scans: Vec<Plan>,
     /// For each scan: see [`groups_of`].
-    groups: Vec<(usize, bool)>,
+    groups: Vec<(usize, Turn)>,
     /// The scans that began with one partition, once every source has been listed.
     ordered: OnceLock<HashSet<NodeId>>,
     pub options: RunOptions,

@@ -1,5 +1,6 @@
 //! Aggregation on hash tables.
 
+mod distinct;
 mod running;
 mod session;
 mod states;
@@ -28,25 +29,18 @@ pub(in crate::dataflow) struct Layout {
 }
 
 impl Layout {
-    /// With the step that makes such batches of the node's input, and keeps `extra` after them.
-    pub fn of(aggregation: &Aggregation, input: &Node, extra: Option<usize>) -> (Rc<Layout>, Step) {
+    /// With the expressions that make such batches of the node's input, and keep `extra` after them.
+    pub fn of(
+        aggregation: &Aggregation,
+        input: &Node,
+        extra: Option<usize>,
+    ) -> (Rc<Layout>, Vec<Expr>) {
         let keys = aggregation.keys.iter().map(|&key| input.column(key));
         let inputs = aggregation.calls.iter().map(|call| call.input.clone());
-        let exprs: Vec<_> =
+        let exprs =
             keys.clone().chain(inputs).chain(extra.map(|column| input.column(column))).collect();
-        let step: Step = Box::new(move |batch, now, out| {
-            out.push(batch.with_columns(Expr::evaluate_all(&exprs, &batch, now)?));
-            Ok(())
-        });
-        let key_types = keys.map(|key| key.ty).collect();
-        (
-            Rc::new(Layout {
-                key_types,
-                calls: aggregation.calls.clone(),
-                retracts: input.updates.is_some(),
-            }),
-            step,
-        )
+        let (key_types, calls) = (keys.map(|key| key.ty).collect(), aggregation.calls.clone());
+        (Rc::new(Layout { key_types, calls, retracts: input.updates.is_some() }), exprs)
     }
 
     pub fn keys(&self) -> Vec<usize> {
@@ -77,11 +71,18 @@ impl Layout {
         let step: Step = Box::new(move |batch, _, out| {
             let key_columns: Vec<_> = (0..keys).chain(width..batch.columns.len()).collect();
             let mut table = Table::new(Rc::clone(&first), batch.len / 4);
-            let rows = table.add_by(&batch, &key_columns);
-            let mut columns = batch
-                .with_columns(key_columns.iter().map(|&key| batch.columns[key].clone()).collect());
-            columns.marks = None;
-            let mut columns = columns.take(&rows).columns;
+            // A key that is the same in all rows, as a day or a window mostly is, tells none apart.
+            let varies = |key: &usize| !batch.columns[*key].is_plainly_constant();
+            let varying: Vec<_> = key_columns.iter().copied().filter(varies).collect();
+            // The first row of each group, whose numbers count up.
+            let (mut rows, mut found) = (vec![0; batch.len], 0);
+            for (id, row) in table.add_by(&batch, &varying).into_iter().zip(0..) {
+                rows[found] = row;
+                found += usize::from(id as usize == found);
+            }
+            rows.truncate(found);
+            let mut columns =
+                Batch { marks: None, ..batch.select(&key_columns) }.take(&rows).columns;
             columns.splice(keys..keys, table.values(&(0..rows.len() as u32).collect::<Vec<_>>())?);
             out.push(Batch::new(columns, rows.len()));
             Ok(())

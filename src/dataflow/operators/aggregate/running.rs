@@ -5,18 +5,21 @@ use std::rc::Rc;
 
 use super::Layout;
 use super::table::Table;
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::driver::{Operator, Step, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Timers;
 use crate::error::Result;
-use crate::expr::aggregate::Aggregate;
+use crate::expr::aggregate::{Aggregate, Algebra};
 use crate::plan::{AggregateStrategy, Aggregation, Ttl};
 use crate::types::Batch;
 
 pub(in crate::dataflow) struct RunningAggregate {
     keys: Vec<usize>,
+    /// What makes batches of the layout, if they do not come so.
+    shaping: Option<Step>,
     table: Table,
     is_final: bool,
+    keeps_debts: bool,
     /// The final row of an aggregate without keys, if no input comes.
     of_nothing: Option<Batch>,
     ttl: Ttl,
@@ -24,16 +27,27 @@ pub(in crate::dataflow) struct RunningAggregate {
 }
 
 impl RunningAggregate {
-    pub fn new(layout: Rc<Layout>, aggregation: &Aggregation) -> Self {
+    pub fn new(layout: Rc<Layout>, aggregation: &Aggregation, shaping: Option<Step>) -> Self {
         let (keys, table) = (layout.keys(), Table::new(layout, 0));
         let (is_final, ttl) = (aggregation.strategy == AggregateStrategy::Final, aggregation.ttl);
+        let is_ordered = aggregation.calls.iter().any(|call| call.algebra() == Algebra::Ordered);
+        let keeps_debts = ttl.is_none() && !is_ordered;
         // The layout's calls will not do: they may add up partial counts, and a sum of none is NULL.
         let of_nothing = keys.is_empty().then(|| {
             let types: Vec<_> = aggregation.calls.iter().map(|call| call.ty.clone()).collect();
             let row: Vec<_> = aggregation.calls.iter().map(Aggregate::of_nothing).collect();
             Batch::from_rows(&types, &[row])
         });
-        RunningAggregate { keys, table, is_final, of_nothing, ttl, expiry: Timers::default() }
+        RunningAggregate {
+            keys,
+            shaping,
+            table,
+            is_final,
+            keeps_debts,
+            of_nothing,
+            ttl,
+            expiry: Timers::default(),
+        }
     }
 }
 
@@ -48,7 +62,12 @@ impl Operator for RunningAggregate {
         }
     }
 
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: usize, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        if let Some(shaping) = &mut self.shaping {
+            let mut shaped = Vec::new();
+            shaping(batch, tick.now, &mut shaped)?;
+            batch = Batch::concat(&shaped);
+        }
         if self.ttl.is_none() || batch.weights.is_none() {
             self.table.add(&batch);
             return Ok(());
@@ -72,7 +91,7 @@ impl Operator for RunningAggregate {
                 .for_each(|&id| self.expiry.set(id, tick.now.saturating_add(ttl)));
         }
         match self.is_final {
-            false => out.extend(self.table.changes()?),
+            false => out.extend(self.table.changes(self.keeps_debts)?),
             true if tick.ended() => {
                 let rows = self.table.rows()?;
                 out.extend(self.of_nothing.take().filter(|_| rows.is_empty()));

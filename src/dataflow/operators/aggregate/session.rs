@@ -48,6 +48,17 @@ struct Session {
     emitted: Vec<Vec<u8>>,
 }
 
+impl Session {
+    #[inline]
+    fn add(&mut self, layout: &Layout, batch: &Batch, row: usize) {
+        (self.rows, self.is_changed) = (self.rows + batch.weight(row), true);
+        let inputs = &batch.columns[layout.key_types.len()..];
+        for ((state, call), input) in self.states.iter_mut().zip(&layout.calls).zip(inputs) {
+            state.add_at(call, input, row, batch.weight(row));
+        }
+    }
+}
+
 impl SessionAggregate {
     pub fn new(
         layout: Rc<Layout>,
@@ -135,6 +146,21 @@ impl SessionAggregate {
         }
     }
 
+    /// Adds a row that is on time to its key's only session, if it falls in that, as most rows do.
+    #[inline]
+    fn extend(&mut self, id: u32, batch: &Batch, row: usize, time: i64, watermark: i64) -> bool {
+        let (sessions, closes) = (&mut self.sessions[id], i64::from(self.in_source_order));
+        let is_only = sessions.len() == 1;
+        let fits = |it: &&mut Session| (it.start..it.end).contains(&time) && watermark < time;
+        let Some(session) = sessions.front_mut().filter(|_| is_only).filter(fits) else {
+            return false;
+        };
+        session.end = session.end.max(time + self.gap);
+        session.add(&self.layout, batch, row);
+        self.timers.set(id, session.end - closes);
+        true
+    }
+
     /// Adds a row to the session around `time`, which swallows all those that it touches.
     fn add(&mut self, id: u32, batch: &Batch, row: usize, time: i64, watermark: i64) {
         let (sessions, end) = (&self.sessions[id], time + self.gap);
@@ -181,13 +207,8 @@ impl SessionAggregate {
             session.emitted.extend(later.emitted);
         }
         let session = &mut sessions[first];
-        (session.start, session.end, session.is_changed) = (session.start.min(time), end, true);
-        session.rows += batch.weight(row);
-        for ((state, call), input) in
-            session.states.iter_mut().zip(calls).zip(&batch.columns[self.layout.key_types.len()..])
-        {
-            state.add_at(call, input, row, batch.weight(row));
-        }
+        (session.start, session.end) = (session.start.min(time), end);
+        session.add(&self.layout, batch, row);
     }
 }
 
@@ -213,6 +234,10 @@ impl Operator for SessionAggregate {
             } else {
                 tick.now - 1
             };
+            let time = time.clamp(-Windows::MAX_MILLIS, Windows::MAX_MILLIS);
+            if self.early.is_none() && self.extend(id, &batch, row, time, watermark) {
+                continue;
+            }
             if self.in_source_order {
                 self.advance(id, watermark)?;
             }
@@ -221,13 +246,7 @@ impl Operator for SessionAggregate {
             {
                 changed.push(id);
             }
-            self.add(
-                id,
-                &batch,
-                row,
-                time.clamp(-Windows::MAX_MILLIS, Windows::MAX_MILLIS),
-                watermark,
-            );
+            self.add(id, &batch, row, time, watermark);
             self.set_timer(id);
         }
         Ok(())

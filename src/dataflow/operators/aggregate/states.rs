@@ -1,17 +1,29 @@
-//! One aggregate's state for every group. The commonest are flat vectors, updated a column at a
+//! The aggregates' states for every group. The commonest are flat vectors, updated a column at a
 //! time; the rest are a [`State`] for each group.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use hashbrown::HashSet;
+use arrow_buffer::{BooleanBuffer, NullBuffer};
 use serde::{Deserialize, Serialize};
 
+use super::distinct::{DistinctSets, MOST_CALLS};
 use crate::dataflow::saved::misfit;
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Kind, State};
-use crate::types::{Batch, Column, ColumnBuilder, Data};
+use crate::expr::{Expr, Op};
+use crate::types::{Batch, Column, ColumnBuilder, Data, Row, TextBuilder, Value};
 
-pub(super) enum States {
+pub(super) struct States {
+    retracts: bool,
+    /// One for each call.
+    lanes: Vec<Lane>,
+    distinct: Vec<DistinctSets>,
+}
+
+enum Lane {
     Count(Vec<i64>),
     /// SUM and AVG of integers: the sum and the count.
     Sum(Vec<(i128, i64)>),
@@ -20,8 +32,21 @@ pub(super) enum States {
         greatest: bool,
         values: Vec<Option<i64>>,
     },
-    /// COUNT(DISTINCT) of the same, likewise.
-    Distinct(Vec<HashSet<i64>>),
+    /// The same of text.
+    ExtremeText {
+        greatest: bool,
+        values: Vec<Option<Row>>,
+    },
+    /// MIN and MAX of such integers on input that retracts: each input with its count.
+    Ordered {
+        greatest: bool,
+        values: Vec<BTreeMap<i64, i64>>,
+    },
+    /// A member of one of the [`DistinctSets`].
+    Distinct {
+        sets: usize,
+        member: usize,
+    },
     General(Vec<State>),
 }
 
@@ -33,6 +58,8 @@ pub(super) enum Saved<'a> {
     Extreme(Option<i64>),
     Distinct(Vec<i64>),
     General(Cow<'a, State>),
+    ExtremeText(Option<Cow<'a, str>>),
+    Ordered(Cow<'a, BTreeMap<i64, i64>>),
 }
 
 /// Calls `visit` with each row that is not NULL, and its group.
@@ -44,139 +71,288 @@ fn each(input: &Column, groups: &[u32], mut visit: impl FnMut(usize, usize)) {
     }
 }
 
+/// An aggregate's input without its FILTER.
+fn unfiltered(input: &Expr) -> &Expr {
+    match (&input.op, &input.args[..]) {
+        (Op::Case, [_, value, otherwise]) if otherwise.as_literal().is_some_and(Value::is_null) => {
+            value
+        }
+        _ => input,
+    }
+}
+
+/// Each method is given the calls that it was made for.
 impl States {
-    pub fn new(call: &Aggregate, retracts: bool) -> States {
-        let is_flat = !retracts
-            && matches!(ColumnBuilder::new(&call.input.ty, 0).finish().data, Data::Int(_));
-        match (&call.kind, call.distinct) {
-            (Kind::Count, false) => States::Count(Vec::new()),
-            (Kind::Count, true) if is_flat => States::Distinct(Vec::new()),
-            (Kind::Sum | Kind::Avg, false) if call.ty.is_integer() => States::Sum(Vec::new()),
-            (&Kind::Extreme { greatest, .. }, _) if is_flat => {
-                States::Extreme { greatest, values: Vec::new() }
+    pub fn new(calls: &[Aggregate], retracts: bool) -> States {
+        let mut distinct = Vec::<DistinctSets>::new();
+        let lane = |(number, call): (usize, &Aggregate)| {
+            let layout = ColumnBuilder::new(&call.input.ty, 0).finish().data;
+            match (&call.kind, call.distinct, layout, retracts) {
+                (Kind::Count, false, ..) => Lane::Count(Vec::new()),
+                (Kind::Count, true, Data::Int(_), false) => {
+                    let value = unfiltered(&call.input);
+                    let shares = |it: &DistinctSets| {
+                        let other = unfiltered(&calls[it.calls[0]].input);
+                        it.calls.len() < MOST_CALLS && other == value && !value.is_volatile()
+                    };
+                    let sets = distinct.iter().position(shares).unwrap_or_else(|| {
+                        distinct.push(DistinctSets::new(Vec::new()));
+                        distinct.len() - 1
+                    });
+                    distinct[sets].calls.push(number);
+                    Lane::Distinct { sets, member: distinct[sets].calls.len() - 1 }
+                }
+                (Kind::Sum | Kind::Avg, false, ..) if call.ty.is_integer() => Lane::Sum(Vec::new()),
+                (&Kind::Extreme { greatest, .. }, _, Data::Int(_), false) => {
+                    Lane::Extreme { greatest, values: Vec::new() }
+                }
+                (&Kind::Extreme { greatest, .. }, _, Data::Text(_), false) => {
+                    Lane::ExtremeText { greatest, values: Vec::new() }
+                }
+                (&Kind::Extreme { greatest, .. }, _, Data::Int(_), true) => {
+                    Lane::Ordered { greatest, values: Vec::new() }
+                }
+                _ => Lane::General(Vec::new()),
             }
-            _ => States::General(Vec::new()),
+        };
+        let lanes = calls.iter().enumerate().map(lane).collect();
+        States { retracts, lanes, distinct }
+    }
+
+    pub fn grow(&mut self, calls: &[Aggregate], groups: usize) {
+        self.distinct.iter_mut().for_each(|sets| sets.grow(groups));
+        for (lane, call) in self.lanes.iter_mut().zip(calls) {
+            match lane {
+                Lane::Count(counts) => counts.resize(groups, 0),
+                Lane::Sum(sums) => sums.resize(groups, (0, 0)),
+                Lane::Extreme { values, .. } => values.resize(groups, None),
+                Lane::ExtremeText { values, .. } => values.resize(groups, None),
+                Lane::Ordered { values, .. } => values.resize_with(groups, BTreeMap::new),
+                Lane::Distinct { .. } => {}
+                Lane::General(all) => all.resize_with(groups, || State::new(call, self.retracts)),
+            }
         }
     }
 
-    pub fn grow(&mut self, call: &Aggregate, retracts: bool, groups: usize) {
-        match self {
-            States::Count(counts) => counts.resize(groups, 0),
-            States::Sum(sums) => sums.resize(groups, (0, 0)),
-            States::Extreme { values, .. } => values.resize(groups, None),
-            States::Distinct(sets) => sets.resize_with(groups, HashSet::new),
-            States::General(states) => states.resize_with(groups, || State::new(call, retracts)),
+    pub fn reset(&mut self, calls: &[Aggregate], group: usize) {
+        self.distinct.iter_mut().for_each(|sets| sets.reset(group));
+        for (lane, call) in self.lanes.iter_mut().zip(calls) {
+            match lane {
+                Lane::Count(counts) => counts[group] = 0,
+                Lane::Sum(sums) => sums[group] = (0, 0),
+                Lane::Extreme { values, .. } => values[group] = None,
+                Lane::ExtremeText { values, .. } => values[group] = None,
+                Lane::Ordered { values, .. } => values[group].clear(),
+                Lane::Distinct { .. } => {}
+                Lane::General(states) => states[group] = State::new(call, self.retracts),
+            }
         }
     }
 
-    pub fn reset(&mut self, call: &Aggregate, retracts: bool, group: usize) {
-        match self {
-            States::Count(counts) => counts[group] = 0,
-            States::Sum(sums) => sums[group] = (0, 0),
-            States::Extreme { values, .. } => values[group] = None,
-            States::Distinct(sets) => sets[group] = HashSet::new(),
-            States::General(states) => states[group] = State::new(call, retracts),
-        }
+    /// Whether all that a group was given has been retracted, and nothing else.
+    pub fn is_blank(&self, calls: &[Aggregate], group: usize) -> bool {
+        self.lanes.iter().zip(calls).all(|(lane, call)| match lane {
+            Lane::Count(counts) => counts[group] == 0,
+            Lane::Sum(sums) => sums[group] == (0, 0),
+            Lane::Ordered { values, .. } => values[group].is_empty(),
+            Lane::General(states) => states[group] == State::new(call, self.retracts),
+            Lane::Extreme { .. } | Lane::ExtremeText { .. } | Lane::Distinct { .. } => false,
+        })
     }
 
-    pub fn save(&self, group: usize) -> Saved<'_> {
-        match self {
-            States::Count(counts) => Saved::Count(counts[group]),
-            States::Sum(sums) => Saved::Sum(sums[group]),
-            States::Extreme { values, .. } => Saved::Extreme(values[group]),
-            States::Distinct(sets) => Saved::Distinct(sets[group].iter().copied().collect()),
-            States::General(states) => Saved::General(Cow::Borrowed(&states[group])),
-        }
+    pub fn save(&self, group: usize) -> Vec<Saved<'_>> {
+        let saved = self.lanes.iter().map(|lane| match lane {
+            Lane::Count(counts) => Saved::Count(counts[group]),
+            Lane::Sum(sums) => Saved::Sum(sums[group]),
+            Lane::Extreme { values, .. } => Saved::Extreme(values[group]),
+            Lane::ExtremeText { values, .. } => {
+                Saved::ExtremeText(values[group].as_deref().map(String::from_utf8_lossy))
+            }
+            Lane::Ordered { values, .. } => Saved::Ordered(Cow::Borrowed(&values[group])),
+            &Lane::Distinct { sets, member } => {
+                Saved::Distinct(self.distinct[sets].values(group, member))
+            }
+            Lane::General(states) => Saved::General(Cow::Borrowed(&states[group])),
+        });
+        saved.collect()
     }
 
-    pub fn restore(&mut self, group: usize, saved: Saved) -> Result<()> {
-        match (self, saved) {
-            (States::Count(counts), Saved::Count(count)) => counts[group] = count,
-            (States::Sum(sums), Saved::Sum(sum)) => sums[group] = sum,
-            (States::Extreme { values, .. }, Saved::Extreme(value)) => values[group] = value,
-            (States::Distinct(sets), Saved::Distinct(set)) => sets[group].extend(set),
-            (States::General(states), Saved::General(state)) => states[group] = state.into_owned(),
-            _ => return Err(misfit()),
+    pub fn restore(&mut self, group: usize, saved: Vec<Saved>) -> Result<()> {
+        for pair in self.lanes.iter_mut().zip(saved) {
+            match pair {
+                (Lane::Count(counts), Saved::Count(count)) => counts[group] = count,
+                (Lane::Sum(sums), Saved::Sum(sum)) => sums[group] = sum,
+                (Lane::Extreme { values, .. }, Saved::Extreme(value)) => values[group] = value,
+                (Lane::ExtremeText { values, .. }, Saved::ExtremeText(text)) => {
+                    values[group] = text.map(|text| Row::from_slice(text.as_bytes()));
+                }
+                (Lane::Ordered { values, .. }, Saved::Ordered(all)) => {
+                    values[group] = all.into_owned()
+                }
+                (Lane::Distinct { sets, member }, Saved::Distinct(values)) => {
+                    values
+                        .into_iter()
+                        .for_each(|n| self.distinct[*sets].insert(group, n, 1 << *member));
+                }
+                (Lane::General(states), Saved::General(state)) => {
+                    states[group] = state.into_owned()
+                }
+                _ => return Err(misfit()),
+            }
         }
         Ok(())
     }
 
-    /// Adds each row of `input`, a column of `batch`, to its group.
-    pub fn add(&mut self, call: &Aggregate, batch: &Batch, input: &Column, groups: &[u32]) {
-        let ints = input.ints();
-        match self {
-            States::Count(counts) => {
-                each(input, groups, |row, group| counts[group] += batch.weight(row))
+    /// Adds each row of `inputs`, which are columns of `batch`, to its group.
+    pub fn add(&mut self, calls: &[Aggregate], batch: &Batch, inputs: &[Column], groups: &[u32]) {
+        self.distinct.iter_mut().for_each(|sets| sets.add(inputs, groups));
+        let weights = batch.weights.as_deref();
+        let is_one_group =
+            groups.chunk_by(u32::eq).next().is_some_and(|run| run.len() == groups.len());
+        let weight = |row: usize| weights.map_or(1, |weights| weights[row]);
+        for ((lane, call), input) in self.lanes.iter_mut().zip(calls).zip(inputs) {
+            let ints = input.ints();
+            match (lane, &input.data) {
+                (Lane::Count(counts), _) if is_one_group && weights.is_none() => {
+                    let nulls = input.nulls().map_or(0, NullBuffer::null_count);
+                    counts[groups[0] as usize] += (groups.len() - nulls) as i64;
+                }
+                (Lane::Count(counts), _) => {
+                    let counts = &mut counts[..];
+                    each(input, groups, |row, group| counts[group] += weight(row));
+                }
+                (Lane::Sum(sums), _) => each(input, groups, |row, group| {
+                    let (sum, count) = &mut sums[group];
+                    *sum = sum.wrapping_add(i128::from(ints[row]) * i128::from(weight(row)));
+                    *count += weight(row);
+                }),
+                (&mut Lane::Extreme { greatest, ref mut values }, _) => {
+                    each(input, groups, |row, group| keep(&mut values[group], ints[row], greatest));
+                }
+                (Lane::ExtremeText { greatest, values }, Data::Text(texts)) => {
+                    each(input, groups, |row, group| {
+                        keep_text(&mut values[group], texts.value(row).as_bytes(), *greatest);
+                    });
+                }
+                (Lane::Ordered { values, .. }, _) => {
+                    each(input, groups, |row, group| {
+                        count(&mut values[group], ints[row], weight(row))
+                    });
+                }
+                (Lane::General(states), _) => each(input, groups, |row, group| {
+                    states[group].add_at(call, input, row, weight(row));
+                }),
+                (Lane::ExtremeText { .. } | Lane::Distinct { .. }, _) => {}
             }
-            States::Sum(sums) => each(input, groups, |row, group| {
-                let (sum, count) = &mut sums[group];
-                *sum = sum.wrapping_add(i128::from(ints[row]) * i128::from(batch.weight(row)));
-                *count += batch.weight(row);
-            }),
-            States::Extreme { greatest, values } => {
-                each(input, groups, |row, group| keep(&mut values[group], ints[row], *greatest))
-            }
-            States::Distinct(sets) => {
-                each(input, groups, |row, group| _ = sets[group].insert(ints[row]))
-            }
-            States::General(states) => each(input, groups, |row, group| {
-                states[group].add_at(call, input, row, batch.weight(row))
-            }),
         }
     }
 
     /// Adds each group of `other` to the group that `into` gives for it.
-    pub fn merge(&mut self, call: &Aggregate, other: &States, into: &[u32]) {
-        let pairs = into.iter().map(|&group| group as usize).enumerate();
-        match (self, other) {
-            (States::Count(own), States::Count(more)) => {
-                pairs.for_each(|(from, to)| own[to] += more[from])
+    pub fn merge(&mut self, calls: &[Aggregate], other: &States, into: &[u32]) {
+        self.distinct.iter_mut().zip(&other.distinct).for_each(|(own, more)| own.merge(more, into));
+        for (lanes, call) in self.lanes.iter_mut().zip(&other.lanes).zip(calls) {
+            let pairs = into.iter().map(|&group| group as usize).enumerate();
+            match lanes {
+                (Lane::Count(own), Lane::Count(more)) => {
+                    pairs.for_each(|(from, to)| own[to] += more[from]);
+                }
+                (Lane::Sum(own), Lane::Sum(more)) => pairs.for_each(|(from, to)| {
+                    own[to] = (own[to].0.wrapping_add(more[from].0), own[to].1 + more[from].1);
+                }),
+                (Lane::Extreme { greatest, values }, Lane::Extreme { values: more, .. }) => {
+                    let known = pairs.filter_map(|(from, to)| Some((more[from]?, to)));
+                    known.for_each(|(n, to)| keep(&mut values[to], n, *greatest));
+                }
+                (
+                    Lane::ExtremeText { greatest, values },
+                    Lane::ExtremeText { values: more, .. },
+                ) => {
+                    let known = pairs.filter_map(|(from, to)| Some((more[from].as_ref()?, to)));
+                    known.for_each(|(text, to)| keep_text(&mut values[to], text, *greatest));
+                }
+                (Lane::Ordered { values, .. }, Lane::Ordered { values: more, .. }) => {
+                    for (from, to) in pairs {
+                        more[from].iter().for_each(|(&n, &times)| count(&mut values[to], n, times));
+                    }
+                }
+                (Lane::General(own), Lane::General(more)) => {
+                    pairs.for_each(|(from, to)| own[to].merge(call, &more[from]));
+                }
+                (Lane::Distinct { .. }, _) => {}
+                _ => unreachable!("the states are of the same calls"),
             }
-            (States::Sum(own), States::Sum(more)) => {
-                pairs.for_each(|(from, to)| {
-                    own[to] = (own[to].0.wrapping_add(more[from].0), own[to].1 + more[from].1)
-                });
-            }
-            (States::Extreme { greatest, values }, States::Extreme { values: more, .. }) => {
-                pairs.for_each(|(from, to)| {
-                    more[from].into_iter().for_each(|n| keep(&mut values[to], n, *greatest))
-                });
-            }
-            (States::Distinct(own), States::Distinct(more)) => {
-                pairs.for_each(|(from, to)| own[to].extend(&more[from]))
-            }
-            (States::General(own), States::General(more)) => {
-                pairs.for_each(|(from, to)| own[to].merge(call, &more[from]))
-            }
-            _ => unreachable!("the states are of one call"),
         }
     }
 
-    pub fn values(&self, call: &Aggregate, groups: &[u32]) -> Result<Column> {
-        let mut column = ColumnBuilder::new(&call.ty, groups.len());
-        for group in groups.iter().map(|&group| group as usize) {
-            let number = match self {
-                States::Count(counts) => Some(counts[group]),
-                States::Sum(sums) => Some(sums[group])
-                    .filter(|it| it.1 > 0)
-                    .map(|(sum, n)| call.of_integer_sum(sum, n)),
-                States::Extreme { values, .. } => values[group],
-                States::Distinct(sets) => Some(sets[group].len() as i64),
-                States::General(states) => {
-                    column.push(&states[group].value(call)?);
-                    continue;
+    /// A column for each call.
+    pub fn values(&self, calls: &[Aggregate], groups: &[u32]) -> Result<Vec<Column>> {
+        let column = |(lane, call): (&Lane, &Aggregate)| {
+            Ok(match lane {
+                Lane::Count(counts) => numbers(call, groups, |group| Some(counts[group])),
+                Lane::Sum(sums) => numbers(call, groups, |group| {
+                    let (sum, count) = sums[group];
+                    (count > 0).then(|| call.of_integer_sum(sum, count))
+                }),
+                Lane::Extreme { values, .. } => numbers(call, groups, |group| values[group]),
+                Lane::ExtremeText { values, .. } => {
+                    let mut texts = TextBuilder::new(groups.len());
+                    for text in groups.iter().map(|&group| values[group as usize].as_deref()) {
+                        match text.and_then(|text| std::str::from_utf8(text).ok()) {
+                            Some(text) => texts.push(text),
+                            None => texts.push_null(),
+                        }
+                    }
+                    texts.finish(call.ty.clone())
                 }
-            };
-            match number {
-                Some(number) => column.push_int(number),
-                None => column.push(&crate::types::Value::Null),
-            }
-        }
-        Ok(column.finish())
+                Lane::Ordered { greatest, values } => numbers(call, groups, |group| {
+                    let mut present = values[group].iter().filter(|(_, count)| **count > 0);
+                    if *greatest { present.next_back() } else { present.next() }.map(|(n, _)| *n)
+                }),
+                &Lane::Distinct { sets, member } => {
+                    numbers(call, groups, |group| Some(self.distinct[sets].count(group, member)))
+                }
+                Lane::General(states) => {
+                    let values = groups.iter().map(|&group| states[group as usize].value(call));
+                    Column::from_values(&call.ty, values.collect::<Result<Vec<_>>>()?)
+                }
+            })
+        };
+        self.lanes.iter().zip(calls).map(column).collect()
     }
+}
+
+#[inline]
+fn numbers(call: &Aggregate, groups: &[u32], of: impl Fn(usize) -> Option<i64>) -> Column {
+    let mut is_whole = true;
+    let number = |&group: &u32| {
+        let number = of(group as usize);
+        is_whole &= number.is_some();
+        number.unwrap_or(0)
+    };
+    let values = groups.iter().map(number).collect();
+    let known =
+        || BooleanBuffer::collect_bool(groups.len(), |at| of(groups[at] as usize).is_some());
+    Column::from_ints(call.ty.clone(), values, (!is_whole).then(|| NullBuffer::new(known())))
 }
 
 #[inline]
 fn keep(kept: &mut Option<i64>, n: i64, greatest: bool) {
     *kept = Some(kept.map_or(n, |kept| if greatest { kept.max(n) } else { kept.min(n) }));
+}
+
+#[inline]
+fn keep_text(kept: &mut Option<Row>, text: &[u8], greatest: bool) {
+    // Most texts are too short to repay a call of `memcmp`.
+    let order = |kept: &[u8]| if text.len() <= 8 { text.iter().cmp(kept) } else { text.cmp(kept) };
+    let wins = if greatest { Ordering::Greater } else { Ordering::Less };
+    if kept.as_deref().is_none_or(|kept| order(kept) == wins) {
+        *kept = Some(Row::from_slice(text));
+    }
+}
+
+fn count(counts: &mut BTreeMap<i64, i64>, n: i64, weight: i64) {
+    match counts.entry(n) {
+        Entry::Occupied(count) if *count.get() == -weight => _ = count.remove(),
+        count => *count.or_default() += weight,
+    }
 }

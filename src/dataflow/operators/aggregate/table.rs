@@ -6,19 +6,22 @@ use std::rc::Rc;
 use super::Layout;
 use super::states::{Saved, States};
 use crate::dataflow::driver::PIECE;
+use crate::dataflow::saved::misfit;
 use crate::dataflow::state::Keys;
 use crate::error::Result;
-use crate::types::{Batch, Column, Row, Rows};
+use crate::types::{Batch, Blob, Column, RowStore};
 
 pub(super) struct Table {
     layout: Rc<Layout>,
     keys: Keys,
-    states: Vec<States>,
+    states: States,
     groups: Vec<Group>,
     /// In the order in which they changed.
     changed: Vec<u32>,
-    /// The packed values last given for each group. It stays empty unless changes are read.
-    emitted: Vec<Option<Row>>,
+    /// The values last given for each group, as a row of `results`. It stays empty unless changes
+    /// are read.
+    emitted: Vec<Option<u32>>,
+    results: RowStore,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -31,15 +34,17 @@ struct Group {
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedGroup<'a> {
     group: Group,
-    emitted: Option<Row>,
+    emitted: Option<Blob>,
     states: Vec<Saved<'a>>,
 }
 
 impl Table {
     pub fn new(layout: Rc<Layout>, capacity: usize) -> Self {
-        let states = layout.calls.iter().map(|call| States::new(call, layout.retracts)).collect();
-        let keys = Keys::with_capacity(capacity);
-        Table { layout, keys, states, groups: Vec::new(), changed: Vec::new(), emitted: Vec::new() }
+        let states = States::new(&layout.calls, layout.retracts);
+        let results = RowStore::new(&Vec::from_iter(layout.calls.iter().map(|it| it.ty.clone())));
+        let (keys, (groups, changed, emitted)) =
+            (Keys::with_capacity(capacity), Default::default());
+        Table { layout, keys, states, groups, changed, emitted, results }
     }
 
     pub fn len(&self) -> usize {
@@ -54,65 +59,56 @@ impl Table {
         &self.changed
     }
 
-    /// Numbers the groups of `keys`, and adds the row counts that `rows` gives.
-    fn enter<'k>(
-        &mut self,
-        keys: impl Iterator<Item = &'k [u8]>,
-        rows: impl Fn(usize) -> i64,
-    ) -> Vec<u32> {
-        let ids: Vec<_> = keys.map(|key| self.keys.intern(key)).collect();
+    /// Makes room for new groups, and adds the row counts that `rows` gives.
+    fn enter(&mut self, ids: &[u32], rows: impl Fn(usize) -> i64) {
         self.groups.resize(self.keys.slots(), Group::default());
-        for (states, call) in self.states.iter_mut().zip(&self.layout.calls) {
-            states.grow(call, self.layout.retracts, self.groups.len());
-        }
+        self.states.grow(&self.layout.calls, self.groups.len());
+        // Whether a group is new to the list cannot be predicted, so each is written, and may stay.
+        let mut listed = self.changed.len();
+        self.changed.resize(listed + ids.len(), 0);
+        let (groups, changed) = (&mut self.groups[..], &mut self.changed[..]);
         for (at, &id) in ids.iter().enumerate() {
-            let group = &mut self.groups[id as usize];
+            let group = &mut groups[id as usize];
             group.rows += rows(at);
-            if !std::mem::replace(&mut group.is_changed, true) {
-                self.changed.push(id);
-            }
+            changed[listed] = id;
+            listed += usize::from(!std::mem::replace(&mut group.is_changed, true));
         }
-        ids
+        self.changed.truncate(listed);
     }
 
     pub fn add(&mut self, batch: &Batch) {
         self.add_by(batch, &self.layout.keys());
     }
 
-    /// Adds a batch by these key columns, and gives the first row of each group that is new.
+    /// Adds a batch by these key columns, and gives the group of each row.
     pub fn add_by(&mut self, batch: &Batch, keys: &[usize]) -> Vec<u32> {
-        let mut next = self.keys.slots() as u32;
-        let ids = self.enter(batch.pack_columns(keys).iter(), |row| batch.weight(row));
-        let inputs = &batch.columns[self.layout.key_types.len()..];
-        for ((states, call), input) in self.states.iter_mut().zip(&self.layout.calls).zip(inputs) {
-            states.add(call, batch, input, &ids);
-        }
-        let is_new = |row: &u32| {
-            let is_new = ids[*row as usize] == next;
-            next += u32::from(is_new);
-            is_new
+        // A key that is the same in the whole batch is looked up once.
+        let ids = match keys.iter().all(|&key| batch.columns[key].is_plainly_constant()) {
+            true if batch.len > 0 => {
+                vec![self.keys.intern(batch.slice(0, 1).pack_columns(keys).get(0)); batch.len]
+            }
+            _ => self.keys.intern_all(&batch.pack_columns(keys)),
         };
-        (0..batch.len as u32).filter(is_new).collect()
+        self.enter(&ids, |row| batch.weight(row));
+        let inputs = &batch.columns[self.layout.key_types.len()..];
+        self.states.add(&self.layout.calls, batch, inputs, &ids);
+        ids
     }
 
     /// Adds a table from which no group has been removed.
     pub fn merge(&mut self, other: &Table) {
-        let ids = self.enter((0..other.keys.slots() as u32).map(|id| other.keys.key(id)), |id| {
-            other.groups[id].rows
-        });
-        for ((states, call), more) in
-            self.states.iter_mut().zip(&self.layout.calls).zip(&other.states)
-        {
-            states.merge(call, more, &ids);
-        }
+        let keys = (0..other.keys.slots() as u32).map(|id| other.keys.key(id));
+        let ids = self.keys.intern_each(keys);
+        self.enter(&ids, |id| other.groups[id].rows);
+        self.states.merge(&self.layout.calls, &other.states, &ids);
     }
 
     /// Each group, with its number and its key.
     pub fn save(&self) -> impl Iterator<Item = (u32, &[u8], SavedGroup<'_>)> {
         self.keys.ids().map(|id| {
-            let (group, emitted) =
-                (self.groups[id as usize], self.emitted.get(id as usize).cloned().flatten());
-            let states = self.states.iter().map(|states| states.save(id as usize)).collect();
+            let (group, states) = (self.groups[id as usize], self.states.save(id as usize));
+            let emitted = self.emitted.get(id as usize).copied().flatten();
+            let emitted = emitted.map(|row| Blob(self.results.pack(row)));
             (id, self.keys.key(id), SavedGroup { group, emitted, states })
         })
     }
@@ -123,35 +119,26 @@ impl Table {
         key: &[u8],
         SavedGroup { group, emitted, states }: SavedGroup,
     ) -> Result<u32> {
-        let id = self.enter([key].into_iter(), |_| 0)[0];
+        let id = self.keys.intern(key);
+        self.enter(&[id], |_| 0);
         self.groups[id as usize] = group;
         self.changed.pop_if(|_| !group.is_changed);
-        if emitted.is_some() {
+        if let Some(Blob(row)) = emitted {
             self.emitted.resize(self.groups.len(), None);
-            self.emitted[id as usize] = emitted;
+            self.emitted[id as usize] = Some(self.results.append_packed(&row).ok_or_else(misfit)?);
         }
-        self.states
-            .iter_mut()
-            .zip(states)
-            .try_for_each(|(own, saved)| own.restore(id as usize, saved))?;
-        Ok(id)
+        self.states.restore(id as usize, states).map(|()| id)
     }
 
     pub fn remove(&mut self, id: u32) {
         self.keys.remove(id);
         self.groups[id as usize] = Group::default();
-        self.emitted.get_mut(id as usize).map(Option::take);
-        for (states, call) in self.states.iter_mut().zip(&self.layout.calls) {
-            states.reset(call, self.layout.retracts, id as usize);
-        }
+        self.results.release(self.emitted.get_mut(id as usize).and_then(Option::take).as_slice());
+        self.states.reset(&self.layout.calls, id as usize);
     }
 
     pub fn values(&self, ids: &[u32]) -> Result<Vec<Column>> {
-        self.states
-            .iter()
-            .zip(&self.layout.calls)
-            .map(|(states, call)| states.values(call, ids))
-            .collect()
+        self.states.values(&self.layout.calls, ids)
     }
 
     fn key_columns(&self, ids: &[u32]) -> Batch {
@@ -169,35 +156,49 @@ impl Table {
     }
 
     /// Retracts the old row and inserts the new one of each group whose values have changed.
-    pub fn changes(&mut self) -> Result<Vec<Batch>> {
+    ///
+    /// With `keeps_debts`, a group remembers the retraction of a row that has not come yet, as one
+    /// from another partition may not have. Then the ends of epochs do not matter.
+    pub fn changes(&mut self, keeps_debts: bool) -> Result<Vec<Batch>> {
         let changed = std::mem::take(&mut self.changed);
         self.emitted.resize(self.groups.len(), None);
-        let types: Vec<_> = self.layout.calls.iter().map(|call| call.ty.clone()).collect();
         let mut out = Vec::new();
         for ids in changed.chunks(PIECE) {
-            let values = self.values(ids)?;
-            let (mut gone, mut old_values, mut come) = (Vec::new(), Vec::new(), Vec::new());
-            for ((&id, new), at) in
-                ids.iter().zip(Rows::pack(&values, ids.len()).iter()).zip(0_u32..)
-            {
+            let stored: Vec<_> = ids.iter().filter_map(|&id| self.emitted[id as usize]).collect();
+            let (new, old) = (self.values(ids)?, self.results.gather(&stored));
+            // Places in `ids`, and of the retracted ones also in `old`.
+            let (mut come, mut gone, mut gone_old, mut seen) =
+                (Vec::new(), Vec::new(), Vec::new(), 0);
+            for (at, &id) in ids.iter().enumerate() {
                 self.groups[id as usize].is_changed = false;
-                let new = self.exists(id).then_some(new);
-                let emitted = &mut self.emitted[id as usize];
-                if emitted.as_deref() != new {
-                    come.extend(new.map(|_| at));
-                    if let Some(old) = std::mem::replace(emitted, new.map(Row::from_slice)) {
-                        gone.push(id);
-                        old_values.push(old);
+                let exists = self.exists(id);
+                if self.emitted[id as usize].is_some() {
+                    seen += 1;
+                    let agrees = |(new, old): (&Column, _)| new.agrees(at, old, seen - 1);
+                    if exists && new.iter().zip(&old.columns).all(agrees) {
+                        continue;
                     }
+                    self.emitted[id as usize] = None;
+                    gone.push(at as u32);
+                    gone_old.push(seen as u32 - 1);
+                }
+                if exists {
+                    come.push(at as u32);
                 }
             }
-            let old_values = Rows::unpack(&types, old_values.iter().map(|row| &row[..]));
-            out.push(self.key_columns(&gone).beside(old_values).weighted(vec![-1; gone.len()]));
-            let new_keys =
-                self.key_columns(&come.iter().map(|&at| ids[at as usize]).collect::<Vec<_>>());
-            out.push(new_keys.beside(values.iter().map(|column| column.take(&come))));
+            self.results.release(&Vec::from_iter(gone_old.iter().map(|&at| stored[at as usize])));
+            for (&at, row) in come.iter().zip(self.results.append(&new, &come)) {
+                self.emitted[ids[at as usize] as usize] = Some(row);
+            }
+            let keys = self.key_columns(ids);
+            let retracted = keys.take(&gone).beside(old.take(&gone_old).columns);
+            out.extend([retracted.weighted(vec![-1; gone.len()]), keys.beside(new).take(&come)]);
             for &id in ids {
-                if !self.exists(id) {
+                let is_blank = || {
+                    self.groups[id as usize].rows == 0
+                        && self.states.is_blank(&self.layout.calls, id as usize)
+                };
+                if !self.exists(id) && (!keeps_debts || is_blank()) {
                     self.remove(id);
                 }
             }

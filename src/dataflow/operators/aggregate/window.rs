@@ -131,8 +131,9 @@ impl WindowAggregate {
             .slices
             .iter_mut()
             .take_while(|((end, _), _)| is_early || windows.closes_at(*end) <= time);
-        let changes: Vec<_> =
-            due.map(|((end, _), slice)| Ok((*end, slice.changes()?))).collect::<Result<_>>()?;
+        let changes: Vec<_> = due
+            .map(|((end, _), slice)| Ok((*end, slice.changes(false)?)))
+            .collect::<Result<_>>()?;
         changes.into_iter().for_each(|(end, changes)| self.emit(changes, end, out));
         while let Some(first) = self.slices.first_entry()
             && windows.closes_at(first.key().0).saturating_add(allowed_lateness) <= time

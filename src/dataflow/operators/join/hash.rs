@@ -2,19 +2,23 @@
 //! may bring partners, and emits a pair as soon as its second row arrives. A side that has a
 //! [`Horizon`] keeps its rows in a few stores one after another, and forgets a whole store at a time.
 
-use super::{JoinKeys, Joiner};
+use super::{JoinKeys, Joiner, paired};
 use crate::dataflow::END;
 use crate::dataflow::driver::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keys;
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::plan::Horizon;
-use crate::types::{Batch, Rows};
+use crate::types::{Batch, DataType, RowStore};
 
 pub(in crate::dataflow) struct HashJoin {
     joiner: Joiner,
+    test: Option<Test>,
     sides: [Vec<Store>; 2],
     horizons: [Option<Horizon>; 2],
+    /// Whether each input ended in an earlier epoch.
+    has_ended: [bool; 2],
     /// The batch in hand, which may have more partners than one piece can hold.
     probing: Option<Probe>,
 }
@@ -23,61 +27,89 @@ pub(in crate::dataflow) struct HashJoin {
 const MOST_STORES: usize = 6;
 const LEAST_ROWS: usize = 8 * PIECE;
 
-/// A block, and a row in it.
-type Address = (u32, u32);
-const NOWHERE: Address = (u32::MAX, 0);
+const NOWHERE: u32 = u32::MAX;
 
-/// Packed rows, chained by key from the newest.
-#[derive(Default)]
+/// Rows, chained by key from the newest.
 struct Store {
     keys: Keys,
-    newest: Vec<Address>,
-    len: usize,
+    newest: Vec<u32>,
+    rows: RowStore,
+    /// For each row, the next older one with the same key.
+    older: Vec<u32>,
     /// The latest time in the column of the horizon.
     latest: Option<i64>,
-    /// One for each batch: its rows, and for each the next older one with the same key.
-    blocks: Vec<(Rows, Vec<Address>)>,
 }
 
 struct Probe {
     side: usize,
     batch: Batch,
-    /// The rows that still have partners to meet, from the last, each with a store and its next partner there.
-    pending: Vec<(u32, u32, Address)>,
+    /// For each store, the rows that still have partners to meet, from the last, each with the next.
+    pending: Vec<Vec<(u32, u32)>>,
 }
 
 impl Store {
+    fn new(types: &[DataType]) -> Self {
+        let (keys, newest, older) = Default::default();
+        Store { keys, newest, rows: RowStore::new(types), older, latest: None }
+    }
+
     fn insert(&mut self, batch: &Batch, keys: &JoinKeys) {
-        // Small batches share a block, whose own size would otherwise be most of the state.
-        if self.blocks.last().is_none_or(|(rows, _)| rows.len() + batch.len > 256) {
-            self.blocks.push(Default::default());
-        }
-        self.len += batch.len;
-        let block = self.blocks.len() - 1;
-        let (rows, older) = &mut self.blocks[block];
-        rows.extend(&batch.columns.iter().collect::<Vec<_>>(), batch.len);
-        older.reserve(batch.len);
-        for row in 0..batch.len {
-            let address = (block as u32, older.len() as u32);
-            older.push(keys.get(row).map_or(NOWHERE, |key| {
-                let id = self.keys.intern(key) as usize;
-                self.newest.resize(self.keys.slots(), NOWHERE);
-                std::mem::replace(&mut self.newest[id], address)
-            }));
+        let rows: Vec<_> =
+            (0..batch.len as u32).filter(|&row| keys.can_match(row as usize)).collect();
+        let (numbers, ids) =
+            (self.rows.append(&batch.columns, &rows), self.keys.intern_all(&keys.rows));
+        self.newest.resize(self.keys.slots(), NOWHERE);
+        self.older.extend(rows.iter().zip(numbers).map(|(&row, number)| {
+            std::mem::replace(&mut self.newest[ids[row as usize] as usize], number)
+        }));
+    }
+
+    /// The rows that have partners here, from the last, each with its first.
+    fn first_partners(&self, keys: &JoinKeys) -> Vec<(u32, u32)> {
+        // The key of a row that can match nothing has no partners.
+        let ids = self.keys.find_all(&keys.rows).into_iter().zip(0..keys.rows.len() as u32);
+        let mut found = Vec::with_capacity(ids.len());
+        found.extend(ids.rev().filter_map(|(id, row)| Some((row, self.newest[id? as usize]))));
+        found.retain(|(_, partner)| *partner != NOWHERE);
+        found
+    }
+}
+
+/// A join's condition, over just the columns that it reads. The others are fetched only for the
+/// pairs that pass.
+struct Test {
+    columns: [Vec<usize>; 2],
+    condition: Expr,
+}
+
+impl Test {
+    fn new(condition: &Expr, split: usize) -> Test {
+        let (read, condition) = condition.narrowed();
+        let (left, right): (Vec<_>, Vec<_>) = read.into_iter().partition(|&column| column < split);
+        Test {
+            columns: [left, right.into_iter().map(|column| column - split).collect()],
+            condition,
         }
     }
 }
 
 impl HashJoin {
     pub fn new(joiner: Joiner, horizons: [Option<Horizon>; 2]) -> Self {
-        HashJoin { joiner, sides: Default::default(), horizons, probing: None }
+        HashJoin {
+            test: joiner.condition.as_ref().map(|it| Test::new(it, joiner.types[0].len())),
+            joiner,
+            sides: Default::default(),
+            horizons,
+            has_ended: [false; 2],
+            probing: None,
+        }
     }
 
     fn insert(&mut self, side: usize, batch: &Batch, keys: &JoinKeys) {
         let (stores, horizon) = (&mut self.sides[side], self.horizons[side].as_ref());
         let may_begin = horizon.is_some() && stores.len() < MOST_STORES;
-        if stores.last().is_none_or(|last| may_begin && last.len >= LEAST_ROWS) {
-            stores.push(Store::default());
+        if stores.last().is_none_or(|last| may_begin && last.rows.len() >= LEAST_ROWS) {
+            stores.push(Store::new(&self.joiner.types[side]));
         }
         let Some(store) = stores.last_mut() else { return };
         let latest = horizon.and_then(|it| batch.columns[it.column].ints().iter().copied().max());
@@ -88,20 +120,16 @@ impl HashJoin {
 
 impl Operator for HashJoin {
     fn held(&self) -> usize {
-        self.sides.iter().flatten().map(|store| store.len).sum()
+        self.sides.iter().flatten().map(|store| store.rows.len()).sum()
     }
 
     fn push(&mut self, side: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        let (batch, mut pending) = (Batch { marks: None, ..batch }, Vec::new());
+        let batch = Batch { marks: None, ..batch };
         let keys = self.joiner.keys_of(side, &batch);
-        for (store, number) in self.sides[1 - side].iter().zip(0..) {
-            let first = |row| {
-                Some((row as u32, number, store.newest[keys.find(row, &store.keys)? as usize]))
-            };
-            pending.extend((0..batch.len).rev().filter_map(first));
-        }
+        let pending =
+            self.sides[1 - side].iter().map(|store| store.first_partners(&keys)).collect();
         // The right input comes first in an epoch, so it must be kept for the left's last rows.
-        if side == 1 || tick.watermarks[1] != END {
+        if [tick.watermarks[1] != END, !self.has_ended[0]][side] {
             self.insert(side, &batch, &keys);
         }
         self.probing = Some(Probe { side, batch, pending });
@@ -109,19 +137,28 @@ impl Operator for HashJoin {
     }
 
     fn resume(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
-        self.probing.take_if(|probe| probe.pending.is_empty());
         let Some(Probe { side, batch, pending }) = &mut self.probing else { return Ok(false) };
-        let mut candidates = Vec::new();
-        while candidates.len() < PIECE
-            && let Some((row, store, (block, at))) = pending.pop()
+        let mut stores = self.sides[1 - *side].iter_mut().zip(pending);
+        let Some((store, pending)) = stores.rfind(|(_, pending)| !pending.is_empty()) else {
+            self.probing = None;
+            return Ok(false);
+        };
+        let (mut rows, mut partners) = (Vec::with_capacity(PIECE), Vec::with_capacity(PIECE));
+        while rows.len() < PIECE
+            && let Some((row, partner)) = pending.last_mut()
         {
-            let (rows, older) = &self.sides[1 - *side][store as usize].blocks[block as usize];
-            candidates.push((row, rows.get(at as usize)));
-            pending.extend(
-                Some((row, store, older[at as usize])).filter(|(.., next)| *next != NOWHERE),
-            );
+            rows.push(*row);
+            partners.push(*partner);
+            *partner = store.older[*partner as usize];
+            pending.pop_if(|(_, next)| *next == NOWHERE);
         }
-        self.joiner.probe(*side, batch, &candidates, tick.now, &mut |_| {}, out)?;
+        if let Some(Test { columns, condition }) = &self.test {
+            let others = store.rows.gather_columns(&partners, &columns[1 - *side]);
+            let pairs = paired(*side, batch.select(&columns[*side]).take(&rows), others.columns);
+            let passes = condition.evaluate(&pairs, tick.now)?.is(true);
+            (rows, partners) = passes.set_indices().map(|at| (rows[at], partners[at])).unzip();
+        }
+        out.push(paired(*side, batch.take(&rows), store.rows.gather(&partners).columns));
         Ok(true)
     }
 
@@ -136,6 +173,7 @@ impl Operator for HashJoin {
             };
             stores.retain(|store| watermark != END && !has_passed(store));
         }
+        self.has_ended = tick.watermarks.map(|watermark| watermark == END);
         Ok(tick.timeless())
     }
 }
@@ -143,8 +181,9 @@ impl Operator for HashJoin {
 impl Durable for HashJoin {
     fn save(&self, out: &mut Saving) {
         for (stores, side) in self.sides.iter().zip(0..) {
-            let blocks = stores.iter().flat_map(|store| &store.blocks);
-            blocks.flat_map(|(rows, _)| rows.iter()).for_each(|row| out.row(side, row, 1));
+            for Store { rows, .. } in stores {
+                (0..rows.len() as u32).for_each(|row| out.row(side, &rows.pack(row), 1));
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod hash;
 mod interval;
 mod lookup;
 mod temporal;
+mod updating;
 mod window;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
@@ -12,6 +13,7 @@ pub(in crate::dataflow) use hash::HashJoin;
 pub(in crate::dataflow) use interval::IntervalJoin;
 pub(in crate::dataflow) use lookup::LookupJoin;
 pub(in crate::dataflow) use temporal::TemporalJoin;
+pub(in crate::dataflow) use updating::UpdatingJoin;
 pub(in crate::dataflow) use window::WindowJoin;
 
 use crate::dataflow::driver::PIECE;
@@ -40,10 +42,15 @@ pub(in crate::dataflow) struct JoinKeys {
 }
 
 impl JoinKeys {
+    #[inline]
+    fn can_match(&self, row: usize) -> bool {
+        self.usable.as_ref().is_none_or(|usable| usable.is_valid(row))
+    }
+
     /// None for a key that can match nothing.
     #[inline]
     pub fn get(&self, row: usize) -> Option<&[u8]> {
-        self.usable.as_ref().is_none_or(|usable| usable.is_valid(row)).then(|| self.rows.get(row))
+        self.can_match(row).then(|| self.rows.get(row))
     }
 
     #[inline]
@@ -77,26 +84,27 @@ impl Joiner {
         [left, right - self.types[0].len()]
     }
 
-    pub fn keys_of(&self, side: usize, batch: &Batch) -> JoinKeys {
+    /// Which rows have a key that can match, unless all do.
+    fn usable(&self, side: usize, batch: &Batch) -> Option<NullBuffer> {
         let union = |usable: Option<NullBuffer>, &key: &usize| {
             NullBuffer::union(usable.as_ref(), batch.columns[key].nulls())
         };
-        JoinKeys {
-            rows: batch.pack_columns(&self.keys[side]),
-            usable: self.strict[side].iter().fold(None, union),
-        }
+        self.strict[side].iter().fold(None, union)
+    }
+
+    pub fn keys_of(&self, side: usize, batch: &Batch) -> JoinKeys {
+        JoinKeys { rows: batch.pack_columns(&self.keys[side]), usable: self.usable(side, batch) }
     }
 
     /// Lays rows of input `side` beside their partners, and says which pairs pass the condition.
     fn pair(
         &self,
         side: usize,
-        mut rows: Batch,
+        rows: Batch,
         partners: Vec<Column>,
         now: i64,
     ) -> Result<(Batch, BooleanBuffer)> {
-        let at = if side == 0 { rows.columns.len() } else { 0 };
-        rows.columns.splice(at..at, partners);
+        let rows = paired(side, rows, partners);
         let passes = match &self.condition {
             Some(condition) => condition.evaluate(&rows, now)?.is(true),
             None => BooleanBuffer::new_set(rows.len),
@@ -135,13 +143,10 @@ impl Joiner {
                 Some(rows.clone().beside([Column::from_bools(matched.clone(), None)]))
             }
             kind if kind.keeps_unmatched(side) => {
-                let mut padded = rows.filter(&!matched);
-                let nulls = self.types[1 - side]
-                    .iter()
-                    .map(|ty| Column::repeat(ty, &Value::Null, padded.len));
-                let at = if side == 0 { padded.columns.len() } else { 0 };
-                padded.columns.splice(at..at, nulls.collect::<Vec<_>>());
-                Some(padded)
+                let unmatched = rows.filter(&!matched);
+                let null = |ty| Column::repeat(ty, &Value::Null, unmatched.len);
+                let nulls = self.types[1 - side].iter().map(null).collect();
+                Some(paired(side, unmatched, nulls))
             }
             _ => None,
         }
@@ -178,6 +183,13 @@ impl Joiner {
         }
         Ok(())
     }
+}
+
+/// Rows of input `side` beside their partners.
+fn paired(side: usize, mut rows: Batch, partners: Vec<Column>) -> Batch {
+    let at = if side == 0 { rows.columns.len() } else { 0 };
+    rows.columns.splice(at..at, partners);
+    rows
 }
 
 /// Unpacks rows among which the same stored one may come many times, as a hot key's does.

@@ -8,11 +8,11 @@ use smallvec::SmallVec;
 use super::alphabet::Alphabet;
 use super::{capacity, length, printf, split_after};
 use crate::error::Result;
-use crate::expr::functions::kernels::Args;
+use crate::expr::functions::kernels::{Args, with_shortcut};
 use crate::expr::functions::signature::Param::*;
 use crate::expr::size::check_size;
 use crate::expr::{Expr, Function, Site};
-use crate::types::{DataType, UNLIMITED, Value};
+use crate::types::{Data, DataType, INLINE, TextBuilder, UNLIMITED, Value};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
@@ -61,14 +61,14 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         syntax: "UPPER(text)",
         about: "The text in upper case.",
         examples: &[("UPPER('Ærø')", "ÆRØ")],
-        bind: |site| change_case(site, str::make_ascii_uppercase, str::to_uppercase),
+        bind: |site| change_case(site, b'a', str::make_ascii_uppercase, str::to_uppercase),
     },
     Function {
         names: &["LOWER"],
         syntax: "LOWER(text)",
         about: "The text in lower case.",
         examples: &[("LOWER('ÆRØ')", "ærø")],
-        bind: |site| change_case(site, str::make_ascii_lowercase, str::to_lowercase),
+        bind: |site| change_case(site, b'A', str::make_ascii_lowercase, str::to_lowercase),
     },
     Function {
         names: &["INITCAP"],
@@ -232,10 +232,16 @@ pub(crate) fn join<'a>(texts: impl Iterator<Item = &'a str>, separator: &str) ->
     Ok(out.into())
 }
 
-fn change_case(site: Site, ascii: fn(&mut str), unicode: fn(&str) -> String) -> Result<Expr> {
+/// `first` is the first of the ASCII letters that change.
+fn change_case(
+    site: Site,
+    first: u8,
+    ascii: fn(&mut str),
+    unicode: fn(&str) -> String,
+) -> Result<Expr> {
     let site = site.takes(&[Text])?;
     let ty = site.ty(0);
-    site.writes(ty, move |a, out| {
+    let call = site.writes(ty.clone(), move |a, out| {
         let text = a.str(0);
         if text.is_ascii() {
             out.push_str(text);
@@ -243,7 +249,24 @@ fn change_case(site: Site, ascii: fn(&mut str), unicode: fn(&str) -> String) -> 
         } else {
             out.push_str(&unicode(text));
         }
-    })
+    })?;
+    // Short ASCII texts are changed within their views, all bytes at once.
+    Ok(with_shortcut(call, move |columns, general| {
+        let each = |byte: u8| u128::from_le_bytes([byte; 16]);
+        let is_plain = |&view: &u128| view as u32 as usize <= INLINE && view & each(0x80) == 0;
+        let views = match &columns[0].data {
+            Data::Text(array) if array.views().iter().all(is_plain) => array.views(),
+            _ => return general(columns),
+        };
+        let mut texts = TextBuilder::new(views.len());
+        for (bytes, length) in views.iter().map(|&view| (view >> 32, view as u32 as usize)) {
+            // The top bit of a sum tells whether a byte has reached the first letter, or passed the last.
+            let letters = (bytes + each(0x80 - first)) & !(bytes + each(0x80 - first - 26));
+            texts.push_ascii(bytes ^ (letters & each(0x80)) >> 2, length);
+        }
+        let changed = texts.finish(ty.clone());
+        Ok(columns[0].nulls().map_or(changed.clone(), |nulls| changed.masked(nulls)))
+    }))
 }
 
 fn repeat(text: &str, count: i64, out: &mut String) -> Result<()> {

@@ -6,6 +6,7 @@ mod java_regex;
 pub(super) mod like;
 pub(super) mod parts;
 mod printf;
+mod recall;
 pub(super) mod regexp;
 
 use crate::types::{DataType, UNLIMITED};

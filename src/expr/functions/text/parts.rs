@@ -3,17 +3,18 @@
 use std::iter::successors;
 
 use memchr::memchr_iter;
+use wide::u8x16;
 
 use super::alphabet::Alphabet;
 use super::java_regex::JavaRegex;
 use super::{capacity, length, split_after};
 use crate::error::{Error, Result};
 use crate::expr::functions::collections::{list, map};
-use crate::expr::functions::kernels::{Args, null_only_from_arguments};
+use crate::expr::functions::kernels::{Args, null_only_from_arguments, with_shortcut};
 use crate::expr::functions::prepared::Prepared;
 use crate::expr::functions::signature::Param::*;
 use crate::expr::{Expr, Function, Site};
-use crate::types::{DataType, UNLIMITED, Value};
+use crate::types::{Data, DataType, TextBuilder, UNLIMITED, Value};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
@@ -183,9 +184,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
                 let separator = u32::try_from(a.int(1)).ok().and_then(char::from_u32);
                 Ok(separator.and_then(|c| piece(a.str(0), c.encode_utf8(&mut [0; 4]), a.int(2))))
             }),
-            false => site
-                .takes(&[Text, Text, Integer])?
-                .slices(DataType::STRING, |a| Ok(piece(a.str(0), a.str(1), a.int(2)))),
+            false => split_index(site.takes(&[Text, Text, Integer])?),
         },
     },
     Function {
@@ -259,12 +258,47 @@ fn position(text: &str, part: &str, start: i64, n: i64) -> i64 {
     found.map_or(0, |at| length(&text[..at]) + 1)
 }
 
-#[inline]
+fn split_index(site: Site) -> Result<Expr> {
+    let constants = site.constant(1).cloned().zip(site.constant(2).map(Value::int));
+    let call = site.slices(DataType::STRING, |a| Ok(piece(a.str(0), a.str(1), a.int(2))))?;
+    let Some((separator, index)) = constants else { return Ok(call) };
+    Ok(with_shortcut(call, move |columns, general| {
+        let Data::Text(texts) = &columns[0].data else { return general(columns) };
+        let (mut pieces, separator) = (TextBuilder::new(columns[0].len()), separator.str());
+        for text in texts {
+            match text.and_then(|text| Some((piece(text, separator, index)?, text))) {
+                Some((piece, text)) => pieces.push_part(piece, text),
+                None => pieces.push_null(),
+            }
+        }
+        Ok(pieces.finish(DataType::STRING))
+    }))
+}
+
+/// A bit for each place of `byte` among the first 64, or none if the text has under 16. For a text
+/// so short, that is quicker than a search for each.
+#[inline(always)]
+fn early_places(text: &[u8], byte: u8) -> u64 {
+    let Some(last) = text.len().checked_sub(16) else { return 0 };
+    let places = |start: usize| {
+        let lanes = u8x16::new(text[start..].first_chunk().copied().unwrap_or_default());
+        u64::from(lanes.cmp_eq(u8x16::splat(byte)).move_mask() as u16) << start
+    };
+    places(0) | places(last.min(16)) | places(last.min(32)) | places(last.min(48))
+}
+
+#[inline(always)]
 fn piece<'a>(text: &'a str, separator: &str, index: i64) -> Option<&'a str> {
     let index = usize::try_from(index).ok().filter(|_| !text.is_empty())?;
     match separator.as_bytes() {
         [] => text.split(char::is_whitespace).nth(index),
         [byte] => {
+            let mut early = early_places(text.as_bytes(), *byte) << 1 | 1;
+            (0..index.min(64)).for_each(|_| early &= early.wrapping_sub(1));
+            if let later @ 1.. = early & early.wrapping_sub(1) {
+                return text
+                    .get(early.trailing_zeros() as usize..later.trailing_zeros() as usize - 1);
+            }
             let mut separators = memchr_iter(*byte, text.as_bytes());
             let start = if index == 0 { 0 } else { separators.nth(index - 1)? + 1 };
             Some(&text[start..separators.next().unwrap_or(text.len())])

@@ -1,8 +1,13 @@
 //! The functions on regular expressions.
 
+use std::cell::RefCell;
+
+use thread_local::ThreadLocal;
+
 use super::building::splice;
 use super::java_regex::JavaRegex;
 use super::length;
+use super::recall::Recall;
 use crate::error::Result;
 use crate::expr::functions::collections::list;
 use crate::expr::functions::kernels::Args;
@@ -145,11 +150,21 @@ fn group(regex: &JavaRegex, number: i64) -> Option<usize> {
 
 fn extract(site: Site, optional: &[Param]) -> Result<Expr> {
     let (site, regex) = prepare(site, &[], optional)?;
+    let is_fixed = site.args[1..].iter().all(|arg| arg.as_literal().is_some());
+    let recall = ThreadLocal::<RefCell<Recall>>::new();
     site.slices(DataType::STRING, move |a| {
-        regex.run(a, |regex| {
-            let Some(group) = group(regex, a.int_or(2, 0)) else { return Ok(None) };
-            Ok(regex.find(a.str(0), 0, group)?.and_then(|found| Some(&a.str(0)[found.group?])))
-        })
+        let text = a.str(0);
+        let search = || {
+            regex.run(a, |regex| {
+                let Some(group) = group(regex, a.int_or(2, 0)) else { return Ok(None) };
+                Ok(regex.find(text, 0, group)?.and_then(|found| found.group))
+            })
+        };
+        let found = match is_fixed {
+            true => recall.get_or_default().borrow_mut().search(text, search),
+            false => search(),
+        };
+        Ok(found?.map(|place| &text[place]))
     })
 }
 

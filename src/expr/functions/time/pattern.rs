@@ -96,6 +96,10 @@ impl Pattern {
         Ok(Pattern { items, dialect, grain, last: Default::default() })
     }
 
+    pub fn ignores_fractions(&self) -> bool {
+        self.grain >= SECOND
+    }
+
     /// Writes a wall time, which is `offset` milliseconds ahead of UTC in `zone`.
     pub fn write(&mut self, wall: Wall, offset: i64, zone: &Zone, out: &mut String) {
         let (key, start) = (Some([wall.days, wall.nanos / self.grain, offset]), out.len());

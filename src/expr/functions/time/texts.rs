@@ -7,6 +7,7 @@ use super::pattern::{Dialect, Pattern};
 use super::pattern_reading::Reading;
 use super::{Wall, WallReader, find_zone};
 use crate::error::{Error, Result};
+use crate::expr::functions::kernels::with_shortcut;
 use crate::expr::functions::prepared::Prepared;
 use crate::expr::functions::signature::Param::*;
 use crate::expr::{Expr, Function, Site};
@@ -215,9 +216,33 @@ fn date_format(site: Site) -> Result<Expr> {
     let pattern = Prepared::new(&site, 1, |text| Pattern::compile(text, Dialect::Modern))?;
     let reader = WallReader::new(&site, 0);
     let zone = if matches!(reader.ty, DataType::TimestampLtz(_)) { zone } else { Zone::utc() };
-    site.writes(DataType::STRING, move |a, out| {
+    let compiled = site.constant(1).map(|text| Pattern::compile(text.str(), Dialect::Modern));
+    let by_seconds = compiled.transpose()?.is_some_and(|pattern| pattern.ignores_fractions())
+        && matches!(reader.ty, DataType::Timestamp(0..=3) | DataType::TimestampLtz(0..=3));
+    let call = site.writes(DataType::STRING, move |a, out| {
         let (wall, offset) = (reader.read(a, 0), zone.offset_at(a.int(0)));
         pattern.with(a.str(1), |pattern| pattern.write(wall, offset, &zone, out)).map(Some)
+    })?;
+    Ok(if by_seconds { once_a_second(call) } else { call })
+}
+
+/// Computes a call once for each run of rows whose first argument is in the same second.
+fn once_a_second(call: Expr) -> Expr {
+    with_shortcut(call, |columns, general| {
+        if columns[0].nulls().is_some() {
+            return general(columns);
+        }
+        let (mut firsts, mut second) = (Vec::new(), 0..0);
+        let run = |(row, millis): (usize, &i64)| {
+            if !second.contains(millis) {
+                let into = millis.rem_euclid(1000);
+                second = millis.saturating_sub(into)..millis.saturating_add(1000 - into);
+                firsts.push(row as u32);
+            }
+            firsts.len() as u32 - 1
+        };
+        let runs: Vec<_> = columns[0].ints().iter().enumerate().map(run).collect();
+        Ok(general(&Vec::from_iter(columns.iter().map(|it| it.take(&firsts))))?.take(&runs))
     })
 }
 

@@ -1,0 +1,54 @@
+//! Finds the parts that expressions have in common, so that each is computed once.
+
+use super::{Comparison, Expr, Op};
+
+/// Looking for repeats takes the square of this.
+const MOST_TERMS: usize = 1000;
+
+/// Whether it is cheap and cannot fail, so that it may be computed for rows that do not reach it.
+fn is_harmless(expr: &Expr) -> bool {
+    let is_plain = |name| {
+        matches!(name, "+" | "-" | "*") && expr.ty.is_numeric()
+            || matches!(name, "LOWER" | "UPPER" | "NOT" | "IS NULL")
+            || Comparison::from_symbol(name).is_some()
+    };
+    let is_harmless_node = match &expr.op {
+        Op::Call(call) => is_plain(call.name),
+        op => matches!(op, Op::Column(_) | Op::Literal(_) | Op::And | Op::Or),
+    };
+    is_harmless_node && expr.args.iter().all(is_harmless)
+}
+
+/// Lists the inner nodes, outermost first, each with whether every row reaches it.
+fn list<'a>(expr: &'a Expr, is_reached: bool, out: &mut Vec<(&'a Expr, bool)>) {
+    out.extend((!expr.args.is_empty()).then_some((expr, is_reached)));
+    for (place, arg) in expr.args.iter().enumerate() {
+        list(arg, is_reached && (place == 0 || matches!(expr.op, Op::Call(_))), out);
+    }
+}
+
+impl Expr {
+    /// Takes out of `exprs`, and out of those that come `later` for some of the rows, the parts of
+    /// `exprs` that occur twice. They read the first `width` columns, and become the columns after those.
+    pub fn take_repeats(exprs: &mut [Expr], later: &mut [Expr], width: usize) -> Vec<Expr> {
+        let mut repeats = Vec::new();
+        while exprs.iter().chain(&*later).map(Expr::size).sum::<usize>() <= MOST_TERMS {
+            let (mut parts, mut later_parts) = (Vec::new(), Vec::new());
+            exprs.iter().for_each(|expr| list(expr, true, &mut parts));
+            later.iter().for_each(|expr| list(expr, false, &mut later_parts));
+            let repeat = parts.iter().find(|&&(part, is_reached)| {
+                let mut copies = parts.iter().chain(&later_parts).filter(|other| other.0 == part);
+                let may_move = || !part.is_volatile() && part.reads_only(|column| column < width);
+                copies.nth(1).is_some() && may_move() && (is_reached || is_harmless(part))
+            });
+            let Some(repeat) = repeat.map(|(part, _)| Expr::clone(part)) else { break };
+            let column = Op::Column(width + repeats.len());
+            let column = Expr::leaf(column, repeat.ty.clone(), repeat.nullable);
+            for expr in exprs.iter_mut().chain(&mut *later) {
+                *expr = expr.rewrite(&mut |part| (*part == repeat).then(|| column.clone()));
+            }
+            repeats.push(repeat);
+        }
+        repeats
+    }
+}
