@@ -191,11 +191,11 @@ class FlinkTimer(slt.Flink):
         return Run(reply["seconds"], reply["cpu"])
 
 
-def time_plimsoll(binary: Path, script: list[str], data: Path) -> Run:
+def time_plimsoll(binary: Path, script: list[str], data: Path, workers: int = WORKERS) -> Run:
     with tempfile.NamedTemporaryFile("w", suffix=".sql") as file:
         file.write("".join(f"{sql};\n" for sql in script))
         file.flush()
-        command = [str(binary), "run", "--workers", str(WORKERS), file.name]
+        command = [str(binary), "run", "--workers", str(workers), file.name]
         start = time.perf_counter()
         child = subprocess.Popen(command, cwd=data, stdin=subprocess.DEVNULL, stdout=sys.stderr)
         _, status, usage = os.wait4(child.pid, 0)
@@ -206,7 +206,7 @@ def time_plimsoll(binary: Path, script: list[str], data: Path) -> Run:
     return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-COLUMNS = "flink s,cpu s,replay s,cpu s,ours s,cpu s,RSS MB,x flink,x replay".split(",")
+COLUMNS = "flink s,cpu s,replay s,cpu s,ours s,cpu s,RSS MB,stock s,x flink,x replay".split(",")
 Row = list[float | None]
 
 
@@ -222,7 +222,7 @@ def measure(flink: FlinkTimer, name: str, args: argparse.Namespace) -> tuple[Row
     no_replay = args.no_replay or name in CHANGES
     data = flink.folder if name in CHANGES else args.data
     script = flink.script(name)
-    csv = replay = ours = None
+    csv = replay = ours = stock = None
     tuning = ""
     if name not in NOT_ON_FLINK and not args.no_flink:
         # These trials are also the warm-up.
@@ -236,10 +236,13 @@ def measure(flink: FlinkTimer, name: str, args: argparse.Namespace) -> tuple[Row
     if args.bin:
         fill_page_cache(data)
         ours = best(lambda: time_plimsoll(args.bin, script, data))
+    if args.bin and args.stock:
+        forced = ["SET 'plimsoll.operators' = 'differential'", *script]
+        stock = time_plimsoll(args.bin, forced, data)
     row: Row = []
     for run in (csv, replay, ours):
         row += [run.seconds, run.cpu] if run else [None, None]
-    row.append(ours.megabytes if ours else None)
+    row += [ours.megabytes if ours else None, stock.seconds if stock else None]
     row += [run.seconds / ours.seconds if run and ours else None for run in (csv, replay)]
     return row, tuning
 
@@ -321,6 +324,7 @@ def main() -> int:
     parser.add_argument("--heap", default="12g", help="Flink's heap; enough for 5M events")
     parser.add_argument("--no-flink", action="store_true", help="time plimsoll alone")
     parser.add_argument("--no-replay", action="store_true", help="time Flink on CSV alone")
+    parser.add_argument("--stock", action="store_true", help="also time differential's operators")
     args = parser.parse_args()
     args.queries = args.queries or (QUERIES if args.verify else STANDARD)
     if unknown := set(args.queries) - set(QUERIES):
