@@ -197,8 +197,11 @@ impl Feed {
                 ledger.partitions[partition].stride,
             );
         }
-        let now = granted.unwrap_or_else(|| ledger.now.max((self.options.clock)()));
+        let not_before = |time: i64| granted.unwrap_or_else(|| time.max((self.options.clock)()));
+        let now = not_before(ledger.now);
         let is_due = self.is_due(&mut cutting, &mut ledger, now);
+        // The input that was just found may have come after the clock was read.
+        let now = not_before(now);
         if granted.is_none() {
             self.agree(&mut cutting.peers, is_due, epoch, now)?;
         }
