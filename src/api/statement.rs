@@ -32,7 +32,7 @@ impl Statement {
         }
     }
 
-    /// Whether running it gives a [`Job`] with rows for the caller, as a query or a `SHOW` does.
+    /// Whether running it gives a [`Job`](crate::Job) with rows for the caller, as a query or a `SHOW` does.
     pub fn returns_rows(&self) -> bool {
         use ast::CatalogStatement::{Describe, Show, ShowCreate, ShowCurrent, ShowSettings};
         use ast::StatementKind::{Catalog, Query};
