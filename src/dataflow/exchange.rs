@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use timely::dataflow::Stream;
 
 use super::Time;
-use crate::types::{Batch, Blob, Data, DataType, INLINE};
+use super::mixing::{GOLDEN, fold};
+use crate::types::{Batch, Blob, Data, DataType, is_inline};
 
 pub(crate) type Batches<'s> = Stream<'s, Time, Vec<Parcel>>;
 
@@ -56,14 +57,11 @@ pub(super) struct Inlet {
 
 /// The worker of each row, by the hash of `keys`.
 pub(super) fn owners(batch: &Batch, keys: &[usize], workers: usize) -> Vec<usize> {
-    const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
     let hasher = FixedState::default();
     let mut hashes = vec![0_u64; batch.len];
     for column in keys.iter().map(|&key| &batch.columns[key]) {
-        let mix = |hash: &mut u64, part: u64| {
-            let mixed = u128::from(*hash ^ part) * u128::from(ODD);
-            *hash = (mixed as u64 ^ (mixed >> 64) as u64).wrapping_mul(ODD);
-        };
+        let mix =
+            |hash: &mut u64, part: u64| *hash = fold(*hash ^ part, GOLDEN).wrapping_mul(GOLDEN);
         let nulls = column.nulls();
         if let (Data::Int(array), None) = (&column.data, nulls) {
             hashes.iter_mut().zip(array.values()).for_each(|(hash, &n)| mix(hash, n as u64));
@@ -73,7 +71,7 @@ pub(super) fn owners(batch: &Batch, keys: &[usize], workers: usize) -> Vec<usize
             let part = match &column.data {
                 _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => 0,
                 Data::Int(array) => array.values()[row] as u64,
-                Data::Text(array) if array.views()[row] as u32 as usize <= INLINE => {
+                Data::Text(array) if is_inline(array.views()[row]) => {
                     hasher.hash_one(array.views()[row])
                 }
                 Data::Text(array) => hasher.hash_one(array.value(row)),

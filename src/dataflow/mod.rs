@@ -12,6 +12,7 @@ pub(crate) mod embedding;
 mod exchange;
 mod late;
 mod meter;
+mod mixing;
 mod operators;
 mod registry;
 mod render;

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::{Expr, Kernel};
 use crate::error::{Error, Result, Span};
-use crate::types::{Column, Data, DataType, INLINE, Value, Zone, decimal};
+use crate::types::{Column, Data, DataType, Value, Zone, decimal, is_inline};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Comparison {
@@ -85,7 +85,7 @@ impl Comparison {
             }
         }
         // Short texts are equal just if their views are.
-        let is_short = |views: &[u128]| views.iter().all(|&view| view as u32 as usize <= INLINE);
+        let is_short = |views: &[u128]| views.iter().all(|&view| is_inline(view));
         let values = match (&left.data, &right.data) {
             (Data::Int(a), Data::Int(b)) => each(self, a.values(), b.values()),
             (Data::Float(a), Data::Float(b)) => each(self, a.values(), b.values()),
@@ -187,7 +187,8 @@ impl Expr {
             Kernel::strict(move |args| Ok(comparison.of_values(&args[0], &args[1]).into()))
                 .columnar(move |args| Ok(comparison.of_columns(&args[0], &args[1])));
         let args = self.comparable(other, zone, span)?.into();
-        let alike = Expr::call(comparison.symbol(), args, DataType::Boolean, kernel, span);
+        let alike =
+            Expr::call(comparison.symbol(), args, DataType::Boolean, kernel, span).harmless();
         // Equal numbers are equal when rounded too, which gives a join its key.
         Ok(match exact {
             Some(exact) => Expr::and(vec![alike, exact]),
@@ -257,7 +258,7 @@ impl Expr {
         }
         let kernel = Kernel::strict(|args| Ok((!args[0].is_true()).into()))
             .columnar(|args| Ok(Column::from_bools(args[0].is(false), args[0].nulls().cloned())));
-        Expr::call("NOT", vec![self], DataType::Boolean, kernel, &Span::default())
+        Expr::call("NOT", vec![self], DataType::Boolean, kernel, &Span::default()).harmless()
     }
 
     /// `IS NOT NULL`.
@@ -271,6 +272,6 @@ impl Expr {
             let none = || BooleanBuffer::new_unset(args[0].len());
             Ok(Column::from_bools(args[0].nulls().map_or_else(none, |nulls| !nulls.inner()), None))
         });
-        Expr::call("IS NULL", vec![self], DataType::Boolean, kernel, &Span::default())
+        Expr::call("IS NULL", vec![self], DataType::Boolean, kernel, &Span::default()).harmless()
     }
 }

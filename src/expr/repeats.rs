@@ -1,19 +1,14 @@
 //! Finds the parts that expressions have in common, so that each is computed once.
 
-use super::{Comparison, Expr, Op};
+use super::{Expr, Op};
 
 /// Looking for repeats takes the square of this.
 const MOST_TERMS: usize = 1000;
 
 /// Whether it is cheap and cannot fail, so that it may be computed for rows that do not reach it.
 fn is_harmless(expr: &Expr) -> bool {
-    let is_plain = |name| {
-        matches!(name, "+" | "-" | "*") && expr.ty.is_numeric()
-            || matches!(name, "LOWER" | "UPPER" | "NOT" | "IS NULL")
-            || Comparison::from_symbol(name).is_some()
-    };
     let is_harmless_node = match &expr.op {
-        Op::Call(call) => is_plain(call.name),
+        Op::Call(call) => call.is_harmless,
         op => matches!(op, Op::Column(_) | Op::Literal(_) | Op::And | Op::Or),
     };
     is_harmless_node && expr.args.iter().all(is_harmless)
@@ -28,6 +23,14 @@ fn list<'a>(expr: &'a Expr, is_reached: bool, out: &mut Vec<(&'a Expr, bool)>) {
 }
 
 impl Expr {
+    /// Declares that this call is cheap and cannot fail.
+    pub fn harmless(mut self) -> Expr {
+        if let Op::Call(call) = &mut self.op {
+            call.is_harmless = true;
+        }
+        self
+    }
+
     /// Takes out of `exprs`, and out of those that come `later` for some of the rows, the parts of
     /// `exprs` that occur twice. They read the first `width` columns, and become the columns after those.
     pub fn take_repeats(exprs: &mut [Expr], later: &mut [Expr], width: usize) -> Vec<Expr> {

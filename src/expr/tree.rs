@@ -48,6 +48,8 @@ pub(crate) struct Call {
     pub kernel: Arc<Kernel>,
     /// Where an error on some row will point.
     pub span: Span,
+    /// See [`Expr::harmless`].
+    pub(super) is_harmless: bool,
 }
 
 type RowFn = dyn Fn(&[Value]) -> Result<Value> + Send + Sync;
@@ -96,6 +98,12 @@ impl Kernel {
     }
 }
 
+impl Call {
+    pub(super) fn new(name: &'static str, kernel: Kernel, span: &Span) -> Call {
+        Call { name, kernel: Arc::new(kernel), span: span.clone(), is_harmless: false }
+    }
+}
+
 impl PartialEq for Call {
     fn eq(&self, other: &Self) -> bool {
         // Two calls of RAND() are two different values.
@@ -140,7 +148,7 @@ impl Expr {
         span: &Span,
     ) -> Expr {
         let nullable = kernel.makes_nulls || kernel.strict && args.iter().any(|arg| arg.nullable);
-        let op = Op::Call(Call { name, kernel: Arc::new(kernel), span: span.clone() });
+        let op = Op::Call(Call::new(name, kernel, span));
         Expr { op, args, ty, nullable }.folded()
     }
 

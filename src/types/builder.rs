@@ -126,8 +126,14 @@ impl SharedText {
 }
 
 /// Arrow keeps a text of up to this many bytes inside its view.
-pub(crate) const INLINE: usize = 12;
+pub(super) const INLINE: usize = 12;
 pub(super) const MAX_BUFFER: usize = i32::MAX as usize;
+
+/// Whether a view holds its whole text: the length, the bytes, and then zeros.
+#[inline(always)]
+pub(crate) fn is_inline(view: u128) -> bool {
+    view as u32 as usize <= INLINE
+}
 
 /// Masks for the bytes that a view keeps of a text of each length: all, or of a longer text four.
 const KEPT: [u128; INLINE + 2] = {

@@ -8,6 +8,7 @@ mod builder;
 pub(crate) mod calendar;
 pub(crate) mod cast;
 mod column;
+mod counts;
 mod data_type;
 pub(crate) mod decimal;
 mod order;
@@ -20,8 +21,9 @@ mod zone;
 
 pub(crate) use batch::{Batch, Marks, NO_WATERMARK, Origin};
 pub(crate) use blob::Blob;
-pub(crate) use builder::{ColumnBuilder, INLINE, SharedText, TextBuilder};
+pub(crate) use builder::{ColumnBuilder, SharedText, TextBuilder, is_inline};
 pub(crate) use column::{Column, Data};
+pub(crate) use counts::add_count;
 pub(crate) use data_type::{DataType, Field, UNLIMITED};
 pub(crate) use order::SortKey;
 pub(crate) use packed::{Row, Rows};

@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Column, ColumnBuilder, Data, DataType, INLINE, Value};
+use super::{Column, ColumnBuilder, Data, DataType, Value, is_inline};
 
 /// One packed row. Most keys fit without an allocation.
 pub(crate) type Row = SmallVec<[u8; 24]>;
@@ -67,8 +67,7 @@ impl Rows {
             for (cells, column) in &cells {
                 match cells {
                     Cells::Ints(values) => pack_int(values[row], out),
-                    // A short text's view is its length and its bytes, and then padding.
-                    Cells::Views(views) if views[row] as u32 as usize <= INLINE => {
+                    Cells::Views(views) if is_inline(views[row]) => {
                         let (mut bytes, end) = ([TEXT; 17], out.len() + 5);
                         bytes[1..].copy_from_slice(&views[row].to_le_bytes());
                         out.extend_from_slice(&bytes);

@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 
+use crate::dataflow::mixing::{GOLDEN, fold};
 use crate::types::Rows;
 
 /// Numbers keys in the order of their arrival, and uses the numbers of removed ones again. Nothing
@@ -49,12 +50,6 @@ macro_rules! with_keys {
             _ => $table.$method($rows.iter()),
         }
     };
-}
-
-#[inline(always)]
-fn fold(a: u64, b: u64) -> u64 {
-    let product = u128::from(a) * u128::from(b);
-    product as u64 ^ (product >> 64) as u64
 }
 
 impl Default for Keys {
@@ -107,7 +102,7 @@ impl Keys {
             17..=32 => fold(word(0) ^ a, word(8) ^ b) ^ fold(word(len - 16) ^ c, word(len - 8) ^ d),
             _ => self.hash_any(key),
         };
-        (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
+        (mixed.wrapping_mul(GOLDEN) >> 32) as u32
     }
 
     #[inline(never)]

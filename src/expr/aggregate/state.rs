@@ -1,7 +1,6 @@
 //! The running state of one aggregate for one group.
 
 use serde::{Deserialize, Serialize};
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use std::hash::{Hash, Hasher};
@@ -12,7 +11,7 @@ use super::user::UserState;
 use super::{Aggregate, Algebra, Gathered, Kind, Total};
 use crate::error::{Error, Result};
 use crate::expr::functions::write_json;
-use crate::types::{Column, Data, DataType, SortKey, Value};
+use crate::types::{Column, Data, DataType, SortKey, Value, add_count};
 
 /// Checkpoints hold the number of a variant, so a new one goes last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +53,8 @@ impl State {
         if call.distinct { State::Distinct(Box::new((HashMap::default(), state))) } else { state }
     }
 
-    /// Like [`add`](Self::add), and without making a value where it would not be kept.
+    /// Like [`add`](Self::add), and without making a value where it would not be kept. Sessions
+    /// need that, as they have no flat states.
     #[inline]
     pub fn add_at(&mut self, call: &Aggregate, input: &Column, row: usize, weight: i64) {
         match (&mut *self, &call.kind, &input.data) {
@@ -97,10 +97,7 @@ impl State {
                     *kept = value.clone();
                 }
             }
-            State::Bag(counts) => match counts.entry(value.clone()) {
-                Entry::Occupied(entry) if *entry.get() == -weight => _ = entry.remove(),
-                entry => *entry.or_default() += weight,
-            },
+            State::Bag(counts) => _ = add_count(counts, value.clone(), weight),
             State::Log(log) => {
                 log.extend((0..weight).map(|_| value.clone()));
                 for _ in weight..0 {

@@ -118,11 +118,16 @@ fn binary(mut site: Site, operator: Operator) -> Result<Expr> {
     if !left.is_numeric() || !right.is_numeric() {
         return shift::arithmetic(site, operator);
     }
-    match (left.as_decimal(), right.as_decimal(), left.common(&right)) {
+    let call = match (left.as_decimal(), right.as_decimal(), left.common(&right)) {
         (.., Some(ty)) if ty.is_integer() => integers(site, operator, ty),
         (Some(left), Some(right), _) => decimals(site, operator, left, right),
         _ => floats(site, operator),
-    }
+    }?;
+    Ok(if matches!(operator, Operator::Divide | Operator::Remainder) {
+        call
+    } else {
+        call.harmless()
+    })
 }
 
 /// A call on two columns of the 64-bit layout that cannot fail, as a loop that can be vectorised.

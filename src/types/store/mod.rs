@@ -1,20 +1,22 @@
 //! Rows kept by number, which come and go a batch at a time.
 //!
-//! A row is a few words side by side, so reading one touches little memory: its NULL bits, and a cell
-//! for each column. A text's cell is its Arrow view. Reading hands out that view with the buffer that it
-//! points into, so a text is copied once, when it is stored. A value of a boxed layout is packed, and
-//! then kept like a text.
+//! A row is a few words side by side, a cell for each column, so reading one touches little memory.
+//! The cell of a NULL is zero. A text's cell is its Arrow view. Reading hands out that view with the
+//! buffer that it points into, so a text is copied once, when it is stored. A value of a boxed layout is
+//! packed, and then kept like a text.
 
+mod nulls;
 mod texts;
 
 use arrow_array::StringViewArray;
-use arrow_buffer::{BooleanBuffer, NullBuffer};
 
-use self::texts::{Texts, outside};
+use self::nulls::Nulls;
+use self::texts::Texts;
 use super::{Batch, Column, ColumnBuilder, Data, DataType, Rows, Value};
 
-/// Rows are in segments of this many, so that growing moves none but those of the first.
-const SEGMENT: usize = 4096;
+/// Rows are in segments of this many, so that growing moves none but those of the first. Smaller
+/// ones would be of sizes on which the allocator wastes much.
+const SEGMENT: usize = 1 << 15;
 
 /// So many rows are made side by side, since they stay in the nearest cache.
 const AT_ONCE: usize = 128;
@@ -43,8 +45,7 @@ pub(crate) struct RowStore {
     segments: Vec<Vec<u64>>,
     slots: usize,
     free: Vec<u32>,
-    /// Whether a NULL was ever stored.
-    has_nulls: bool,
+    nulls: Nulls,
     texts: Texts,
 }
 
@@ -58,14 +59,9 @@ fn write_pair(row: &mut [u64], at: usize, pair: u128) {
     (row[at + 1], row[at]) = ((pair >> 64) as u64, pair as u64);
 }
 
-#[inline(always)]
-fn is_null(row: &[u64], column: usize) -> bool {
-    row[column / 64] >> (column % 64) & 1 == 1
-}
-
 impl RowStore {
     pub fn new(types: &[DataType]) -> Self {
-        let mut width = types.len().div_ceil(64).max(1);
+        let mut width = usize::from(types.is_empty());
         let lane = |ty: &DataType| {
             let (kind, words) = match ColumnBuilder::new(ty, 0).finish().data {
                 Data::Bool(_) => (Kind::Bool, 1),
@@ -80,7 +76,7 @@ impl RowStore {
         };
         let lanes = types.iter().map(lane).collect();
         let (segments, free, texts) = Default::default();
-        RowStore { lanes, width, segments, slots: 0, free, has_nulls: false, texts }
+        RowStore { lanes, width, segments, slots: 0, free, nulls: Nulls::new(types.len()), texts }
     }
 
     pub fn len(&self) -> usize {
@@ -119,42 +115,36 @@ impl RowStore {
     /// Stores these rows of columns of its types, and gives their numbers.
     pub fn append(&mut self, columns: &[Column], rows: &[u32]) -> Vec<u32> {
         let ids = self.allocate(rows.len());
-        let long_bytes = |column: &Column| match &column.data {
-            Data::Text(array) => {
-                let views = &array.views()[..];
-                rows.iter().map(|&row| outside(views[row as usize])).sum()
-            }
-            _ => 0,
-        };
-        self.texts.reserve(columns.iter().map(long_bytes).sum());
         let mut made = vec![0; self.width * rows.len().min(AT_ONCE)];
         for (ids, rows) in ids.chunks(AT_ONCE).zip(rows.chunks(AT_ONCE)) {
             made.fill(0);
-            for (number, (column, lane)) in columns.iter().zip(&self.lanes).enumerate() {
+            for (column, lane) in columns.iter().zip(&self.lanes) {
                 let cells =
                     made.chunks_exact_mut(self.width).zip(rows.iter().map(|&row| row as usize));
-                self.has_nulls |= write_column(cells, number, lane, column, &mut self.texts);
+                write_column(cells, lane, column, &mut self.texts);
             }
             self.put(ids, &made);
+        }
+        for (number, column) in columns.iter().take(self.lanes.len()).enumerate() {
+            let Some(nulls) = column.nulls() else { continue };
+            let absent = ids.iter().zip(rows).filter(|(_, row)| nulls.is_null(**row as usize));
+            absent.for_each(|(&id, _)| self.nulls.set(id, number));
         }
         ids
     }
 
     /// Stores a row that [`pack`](Self::pack) gave. None if the bytes are no such row.
     pub fn append_packed(&mut self, mut packed: &[u8]) -> Option<u32> {
-        self.texts.reserve(packed.len());
-        let row = &mut vec![0; self.width][..];
+        let (row, mut absent) = (&mut vec![0; self.width][..], Vec::new());
         for (number, lane) in self.lanes.iter().enumerate() {
             match Rows::unpack_value(&mut Rows::take_checked(&mut packed)?) {
-                Value::Null => {
-                    self.has_nulls = true;
-                    row[number / 64] |= 1 << (number % 64);
-                }
+                Value::Null => absent.push(number),
                 value => write(row, lane.kind, lane.at, &value, &mut self.texts),
             }
         }
         let ids = self.allocate(1);
         self.put(&ids, row);
+        absent.into_iter().for_each(|number| self.nulls.set(ids[0], number));
         Some(ids[0])
     }
 
@@ -164,7 +154,7 @@ impl RowStore {
         for (number, lane) in self.lanes.iter().enumerate() {
             let view = || read_pair(row, lane.at).to_le_bytes();
             match lane.kind {
-                _ if is_null(row, number) => Rows::pack_value(&Value::Null, &mut out),
+                _ if self.nulls.has(id, number) => Rows::pack_value(&Value::Null, &mut out),
                 Kind::Text => Rows::pack_text(self.texts.get(&view()), &mut out),
                 _ => Rows::pack_value(&read(row, lane, &self.texts), &mut out),
             }
@@ -182,9 +172,7 @@ impl RowStore {
         let mut columns = Vec::with_capacity(self.lanes.len());
         for &number in wanted {
             let lane @ &Lane { at, .. } = &self.lanes[number];
-            let known = || BooleanBuffer::collect_bool(rows.len(), |n| !is_null(rows[n], number));
-            let nulls = self.has_nulls.then(|| NullBuffer::new(known()));
-            let (ty, nulls) = (lane.ty.clone(), nulls.filter(|nulls| nulls.null_count() > 0));
+            let (ty, nulls) = (lane.ty.clone(), self.nulls.gather(ids, number));
             columns.push(match lane.kind {
                 Kind::Int => {
                     Column::from_ints(ty, rows.iter().map(|row| row[at] as i64).collect(), nulls)
@@ -204,10 +192,11 @@ impl RowStore {
                     Column { ty, data: Data::Text(array) }
                 }
                 _ => {
-                    let known =
-                        rows.iter().map(|row| Some(row).filter(|row| !is_null(row, number)));
                     let values =
-                        known.map(|row| row.map(|row| read(row, lane, &self.texts)).into());
+                        rows.iter().zip(ids).map(|(row, &id)| match self.nulls.has(id, number) {
+                            true => Value::Null,
+                            false => read(row, lane, &self.texts),
+                        });
                     Column::from_values(&ty, values)
                 }
             });
@@ -225,33 +214,28 @@ impl RowStore {
             views.iter().for_each(|&at| self.texts.forget(read_pair(row, at)));
             row.fill(0);
         }
+        self.nulls.clear(ids);
         self.free.extend_from_slice(ids);
         if !self.texts.is_wasteful(self.slots) {
             return;
         }
         let old = std::mem::take(&mut self.texts);
-        for segment in &mut self.segments {
-            let rows = segment.chunks(self.width);
-            let cells = rows.flat_map(|row| views.iter().map(|&at| read_pair(row, at)));
-            self.texts.reserve(cells.map(outside).sum());
-            for row in segment.chunks_mut(self.width) {
-                for &at in &views {
-                    let view = self.texts.keep(old.get(&read_pair(row, at).to_le_bytes()));
-                    write_pair(row, at, view);
-                }
+        for row in self.segments.iter_mut().flat_map(|segment| segment.chunks_mut(self.width)) {
+            for &at in &views {
+                let view = self.texts.keep(old.get(&read_pair(row, at).to_le_bytes()));
+                write_pair(row, at, view);
             }
         }
     }
 }
 
-/// Fills in a column's cell of each row from the row of `column` beside it. Tells if any may be NULL.
+/// Fills in a column's cell of each row from the row of `column` beside it.
 fn write_column<'a>(
     cells: impl Iterator<Item = (&'a mut [u64], usize)>,
-    number: usize,
     &Lane { kind, at, .. }: &Lane,
     column: &Column,
     texts: &mut Texts,
-) -> bool {
+) {
     match (&column.data, kind, column.nulls()) {
         (Data::Int(array), Kind::Int, None) => {
             let values = &array.values()[..];
@@ -262,7 +246,7 @@ fn write_column<'a>(
             cells.for_each(|(row, from)| write_pair(row, at, texts.copy(views[from], buffers)));
         }
         (data, _, nulls) => cells.for_each(|(row, from)| match (data, kind) {
-            _ if nulls.is_some_and(|it| it.is_null(from)) => row[number / 64] |= 1 << (number % 64),
+            _ if nulls.is_some_and(|it| it.is_null(from)) => {}
             (Data::Int(array), Kind::Int) => row[at] = array.value(from) as u64,
             (Data::Text(array), Kind::Text) => {
                 write_pair(row, at, texts.copy(array.views()[from], array.data_buffers()));
@@ -270,7 +254,6 @@ fn write_column<'a>(
             _ => write(row, kind, at, &column.value(from), texts),
         }),
     }
-    column.nulls().is_some()
 }
 
 fn write(row: &mut [u64], kind: Kind, at: usize, value: &Value, texts: &mut Texts) {
@@ -283,7 +266,6 @@ fn write(row: &mut [u64], kind: Kind, at: usize, value: &Value, texts: &mut Text
         Kind::Packed => {
             let mut packed = Vec::new();
             Rows::pack_value(value, &mut packed);
-            texts.reserve(packed.len());
             write_pair(row, at, texts.keep(&packed));
         }
     }
@@ -325,7 +307,8 @@ mod tests {
                 let list = Value::List([text.clone()].into());
                 let values =
                     values.into_iter().chain([(n as f64).into(), (n > 0).into(), list, text]);
-                values.map(|value| if random.u8(..8) == 0 { Value::Null } else { value }).collect()
+                let mut is_null = || round > 1 && random.u8(..8) == 0;
+                values.map(|value| if is_null() { Value::Null } else { value }).collect()
             };
             let count = if round == 2 { SEGMENT + 900 } else { [1, 3, 300][round % 3] };
             let rows: Vec<Vec<_>> = (0..count).map(row).collect();

@@ -1,19 +1,24 @@
 //! The texts of stored rows, in buffers that can be lent to columns.
 
 use arrow_buffer::Buffer;
+use bytes::BytesMut;
 
-use crate::types::INLINE;
-use crate::types::builder::{MAX_BUFFER, view};
+use crate::types::builder::{INLINE, MAX_BUFFER, is_inline, view};
 
-/// Texts that come a few at a time share a buffer of about this size.
-const SMALL_BUFFER: usize = 16 << 10;
+/// A new block is a quarter of those before it, within these sizes. The allocator wastes a tenth or
+/// more on blocks of under a megabyte, and next to nothing on larger ones.
+const LEAST_BLOCK: usize = 1 << 10;
+const MOST_BLOCK: usize = 4 << 20;
+
+/// Less garbage than this is never worth collecting.
+const LEAST_GARBAGE: usize = 16 << 10;
 
 /// The bytes of the texts that are too long for their views. None is ever changed.
 #[derive(Default)]
 pub(super) struct Texts {
     sealed: Vec<Buffer>,
-    /// The buffer after those, which still grows.
-    open: Vec<u8>,
+    /// The buffer after those, which still grows. Its capacity is the rest of the current block.
+    open: BytesMut,
     pub bytes: usize,
     /// How many of the bytes belong to rows that are gone.
     garbage: usize,
@@ -23,8 +28,8 @@ pub(super) struct Texts {
 
 /// How many bytes a view has in a buffer.
 #[inline(always)]
-pub(super) fn outside(view: u128) -> usize {
-    if view as u32 as usize > INLINE { view as u32 as usize } else { 0 }
+fn outside(view: u128) -> usize {
+    if is_inline(view) { 0 } else { view as u32 as usize }
 }
 
 impl Texts {
@@ -35,23 +40,21 @@ impl Texts {
 
     /// Whether enough is garbage to repay copying the rest, out of so many rows.
     pub fn is_wasteful(&self, rows: usize) -> bool {
-        self.garbage > self.bytes / 2 + 8 * rows + SMALL_BUFFER
+        self.garbage > self.bytes / 2 + 8 * rows + LEAST_GARBAGE
     }
 
     fn seal(&mut self) {
         if !self.open.is_empty() {
-            if self.open.capacity() > self.open.len() + self.open.len() / 4 {
-                self.open = self.open.clone();
-            }
-            self.sealed.push(Buffer::from_vec(std::mem::take(&mut self.open)));
+            self.sealed.push(self.open.split().freeze().into());
         }
     }
 
-    pub fn reserve(&mut self, bytes: usize) {
-        if self.open.len() + bytes > SMALL_BUFFER.max(self.open.capacity()) {
-            self.seal();
-        }
-        self.open.reserve(bytes.min(MAX_BUFFER));
+    #[cold]
+    fn begin_block(&mut self, least: usize) {
+        assert!(least <= MAX_BUFFER, "readers and functions limit the size of a value");
+        self.seal();
+        let size = (self.bytes / 4).clamp(LEAST_BLOCK, MOST_BLOCK);
+        self.open = BytesMut::with_capacity(size.max(least));
     }
 
     /// Gives the view.
@@ -75,9 +78,8 @@ impl Texts {
     /// Gives the half of a view that says where the text now is.
     #[inline(always)]
     fn push(&mut self, text: &[u8]) -> u128 {
-        if self.open.len() + text.len() > MAX_BUFFER {
-            assert!(text.len() <= MAX_BUFFER, "readers and functions limit the size of a value");
-            self.seal();
+        if text.len() > self.open.capacity() - self.open.len() {
+            self.begin_block(text.len());
         }
         let place = (self.sealed.len() as u128) << 64 | (self.open.len() as u128) << 96;
         self.open.extend_from_slice(text);
@@ -89,7 +91,7 @@ impl Texts {
     pub fn get<'a>(&'a self, bytes: &'a [u8; 16]) -> &'a [u8] {
         let view = u128::from_le_bytes(*bytes);
         let (length, buffer, offset) = (view as u32, (view >> 64) as u32, (view >> 96) as usize);
-        if outside(view) == 0 {
+        if is_inline(view) {
             return &bytes[4..][..length as usize];
         }
         let buffer = self.sealed.get(buffer as usize).map_or(&self.open[..], |buffer| buffer);
@@ -100,7 +102,7 @@ impl Texts {
     pub fn lend(&mut self, views: &mut [u128]) -> Vec<Buffer> {
         self.numbers.resize(self.sealed.len() + 1, 0);
         let mut used = Vec::new();
-        for view in views.iter_mut().filter(|view| outside(**view) > 0) {
+        for view in views.iter_mut().filter(|view| !is_inline(**view)) {
             let buffer = (*view >> 64) as u32;
             let number = &mut self.numbers[buffer as usize];
             if *number == 0 {

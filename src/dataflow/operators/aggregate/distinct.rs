@@ -9,6 +9,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 
+use crate::dataflow::mixing::{GOLDEN, fold};
 use crate::types::Column;
 
 pub(super) const MOST_CALLS: usize = u32::BITS as usize;
@@ -39,8 +40,7 @@ struct Slot {
 
 #[inline(always)]
 fn hash(value: i64, seed: u64) -> usize {
-    let product = u128::from(value as u64 ^ seed) * 0x9E37_79B9_7F4A_7C15;
-    ((product as u64 ^ (product >> 64) as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 32) as usize
+    (fold(value as u64 ^ seed, GOLDEN).wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 32) as usize
 }
 
 impl Set {

@@ -4,7 +4,6 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use serde::{Deserialize, Serialize};
@@ -14,7 +13,7 @@ use crate::dataflow::saved::misfit;
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Kind, State};
 use crate::expr::{Expr, Op};
-use crate::types::{Batch, Column, ColumnBuilder, Data, Row, TextBuilder, Value};
+use crate::types::{Batch, Column, ColumnBuilder, Data, Row, TextBuilder, Value, add_count};
 
 pub(super) struct States {
     retracts: bool,
@@ -236,7 +235,7 @@ impl States {
                 }
                 (Lane::Ordered { values, .. }, _) => {
                     each(input, groups, |row, group| {
-                        count(&mut values[group], ints[row], weight(row))
+                        add_count(&mut values[group], ints[row], weight(row));
                     });
                 }
                 (Lane::General(states), _) => each(input, groups, |row, group| {
@@ -272,7 +271,9 @@ impl States {
                 }
                 (Lane::Ordered { values, .. }, Lane::Ordered { values: more, .. }) => {
                     for (from, to) in pairs {
-                        more[from].iter().for_each(|(&n, &times)| count(&mut values[to], n, times));
+                        for (&n, &times) in &more[from] {
+                            add_count(&mut values[to], n, times);
+                        }
                     }
                 }
                 (Lane::General(own), Lane::General(more)) => {
@@ -347,12 +348,5 @@ fn keep_text(kept: &mut Option<Row>, text: &[u8], greatest: bool) {
     let wins = if greatest { Ordering::Greater } else { Ordering::Less };
     if kept.as_deref().is_none_or(|kept| order(kept) == wins) {
         *kept = Some(Row::from_slice(text));
-    }
-}
-
-fn count(counts: &mut BTreeMap<i64, i64>, n: i64, weight: i64) {
-    match counts.entry(n) {
-        Entry::Occupied(count) if *count.get() == -weight => _ = count.remove(),
-        count => *count.or_default() += weight,
     }
 }

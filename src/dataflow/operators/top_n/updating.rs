@@ -2,7 +2,6 @@
 //! emits how the first `limit` of each partition have changed.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use super::{numbered, shown};
@@ -12,7 +11,7 @@ use crate::dataflow::state::Keyed;
 use crate::dataflow::state::ranked::{entry, leaders, parts};
 use crate::error::Result;
 use crate::plan::{Ranking, TopN};
-use crate::types::{Batch, DataType, SortKey};
+use crate::types::{Batch, DataType, SortKey, add_count};
 
 /// A row as an [`entry`], after the first bytes of that as a number. Those decide most comparisons,
 /// and spare them a look at memory far away.
@@ -65,10 +64,7 @@ impl UpdatingTopN {
     fn apply(&mut self, id: u32, row: Ranked, weight: i64) -> i64 {
         let partition = &mut self.partitions[id];
         self.held -= partition.len();
-        let count = match partition.entry(row) {
-            Entry::Occupied(count) if *count.get() == -weight => count.remove() + weight,
-            count => *count.and_modify(|count| *count += weight).or_insert(weight),
-        };
+        let count = add_count(partition, row, weight);
         self.held += partition.len();
         count.max(0) - (count - weight).max(0)
     }

@@ -1,7 +1,6 @@
 //! Making JSON text from SQL values.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
 use super::node::Node;
 use super::write::{short_escape, write_array, write_json, write_object};
@@ -118,8 +117,7 @@ pub(crate) fn is_json_text(expr: &Expr) -> bool {
 
 /// A call that stays one even on constants, since [`is_json_text`] could not tell it from a literal.
 fn unfolded(site: Site, kernel: Kernel, nullable: bool) -> Expr {
-    let call =
-        Call { name: site.function.names[0], kernel: Arc::new(kernel), span: site.span.clone() };
+    let call = Call::new(site.function.names[0], kernel, site.span);
     Expr { op: Op::Call(call), args: site.args, ty: DataType::STRING, nullable }
 }
 

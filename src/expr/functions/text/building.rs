@@ -12,7 +12,7 @@ use crate::expr::functions::kernels::{Args, with_shortcut};
 use crate::expr::functions::signature::Param::*;
 use crate::expr::size::check_size;
 use crate::expr::{Expr, Function, Site};
-use crate::types::{Data, DataType, INLINE, TextBuilder, UNLIMITED, Value};
+use crate::types::{Data, DataType, TextBuilder, UNLIMITED, Value, is_inline};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
@@ -251,9 +251,9 @@ fn change_case(
         }
     })?;
     // Short ASCII texts are changed within their views, all bytes at once.
-    Ok(with_shortcut(call, move |columns, general| {
+    Ok(with_shortcut(call.harmless(), move |columns, general| {
         let each = |byte: u8| u128::from_le_bytes([byte; 16]);
-        let is_plain = |&view: &u128| view as u32 as usize <= INLINE && view & each(0x80) == 0;
+        let is_plain = |&view: &u128| is_inline(view) && view & each(0x80) == 0;
         let views = match &columns[0].data {
             Data::Text(array) if array.views().iter().all(is_plain) => array.views(),
             _ => return general(columns),
