@@ -21,6 +21,7 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         keys: passed.first().map_or(Vec::new(), |input| input.keys.clone()),
         updates: inputs.iter().find_map(|input| input.updates.clone()),
         bounded: inputs.iter().all(|input| input.bounded),
+        iterates: matches!(op, Operator::Previous { .. }) || inputs.iter().any(|it| it.iterates),
         depth: 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0),
         inputs,
         span,

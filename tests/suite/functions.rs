@@ -22,8 +22,8 @@ const INTRODUCTION: &str = "\
 <!-- Made from the declarations by `PLIMSOLL_REWRITE=1 cargo test --test suite functions`. -->
 
 Names ignore case. Unless its entry says otherwise, a function of NULL is NULL. The tests run every
-example, in UTC; a value is shown as `CAST(value AS STRING)` gives it. `CASE`, `CAST`, `TRY_CAST`,
-`IN` and `BETWEEN` are standard SQL's. Where a function departs from Flink's,
+example, in UTC; a value is shown as `CAST(value AS STRING)` gives it, but bytes in hex. `CASE`, `CAST`,
+`TRY_CAST`, `IN` and `BETWEEN` are standard SQL's. Where a function departs from Flink's,
 [flink-differences.md](flink-differences.md#functions) says so.
 ";
 

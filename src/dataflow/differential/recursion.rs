@@ -57,22 +57,17 @@ pub(in crate::dataflow) fn recursion<'o>(
         let all = if distinct { distinct_rows(all) } else { all.consolidate() };
         let (control, span) = (Arc::clone(control), node.span.clone());
         let all = all.inspect(move |(_, time, count)| {
-            let problem = match () {
-                () if time.inner > max_rounds => {
-                    format!("is still finding rows after {max_rounds} rounds")
-                }
-                () if count.abs() > MAX_COPIES => {
-                    format!("has made over {MAX_COPIES} copies of a row in {} rounds", time.inner)
-                }
-                () => return,
+            let runaway = |problem: String| {
+                let cure = "if the data has cycles, use UNION and not UNION ALL, and bound any count in WHERE";
+                Error::data(format!("the recursive query {problem}")).at(&span).help(cure)
             };
-            let error = Error::data(format!("the recursive query {problem}")).at(&span);
-            let error = error.help(
-                "if the data has cycles, use UNION and not UNION ALL, and bound any count in WHERE",
-            );
-            control.fail(
-                error.help("if it just goes that deep, raise 'plimsoll.recursion.max-rounds'"),
-            );
+            if time.inner > max_rounds {
+                let error = runaway(format!("is still finding rows after {max_rounds} rounds"));
+                control.fail(error.help("if it just goes that deep, raise 'plimsoll.recursion.max-rounds'"));
+            } else if count.abs() > MAX_COPIES {
+                let rounds = time.inner;
+                control.fail(runaway(format!("has made over {MAX_COPIES} copies of a row in {rounds} rounds")));
+            }
         });
         variable.set(all.clone());
         all.leave(outer)

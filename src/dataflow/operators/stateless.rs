@@ -13,7 +13,8 @@ pub(in crate::dataflow) fn step(node: &Node) -> Step {
     let added = node.types().split_off(node.inputs[0].width().min(node.width()));
     match node.op.clone() {
         Operator::Project(items) => {
-            projecting(items.into_iter().map(|(expr, _)| expr).collect(), node.inputs[0].width())
+            let exprs = items.into_iter().map(|(expr, _)| expr).collect();
+            Projection::new(exprs, node.inputs[0].width()).step()
         }
         Operator::Filter(condition) => filtering(condition, node.width(), &mut []).0,
         Operator::Replicate(column) => Box::new(move |batch, _, out| {
@@ -51,15 +52,27 @@ pub(in crate::dataflow) fn step(node: &Node) -> Step {
     }
 }
 
-/// Of an input with `width` columns.
-pub(in crate::dataflow) fn projecting(mut exprs: Vec<Expr>, width: usize) -> Step {
-    let repeats = Expr::take_repeats(&mut exprs, &mut [], width);
-    Box::new(move |mut batch, now, out| {
-        batch.columns.extend(Expr::evaluate_all(&repeats, &batch, now)?);
-        batch.columns = Expr::evaluate_all(&exprs, &batch, now)?;
-        out.push(batch);
-        Ok(())
-    })
+/// Expressions for the columns of a batch, with what they have in common computed once.
+pub(in crate::dataflow) struct Projection {
+    repeats: Vec<Expr>,
+    exprs: Vec<Expr>,
+}
+
+impl Projection {
+    /// Of an input with `width` columns.
+    pub fn new(mut exprs: Vec<Expr>, width: usize) -> Self {
+        Projection { repeats: Expr::take_repeats(&mut exprs, &mut [], width), exprs }
+    }
+
+    pub fn apply(&self, mut batch: Batch, now: i64) -> Result<Batch> {
+        batch.columns.extend(Expr::evaluate_all(&self.repeats, &batch, now)?);
+        batch.columns = Expr::evaluate_all(&self.exprs, &batch, now)?;
+        Ok(batch)
+    }
+
+    pub fn step(self) -> Step {
+        Box::new(move |batch, now, out| self.apply(batch, now).map(|batch| out.push(batch)))
+    }
 }
 
 /// What the condition has in common with expressions that come `later` is handed on in further

@@ -5,7 +5,7 @@ use crate::dataflow::driver::Operator as Logic;
 use crate::dataflow::operators::aggregate::{
     Layout, RunningAggregate, SessionAggregate, WindowAggregate, placing,
 };
-use crate::dataflow::operators::stateless;
+use crate::dataflow::operators::stateless::Projection;
 use crate::dataflow::{Batches, differential};
 use crate::plan::*;
 use crate::types::DataType;
@@ -24,7 +24,7 @@ impl<'s> Renderer<'_, '_, 's> {
         let is_differential =
             aggregation.strategy == AggregateStrategy::Running(Engine::Differential);
         let (combining, is_wider) = (layout.combining(), exprs.len() > input.width());
-        let shaping = stateless::projecting(exprs, input.width());
+        let shaping = Projection::new(exprs, input.width());
         // Many calls on few columns are computed after the exchange, which then moves less.
         let is_exchanged = windowing.is_none() && !is_differential && !aggregation.keys.is_empty();
         if is_exchanged && is_wider && combining.is_none() {
@@ -32,7 +32,7 @@ impl<'s> Renderer<'_, '_, 's> {
             return self.keyed(node, &aggregation.keys, Box::new(logic));
         }
         let rows = self.node(input);
-        let mut rows = self.stateless(rows, shaping);
+        let mut rows = self.stateless(rows, shaping.step());
         if is_differential {
             let rows = self.retain(node, rows, layout.inlet([]).types);
             let groups = differential::aggregate(rows, self.outer, &layout, &self.shared.control);

@@ -244,7 +244,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
                 let (filter, width) =
                     stateless::filtering(condition.clone(), input.width(), &mut exprs);
                 let rows = self.timed(input, |own| own.step(input, filter));
-                let project = stateless::projecting(exprs, width);
+                let project = stateless::Projection::new(exprs, width).step();
                 return driver::stateless(
                     rows,
                     &self.shared.control,

@@ -79,9 +79,8 @@ impl Chooser<'_> {
 
     /// Only differential can iterate, so what may be part of a recursion runs there.
     fn engine(&self, inputs: &[&Plan]) -> Engine {
-        let updating = inputs.iter().copied().filter(|input| input.updates.is_some());
-        let iterates = |node: &Plan| matches!(node.op, Operator::Previous { .. });
-        if self.settings.force_differential || post_order(updating).iter().any(iterates) {
+        let iterates = inputs.iter().any(|input| input.iterates && input.updates.is_some());
+        if self.settings.force_differential || iterates {
             Engine::Differential
         } else {
             Engine::Own

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::Layout;
 use super::table::Table;
-use crate::dataflow::driver::{Operator, Step, Tick};
+use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operators::stateless::Projection;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Timers;
 use crate::error::Result;
@@ -16,7 +17,7 @@ use crate::types::Batch;
 pub(in crate::dataflow) struct RunningAggregate {
     keys: Vec<usize>,
     /// What makes batches of the layout, if they do not come so.
-    shaping: Option<Step>,
+    shaping: Option<Projection>,
     table: Table,
     is_final: bool,
     keeps_debts: bool,
@@ -27,7 +28,7 @@ pub(in crate::dataflow) struct RunningAggregate {
 }
 
 impl RunningAggregate {
-    pub fn new(layout: Rc<Layout>, aggregation: &Aggregation, shaping: Option<Step>) -> Self {
+    pub fn new(layout: Rc<Layout>, aggregation: &Aggregation, shaping: Option<Projection>) -> Self {
         let (keys, table) = (layout.keys(), Table::new(layout, 0));
         let (is_final, ttl) = (aggregation.strategy == AggregateStrategy::Final, aggregation.ttl);
         let is_ordered = aggregation.calls.iter().any(|call| call.algebra() == Algebra::Ordered);
@@ -63,10 +64,8 @@ impl Operator for RunningAggregate {
     }
 
     fn push(&mut self, _: usize, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        if let Some(shaping) = &mut self.shaping {
-            let mut shaped = Vec::new();
-            shaping(batch, tick.now, &mut shaped)?;
-            batch = Batch::concat(&shaped);
+        if let Some(shaping) = &self.shaping {
+            batch = shaping.apply(batch, tick.now)?;
         }
         if self.ttl.is_none() || batch.weights.is_none() {
             self.table.add(&batch);
