@@ -32,8 +32,18 @@ pub(crate) struct Faults {
     /// Whether every fault is put into words. Unless faults are ignored, their rows are left out.
     lists: bool,
     pub first: Option<Fault>,
-    /// The row and line of each, and its words if they are listed.
-    places: Vec<(usize, u32, Option<Error>)>,
+    /// Each fault, if reading goes on.
+    places: Vec<Place>,
+}
+
+/// A line can hold several records, so it alone does not tell which is at fault.
+struct Place {
+    row: usize,
+    line: u32,
+    /// Whether it is the one entry of a record that has no row, so that `row` is another's.
+    is_left_out: bool,
+    /// Present if faults are listed.
+    error: Option<Error>,
 }
 
 impl Faults {
@@ -51,9 +61,19 @@ impl Faults {
         self.lists && !self.ignores
     }
 
-    /// Faults can be reported in any order.
+    /// Faults can be reported in any order. Those of one row and line count once.
     #[cold]
     pub fn report(&mut self, row: usize, line: u32, error: impl FnOnce() -> Error) {
+        self.add(row, line, false, error);
+    }
+
+    /// For a record that gives no row, and would have become `row`. Each such report counts.
+    #[cold]
+    pub(super) fn report_left_out(&mut self, row: usize, line: u32, error: impl FnOnce() -> Error) {
+        self.add(row, line, true, error);
+    }
+
+    fn add(&mut self, row: usize, line: u32, is_left_out: bool, error: impl FnOnce() -> Error) {
         let is_first =
             self.first.as_ref().is_none_or(|first| (row, line) < (first.row, first.line));
         let error = (is_first || self.lists).then(error);
@@ -61,14 +81,14 @@ impl Faults {
             self.first = Some(Fault { row, line, error });
         }
         if self.is_lenient() {
-            self.places.push((row, line, error.filter(|_| self.lists)));
+            self.places.push(Place { row, line, is_left_out, error: error.filter(|_| self.lists) });
         }
     }
 
     /// Moves each to the row and line that `place` gives for its own.
     pub fn relocate(&mut self, place: impl Fn(usize, u32) -> (usize, u32)) {
         let first = self.first.iter_mut().map(|fault| (&mut fault.row, &mut fault.line));
-        let places = self.places.iter_mut().map(|(row, line, _)| (row, line));
+        let places = self.places.iter_mut().map(|place| (&mut place.row, &mut place.line));
         first.chain(places).for_each(|(row, line)| (*row, *line) = place(*row, *line));
     }
 
@@ -90,14 +110,15 @@ impl Faults {
 
     /// How many records were at fault if reading went on, and each of them if they are listed.
     pub fn passed_over(mut self) -> (u64, Vec<Fault>) {
-        self.places.sort_by_key(|(row, line, _)| (*line, *row));
-        self.places.dedup_by_key(|(row, line, _)| (*line, *row));
-        let count = self.places.len() as u64;
-        let listed = self.places.into_iter();
-        (
-            count,
-            listed.filter_map(|(row, line, it)| Some(Fault { row, line, error: it? })).collect(),
-        )
+        self.keep_one_for_each_record();
+        let listed = |Place { row, line, error, .. }| Some(Fault { row, line, error: error? });
+        (self.places.len() as u64, self.places.into_iter().filter_map(listed).collect())
+    }
+
+    fn keep_one_for_each_record(&mut self) {
+        let key = |place: &Place| (place.line, place.row, !place.is_left_out);
+        self.places.sort_by_key(key);
+        self.places.dedup_by(|later, earlier| !later.is_left_out && key(later) == key(earlier));
     }
 }
 
@@ -164,12 +185,16 @@ impl Rows {
         self.batch = self.batch.filter(keep);
     }
 
-    /// Removes the rows that are at fault, if that is asked for. No two may start on one line.
+    /// Removes the rows that are at fault, if that is asked for.
     pub(super) fn without_rejects(mut self) -> Rows {
         if self.faults.drops_rows() && self.faults.first.is_some() {
-            let faulty: HashSet<_> = self.faults.places.iter().map(|(_, line, _)| *line).collect();
-            let is_sound = |row| !faulty.contains(&line_of(self.row_lines.as_deref(), row));
-            self.keep(&BooleanBuffer::collect_bool(self.batch.len, is_sound));
+            self.faults.keep_one_for_each_record();
+            let mut faulty = HashSet::new();
+            for place in self.faults.places.iter_mut().filter(|place| !place.is_left_out) {
+                faulty.insert(place.row);
+                place.is_left_out = true;
+            }
+            self.keep(&BooleanBuffer::collect_bool(self.batch.len, |row| !faulty.contains(&row)));
         }
         self
     }
@@ -182,6 +207,8 @@ impl Rows {
                 all.faults = Faults::new(rows.faults.ignores, rows.faults.lists);
             }
             rows.faults.relocate(|row, _| (row_lines.len() + row, line));
+            // However much is wrong with a message or its key, that is to count once.
+            rows.faults.places.iter_mut().for_each(|place| place.is_left_out = false);
             all.faults.absorb(rows.faults);
             row_lines.resize(row_lines.len() + rows.batch.len, line);
             batches.push(rows.batch);

@@ -122,6 +122,13 @@ fn not_null_is_enforced() {
 }
 
 #[test]
+fn records_that_share_a_line_are_rejected_one_by_one() {
+    let rejecting = Table { rejects: true, ..table(&[]) };
+    let input = "1,a,5\rx,b,y\r2,b,6,7\r3,c,7\r4\r";
+    assert_eq!(rejecting.parse(input), "1+[1, a, 5] 1+[3, c, 7] ignored 3");
+}
+
+#[test]
 fn a_record_has_a_limit() {
     let mut input = b"1,a,5\n2,\"".to_vec();
     input.resize(66 << 20, b'x');

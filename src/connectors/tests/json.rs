@@ -48,6 +48,15 @@ fn a_broken_record_costs_no_other() {
 }
 
 #[test]
+fn records_that_share_a_line_are_counted_one_by_one() {
+    let input = r#"[{"id":"x"},{"id":"y"},{"id":},{"id":},{"id":1}]"#;
+    let rejecting = Table { rejects: true, ..table("json", &[]) };
+    assert_eq!(rejecting.parse(input), "1+[1, NULL] ignored 4");
+    let lenient = table("json", &[("json.ignore-parse-errors", "true")]);
+    assert_eq!(lenient.parse(input), "1+[NULL, NULL] 1+[NULL, NULL] 1+[1, NULL] ignored 4");
+}
+
+#[test]
 fn faults_name_the_cause() {
     let deep = format!("{{\"s\":{}}}", "[".repeat(100_000));
     let strict = table("json", &[("json.fail-on-missing-field", "true")]);

@@ -25,6 +25,8 @@ struct Table {
     physical: Vec<Field>,
     metadata: Vec<(Name, DataType)>,
     partitioned_by: Vec<String>,
+    /// Whether [`Table::parse`] sets unreadable records aside.
+    rejects: bool,
 }
 
 static ZONE: std::sync::LazyLock<Zone> =
@@ -58,7 +60,7 @@ impl Table {
     }
 
     fn spec(&self) -> TableSpec<'_> {
-        let Table { span, options, physical, metadata, partitioned_by } = self;
+        let Table { span, options, physical, metadata, partitioned_by, .. } = self;
         static LOG: std::sync::LazyLock<Arc<Log>> = std::sync::LazyLock::new(Arc::default);
         TableSpec {
             name: "t",
@@ -124,9 +126,11 @@ impl Table {
         let format =
             formats::configure(&mut Options::new(&self.options, &self.span), &self.physical);
         let schema = records::Schema::new(&self.spec(), format.unwrap(), &[], &[]).unwrap();
-        Request::plain(&self.all_columns(), |request| schema.select(request))
-            .partition(|_, _| Ok(Value::Null))
-            .unwrap()
+        let select = |request: &Request| {
+            let start: Starts = Arc::new(|_| Start::AsDeclared);
+            schema.select(&Request { rejects: self.rejects, start, ..*request })
+        };
+        Request::plain(&self.all_columns(), select).partition(|_, _| Ok(Value::Null)).unwrap()
     }
 
     fn parse_in_pieces(&self, bytes: &[u8], size: usize, most_records: Option<usize>) -> String {

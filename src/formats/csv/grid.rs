@@ -100,8 +100,10 @@ impl Grid {
             let is_blank = found == 1 && width > 1 && written.trim_ascii().is_empty();
             let usable = !too_many && !is_blank && record.ending != Ending::OpenQuote;
             if record.ending == Ending::OpenQuote {
-                faults.report(row, line, || open_quote(written));
-            } else if too_many || found < width && !is_blank {
+                faults.report_left_out(row, line, || open_quote(written));
+            } else if too_many {
+                faults.report_left_out(row, line, || wrong_width(written, found, width, dialect));
+            } else if found < width && !is_blank {
                 faults.report(row, line, || wrong_width(written, found, width, dialect));
             }
             if usable {

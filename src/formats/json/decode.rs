@@ -128,7 +128,13 @@ impl Decoder for Reader {
                     border = start + syntax::first_record(&input[start..]);
                 }
                 end = start + broken_length(&input[start..border]);
-                faults.report(weights.len(), line, || self.explain(rejection, &input[start..end]));
+                let error = || self.explain(rejection, &input[start..end]);
+                // A line that is no JSON may be skipped in several steps, and is still one fault.
+                if input[start] == b'{' {
+                    faults.report_left_out(weights.len(), line, error);
+                } else {
+                    faults.report(weights.len(), line, error);
+                }
                 continue;
             }
             end = parser.cursor.at;
@@ -137,10 +143,11 @@ impl Decoder for Reader {
                 start = end;
             }
             if let Some(error) = parser.unsuited {
-                faults.report(weights.len(), line, || error);
                 if faults.drops_rows() {
+                    faults.report_left_out(weights.len(), line, || error);
                     continue;
                 }
+                faults.report(weights.len(), line, || error);
             }
             for (index, cell) in (0..builders.len()).cycle().zip(pending.cells.drain(..)) {
                 builders[index].push(cell, input);
