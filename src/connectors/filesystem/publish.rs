@@ -64,7 +64,7 @@ impl Publication {
 
     /// After [`carry_out`](Self::carry_out), so that nothing counts as done that could still be lost.
     pub fn sync(&self, root: &Path) -> Result<()> {
-        sync_folders(root, self.files.iter().chain(&self.success_files))
+        sync_folders(root, self.files.iter().chain(&self.replaced).chain(&self.success_files))
     }
 }
 
