@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use crate::error::{Error, Result, Span};
-use crate::formats::Options;
+use crate::error::{Error, Result};
+use crate::formats::parse_size;
 use crate::sql::ast::{Name, Property};
 use crate::types::Zone;
 use crate::types::text::parse_duration;
@@ -313,10 +313,7 @@ fn duration_unless_zero(text: &str) -> Result<Option<i64>> {
 }
 
 fn size(text: &str) -> Result<Option<u64>> {
-    let property = [Property { key: String::new(), value: text.to_owned(), span: Span::default() }];
-    Options::new(&property, &property[0].span)
-        .size("")
-        .map_err(|_| bad_value("a size such as '512 mb' or '8 gb'", text))
+    parse_size(text).map(Some).ok_or_else(|| bad_value("a size such as '512 mb' or '8 gb'", text))
 }
 
 fn count<T: FromStr + Default + PartialOrd>(text: &str) -> Result<T> {

@@ -32,7 +32,7 @@ use charset::Charset;
 pub(crate) use encoder::{Container, Draft, Encoder};
 pub(crate) use json::write_json;
 pub(crate) use messages::Messages;
-pub(crate) use options::Options;
+pub(crate) use options::{Options, parse_size};
 pub(crate) use rows::{Fault, Faults, Rows, line_of};
 pub(crate) use scalar::{parse as parse_scalar, unreadable};
 pub(crate) use splitter::{Records, Splitter};

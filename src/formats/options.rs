@@ -130,19 +130,7 @@ impl<'a> Options<'a> {
 
     /// A number of bytes.
     pub fn size(&mut self, key: &str) -> Result<Option<u64>> {
-        self.parsed(key, "a size such as '128 MB'", |value| {
-            let value = value.trim().to_lowercase();
-            let count = value.trim_end_matches(char::is_alphabetic);
-            let shift = match &value[count.len()..] {
-                "" | "b" | "bytes" => 0,
-                "k" | "kb" | "kibibytes" => 10,
-                "m" | "mb" | "mebibytes" => 20,
-                "g" | "gb" | "gibibytes" => 30,
-                "t" | "tb" | "tebibytes" => 40,
-                _ => return None,
-            };
-            count.trim().parse::<u64>().ok()?.checked_mul(1 << shift)
-        })
+        self.parsed(key, "a size such as '128 MB'", parse_size)
     }
 
     /// The connector or format that `key` names. Those in `lacking` are Flink's, but not ours: each
@@ -174,6 +162,7 @@ impl<'a> Options<'a> {
     pub fn tuning(&mut self, keys: &[&str]) {
         for key in keys {
             if self.text(key).is_some() {
+                let key = format!("{}{key}", self.prefix);
                 self.note(format!("the option '{key}' only tunes Flink, and has no effect"));
             }
         }
@@ -183,7 +172,8 @@ impl<'a> Options<'a> {
     pub fn lacking(&mut self, keys: &[&str], help: &str) -> Result<()> {
         match keys.iter().find(|key| self.text(key).is_some()) {
             Some(key) => {
-                Err(self.error(key, format!("the option '{key}' is not supported")).help(help))
+                let message = format!("the option '{}{key}' is not supported", self.prefix);
+                Err(self.error(key, message).help(help))
             }
             None => Ok(()),
         }
@@ -211,10 +201,25 @@ impl<'a> Options<'a> {
         })
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, feature = "avro", feature = "parquet"))]
     pub fn declared(&self) -> &[String] {
         &self.declared
     }
+}
+
+/// A size as options and settings write it, such as `128 MB`, in bytes.
+pub(crate) fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_lowercase();
+    let count = text.trim_end_matches(char::is_alphabetic);
+    let shift = match &text[count.len()..] {
+        "" | "b" | "bytes" => 0,
+        "k" | "kb" | "kibibytes" => 10,
+        "m" | "mb" | "mebibytes" => 20,
+        "g" | "gb" | "gibibytes" => 30,
+        "t" | "tb" | "tebibytes" => 40,
+        _ => return None,
+    };
+    count.trim().parse::<u64>().ok()?.checked_mul(1 << shift)
 }
 
 fn alternatives<T>(choices: &[(&str, T)]) -> String {
