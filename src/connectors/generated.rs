@@ -11,7 +11,7 @@ use super::TableSpec;
 use super::{Chunk, Connector, Decoded, Invention, Opened, Partition, Readiness, Request, Source};
 use crate::error::Result;
 use crate::formats::Rows;
-use crate::types::{Batch, Column, calendar};
+use crate::types::{Batch, Column, Value, calendar};
 
 /// Chunks have at most this many rows, and fewer if that keeps them near [`CHUNK_BYTES`].
 const CHUNK_ROWS: u64 = 8192;
@@ -49,6 +49,13 @@ pub(super) fn due_after(row: u64, rows_per_second: u64, tick: Duration) -> Durat
 pub(super) fn seed(column: usize, row: u64) -> u64 {
     let salt = fastrand::Rng::with_seed(column as u64).u64(..);
     fastrand::Rng::with_seed(salt.wrapping_add(row)).u64(..)
+}
+
+/// Each of the distinct `elements`, with how often it is among them.
+pub(super) fn multiset(mut elements: Vec<Value>) -> Value {
+    elements.sort();
+    let counted = |equal: &[Value]| (equal[0].clone(), Value::Int(equal.len() as i64));
+    Value::Map(elements.chunk_by(Value::eq).map(counted).collect())
 }
 
 #[derive(Clone)]

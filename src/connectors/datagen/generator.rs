@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 
+use crate::connectors::generated::multiset;
 use crate::error::Result;
 use crate::formats::Options;
 use crate::types::parse::Written;
@@ -119,10 +120,7 @@ impl Generator {
                 Value::Map(entries.into())
             }
             Kind::Multiset(length, element) => {
-                let mut elements: Vec<_> = (0..*length).map(|_| part(element)).collect();
-                elements.sort();
-                let counted = |equal: &[Value]| (equal[0].clone(), Value::Int(equal.len() as i64));
-                Value::Map(elements.chunk_by(Value::eq).map(counted).collect())
+                multiset((0..*length).map(|_| part(element)).collect())
             }
             Kind::Sequence(range) => numbered(range.start().wrapping_add_unsigned(row), &self.ty),
             Kind::Boolean => Value::Bool(random.bool()),

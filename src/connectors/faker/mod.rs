@@ -11,7 +11,7 @@ use fake::rand::{RngExt, SeedableRng};
 
 use self::expression::Expression;
 use self::providers::Random;
-use super::generated::{Generate, Generated, seed};
+use super::generated::{Generate, Generated, multiset, seed};
 use super::{Connector, Invention, TableSpec};
 use crate::error::Result;
 use crate::formats::{self, Options};
@@ -136,14 +136,11 @@ impl Maker {
             }
             Shape::Fields(fields) => Value::List(fields.iter().map(make).collect::<Result<_>>()?),
             Shape::Elements(length, element) => {
-                let mut elements =
-                    (0..*length).map(|_| make(element)).collect::<Result<Vec<_>>>()?;
+                let elements = (0..*length).map(|_| make(element)).collect::<Result<Vec<_>>>()?;
                 if matches!(self.ty, DataType::Array(_)) {
                     return Ok(Value::List(elements.into()));
                 }
-                elements.sort();
-                let counted = |same: &[Value]| (same[0].clone(), Value::Int(same.len() as i64));
-                Value::Map(elements.chunk_by(|a, b| a == b).map(counted).collect())
+                multiset(elements)
             }
             Shape::Entries(length, parts) => {
                 let entries = (0..*length).map(|_| Ok((make(&parts[0])?, make(&parts[1])?)));
