@@ -1,12 +1,19 @@
-//! The one error type, the places in SQL text that errors point at, and the secrets that they hide.
+//! The one error type, and the report that it prints.
+
+mod secrets;
+mod span;
 
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+pub(crate) use secrets::is_secret;
+pub(crate) use span::{Source, Span};
+
+use secrets::without_secrets;
 
 /// A result whose failure is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -174,93 +181,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// An option or a setting whose key holds one of these is a secret.
-const SECRETS: &str = "password|secret|token|apikey|api-key|account.key|auth-params|basic-auth|jaas.config|service-key|key.pem|keystore.key";
-
-pub(crate) fn is_secret(key: &str, value: &str) -> bool {
-    let has_login = value.split_once("://").is_some_and(|(_, rest)| {
-        rest.split('/').next().is_some_and(|host| host.contains('@') && host.contains(':'))
-    });
-    has_login || SECRETS.split('|').any(|secret| key.to_lowercase().contains(secret))
-}
-
-/// SQL with a star for each byte of a secret, so that every place stays where it was. It works on
-/// the text, since a script that is quoted may well not parse.
-fn without_secrets(sql: &str) -> String {
-    static SECRET: LazyLock<regex::Regex> = LazyLock::new(|| {
-        let option = format!(r"(?:{SECRETS})[\w.-]*(?:'\s*=?|\s*=)\s*'((?:[^']|'')*)");
-        let pattern = format!(r"(?i){option}|://([^\s/'@]*:[^\s/']*)@");
-        regex::Regex::new(&pattern).expect("the pattern is valid")
-    });
-    let mut bytes = sql.as_bytes().to_vec();
-    for found in SECRET.captures_iter(sql) {
-        for secret in found.iter().skip(1).flatten() {
-            bytes[secret.range()]
-                .iter_mut()
-                .filter(|byte| **byte != b'\n')
-                .for_each(|byte| *byte = b'*');
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
-/// A script, under the name that messages give it.
-pub(crate) struct Source {
-    pub name: String,
-    pub text: String,
-    /// The place of each line feed, since plans ask for the lines of their clauses.
-    line_ends: Vec<usize>,
-}
-
-impl Source {
-    pub fn new(name: &str, text: &str) -> Arc<Source> {
-        let line_ends = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-        Arc::new(Source { name: name.to_owned(), text: text.to_owned(), line_ends })
-    }
-}
-
-/// A range of bytes in a script. It holds the script, since a view outlives the text it came from.
-///
-/// All spans are equal, so that two trees compare by what they say and not by where they stand.
-#[derive(Clone, Default)]
-pub(crate) struct Span {
-    source: Option<Arc<Source>>,
-    range: Range<usize>,
-}
-
-impl Span {
-    pub fn new(source: &Arc<Source>, range: Range<usize>) -> Self {
-        Span { source: Some(Arc::clone(source)), range }
-    }
-
-    /// The smallest span that covers both, which must lie in one script.
-    pub fn to(&self, other: &Span) -> Span {
-        let range = self.range.start.min(other.range.start)..self.range.end.max(other.range.end);
-        Span { source: self.source.clone(), range }
-    }
-
-    /// The SQL as it was written.
-    pub fn text(&self) -> &str {
-        self.source.as_ref().map_or("", |source| &source.text[self.range.clone()])
-    }
-
-    /// `what`, followed by its line if it has one: "the JOIN on line 4".
-    pub fn describe(&self, what: &str) -> String {
-        let Some(source) = &self.source else { return what.to_owned() };
-        let line = source.line_ends.partition_point(|&end| end < self.range.start) + 1;
-        format!("{what} on line {line}")
-    }
-}
-
-impl PartialEq for Span {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl fmt::Debug for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", without_secrets(self.text()))
-    }
-}
