@@ -94,8 +94,8 @@ impl Total {
         self.add_float(base, limbs, a.mul_add(b, -(a * b)), weight);
     }
 
-    /// Doubles that add up exactly to a float sum, the smallest first.
-    fn pieces(&self, first: u32) -> Vec<f64> {
+    /// Doubles that add up exactly to a float sum divided by `2^shrink`, the smallest first.
+    fn pieces(&self, first: u32, shrink: i32) -> Vec<f64> {
         let (mut carry, mut pieces) = (0_i128, Vec::new());
         let mut used = self
             .terms
@@ -110,7 +110,7 @@ impl Total {
             carry = (carry - i128::from(digit)) >> 32;
             if digit != 0 {
                 // In two steps, since the power alone may be out of range.
-                let exponent = limb as i32 * 32 - 1075;
+                let exponent = limb as i32 * 32 - 1075 - shrink;
                 pieces.push(
                     f64::from(digit)
                         * 2_f64.powi(exponent / 2)
@@ -122,11 +122,19 @@ impl Total {
     }
 
     fn float_sum(&self, base: u32) -> f64 {
+        /// Brings any digit of the highest limb within the range of a double.
+        const SHRINK: i32 = 160;
+        let sum = |shrink| self.pieces(base + SUM, shrink).iter().fold(0.0, |sum, x| sum + x);
         match INFINITE.map(|slot| self.term(base + slot) > 0) {
             [true, true] => f64::NAN,
             [true, false] => f64::INFINITY,
             [false, true] => f64::NEG_INFINITY,
-            [false, false] => self.pieces(base + SUM).iter().fold(0.0, |sum, piece| sum + piece),
+            [false, false] => match sum(0) {
+                finite if f64::is_finite(finite) => finite,
+                // Digits have signs, so the sum may be finite where a piece is not, and two infinite
+                // pieces may make NaN.
+                _ => sum(SHRINK) * 2_f64.powi(SHRINK),
+            },
         }
     }
 
@@ -136,8 +144,8 @@ impl Total {
         if INFINITE.iter().any(|slot| self.term(base + slot) > 0) {
             return f64::NAN;
         }
-        let (mut spread, sum) = (Total::default(), self.pieces(base + SUM));
-        for square in self.pieces(base + SQUARES) {
+        let (mut spread, sum) = (Total::default(), self.pieces(base + SUM, 0));
+        for square in self.pieces(base + SQUARES, 0) {
             spread.add_float(0, SUM, square, self.term(base + COUNT));
         }
         for a in &sum {
@@ -222,6 +230,15 @@ mod tests {
             );
         }
         assert!(after(Kind::Sum, &[(f64::INFINITY, 1), (f64::NEG_INFINITY, 1)]).is_nan());
+    }
+
+    #[test]
+    fn a_sum_is_infinite_only_past_the_greatest_double() {
+        assert_eq!(after(Kind::Sum, &[(f64::MAX, 1)]), f64::MAX);
+        assert_eq!(after(Kind::Sum, &[(f64::MIN, 2), (f64::MAX, 1)]), f64::MIN);
+        for count in [2, 6000, 1 << 40] {
+            assert_eq!(after(Kind::Sum, &[(f64::MAX, count)]), f64::INFINITY);
+        }
     }
 
     #[test]
