@@ -1,4 +1,4 @@
-//! Casts as expressions.
+//! Casts, and the fields of a ROW, as expressions.
 
 use super::{Expr, Kernel};
 use crate::error::{Error, Result, Span};
@@ -28,7 +28,7 @@ impl Expr {
                 false => error,
             });
         }
-        if matches!(to, DataType::Char(n) | DataType::Binary(n) if *n > MAX_PADDED) {
+        if pads_too_far(to) {
             let error = Error::sql(format!("{to} pads every value past the limit of {MAX_PADDED}"));
             return Err(error.at(span).help("use STRING or BYTES"));
         }
@@ -52,7 +52,7 @@ impl Expr {
         Ok(call)
     }
 
-    /// Field `index` of a ROW whose fields are `fields`.
+    /// Field `index` of a ROW.
     pub fn field(self, index: usize, span: &Span) -> Expr {
         let DataType::Row(fields) = &self.ty else { return self };
         let ty = fields[index].ty.clone();
@@ -64,6 +64,17 @@ impl Expr {
         // The position is an argument so that two fields of one row compare as different.
         let position = Expr::literal(Value::Int(index as i64 + 1), DataType::Int);
         Expr::call("FIELD", vec![self, position], ty, kernel, span)
+    }
+}
+
+/// Whether a cast to this type pads a value, or a part of one, past [`MAX_PADDED`].
+fn pads_too_far(ty: &DataType) -> bool {
+    match ty {
+        DataType::Char(length) | DataType::Binary(length) => *length > MAX_PADDED,
+        DataType::Array(element) | DataType::Multiset(element) => pads_too_far(element),
+        DataType::Map(key, value) => pads_too_far(key) || pads_too_far(value),
+        DataType::Row(fields) => fields.iter().any(|field| pads_too_far(&field.ty)),
+        _ => false,
     }
 }
 
@@ -111,4 +122,28 @@ fn shortcut(from: &DataType, to: &DataType) -> Option<fn(&Column, DataType) -> C
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::Field;
+
+    #[test]
+    fn padding_is_limited_inside_collections() {
+        let shapes: [fn(DataType) -> DataType; 4] = [
+            |ty| ty,
+            DataType::array,
+            |ty| DataType::map(DataType::Int, ty),
+            |ty| DataType::Row([Field::new("a", DataType::array(ty))].into()),
+        ];
+        for shape in shapes {
+            let cast = |length| {
+                let to = shape(DataType::Char(length));
+                Expr::null(shape(DataType::STRING)).cast(&to, &Zone::utc(), &Span::default())
+            };
+            assert!(cast(MAX_PADDED).is_ok());
+            assert!(cast(MAX_PADDED + 1).unwrap_err().message().contains("pads"));
+        }
+    }
 }

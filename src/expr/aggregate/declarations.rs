@@ -162,7 +162,10 @@ impl Arguments<'_> {
         let many = matches!(fraction.ty, DataType::Array(_));
         let ty = if many { DataType::array(DataType::Double) } else { DataType::Double };
         let fraction = self.convert(fraction, &ty)?.as_literal()?.clone();
-        let all = if many { fraction.list() } else { std::slice::from_ref(&fraction) };
+        let all = match &fraction {
+            Value::List(all) => &all[..],
+            one => std::slice::from_ref(one),
+        };
         let in_range = all.iter().all(|x| !x.is_null() && (0.0..=1.0).contains(&x.float()));
         (in_range && number.ty.is_numeric() && frequency.ty.is_integer()).then_some(())?;
         let input = Expr::row(vec![self.convert(number, &DataType::Double)?, frequency.clone()]);
@@ -328,3 +331,28 @@ pub(crate) static AGGREGATES: &[Declaration] = &[
         bind: |a| a.json(true),
     },
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_needs_its_fractions() {
+        let binds = |fractions: Value| {
+            let fractions = Expr::literal(fractions, DataType::array(DataType::Double));
+            let arguments = Arguments {
+                args: vec![Expr::null(DataType::Int), fractions],
+                distinct: false,
+                ignore_nulls: None,
+                order_by: Vec::new(),
+                filter: None,
+                zone: &Zone::utc(),
+                span: &Span::default(),
+            };
+            bind("PERCENTILE", arguments).unwrap().is_ok()
+        };
+        assert!(binds(Value::List([Value::Float(0.5)].into())));
+        assert!(!binds(Value::List([Value::Null].into())));
+        assert!(!binds(Value::Null));
+    }
+}
