@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::ser::{self, Impossible};
 
 use super::Misfit;
-use crate::types::{DataType, Field, Value, Zone, calendar, cast};
+use crate::types::{DataType, Field, Value, Zone, calendar, cast, decimal, text};
 
 type Result<T> = std::result::Result<T, Misfit>;
 
@@ -55,7 +55,7 @@ impl<'a> Target<'a> {
     }
 
     fn adopt(self, value: Value, from: DataType) -> Result<Value> {
-        let shown = || self.misfit(crate::types::text::show(&value, &from, self.zone));
+        let shown = || self.misfit(text::show(&value, &from, self.zone));
         cast::adopt(value.clone(), &from, self.ty).ok_or_else(shown)
     }
 
@@ -112,19 +112,22 @@ impl<'a> ser::Serializer for Target<'a> {
     }
 
     fn serialize_i128(self, n: i128) -> Result<Value> {
-        i64::try_from(n).map_or_else(
-            |_| self.adopt(Value::Decimal(n), DataType::Decimal(38, 0)),
-            |n| self.serialize_i64(n),
-        )
+        if let Ok(n) = i64::try_from(n) {
+            return self.serialize_i64(n);
+        }
+        let digits = decimal::fit(n, decimal::MAX_PRECISION).ok_or_else(|| self.misfit(n))?;
+        self.adopt(Value::Decimal(digits), DataType::Decimal(decimal::MAX_PRECISION, 0))
+    }
+
+    fn serialize_u128(self, n: u128) -> Result<Value> {
+        self.serialize_i128(n.try_into().map_err(|_| self.misfit(n))?)
     }
 
     fn serialize_f64(self, x: f64) -> Result<Value> {
         match *self.ty {
-            DataType::Decimal(precision, scale) => {
-                crate::types::decimal::from_float(x, precision, scale)
-                    .map(Value::Decimal)
-                    .ok_or_else(|| self.misfit(x))
-            }
+            DataType::Decimal(precision, scale) => decimal::from_float(x, precision, scale)
+                .map(Value::Decimal)
+                .ok_or_else(|| self.misfit(x)),
             _ => self.adopt(Value::Float(x), DataType::Double),
         }
     }
@@ -260,7 +263,13 @@ impl Parts<'_> {
                 value,
             )?,
             DataType::Array(element) => to_value(value, element, zone)?,
-            _ if ty.is_binary() => to_value(value, &DataType::SmallInt, zone)?,
+            _ if ty.is_binary() => match to_value(value, &DataType::BigInt, zone)? {
+                // Bytes may be signed, as Java's are.
+                byte @ Value::Int(-128..=255) => byte,
+                other => {
+                    return Err(self.target.misfit(text::show(&other, &DataType::BigInt, zone)));
+                }
+            },
             _ => return Err(self.target.misfit("a sequence")),
         };
         self.values.push(value);
@@ -357,5 +366,30 @@ impl ser::SerializeMap for Parts<'_> {
 
     fn end(self) -> Result<Value> {
         self.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fitted(value: impl Serialize, ty: DataType) -> Option<Value> {
+        to_value(&value, &ty, &Zone::utc()).ok()
+    }
+
+    #[test]
+    fn a_binary_takes_only_bytes() {
+        assert_eq!(fitted([255, -1], DataType::BYTES), Some(Value::Bytes([255, 255].into())));
+        assert_eq!(fitted([256], DataType::BYTES), None);
+        assert_eq!(fitted([None::<u8>], DataType::BYTES), None);
+    }
+
+    #[test]
+    fn the_widest_integers_fit_by_their_value() {
+        let (widest, limit) = (DataType::Decimal(38, 0), decimal::pow10(38));
+        assert_eq!(fitted(7_u128, DataType::Int), Some(Value::Int(7)));
+        assert_eq!(fitted(limit - 1, widest.clone()), Some(Value::Decimal(limit - 1)));
+        assert_eq!(fitted(limit, widest.clone()), None);
+        assert_eq!(fitted(u128::MAX, widest), None);
     }
 }
