@@ -5,7 +5,7 @@
 pub(crate) const NANOS_PER_MILLI: i128 = 1_000_000;
 pub(crate) const NANOS_PER_SECOND: i128 = 1_000_000_000;
 pub(crate) const MILLIS_PER_DAY: i64 = 86_400_000;
-pub(crate) const NANOS_PER_DAY: i128 = MILLIS_PER_DAY as i128 * NANOS_PER_MILLI;
+const NANOS_PER_DAY: i128 = MILLIS_PER_DAY as i128 * NANOS_PER_MILLI;
 
 /// The calendar repeats after 400 years.
 const DAYS_PER_CYCLE: i64 = 146_097;

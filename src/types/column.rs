@@ -170,7 +170,7 @@ impl Column {
         }
     }
 
-    /// The numbers of an [`Data::Int`] column; those of NULL rows are arbitrary.
+    /// The numbers of a [`Data::Int`] column; those of NULL rows are arbitrary.
     pub fn ints(&self) -> &[i64] {
         if let Data::Int(array) = &self.data { array.values() } else { &[] }
     }

@@ -1,4 +1,4 @@
-//! Values as text: the forms of `CAST(value AS STRING)`.
+//! Values as text: the forms of `CAST(value AS STRING)`, and durations as options have them.
 
 use std::fmt::Write;
 
@@ -112,7 +112,7 @@ pub(crate) fn write_timestamp(wall: i128, digits: u8, out: &mut String) {
 }
 
 /// As Java prints: plainly from 0.001 up to ten million, else with an exponent.
-pub(crate) fn write_float(x: f64, single: bool, out: &mut String) {
+fn write_float(x: f64, single: bool, out: &mut String) {
     if x.is_infinite() {
         return out.push_str(if x < 0.0 { "-Infinity" } else { "Infinity" });
     }

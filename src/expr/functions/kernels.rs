@@ -6,9 +6,10 @@
 //! | `slices` | the same | a part of an argument |
 //! | `writes` | the same | a text, into a buffer that is used again |
 //! | `on_values` | values of any type | an [`Outcome`] |
-//! | `on_nullable_values` | the same, NULL too | an [`Outcome`] |
+//! | `on_first_value` | the same, NULL too except in the first | an [`Outcome`] |
+//! | `on_nullable_values` | the same, NULL anywhere | an [`Outcome`] |
 //!
-//! With all but the last, a NULL argument gives NULL and the closure is not called.
+//! A NULL argument that the closure does not read gives NULL, without a call of it.
 
 use std::sync::Arc;
 

@@ -50,7 +50,7 @@ impl<'a> Node<'a> {
     }
 
     /// Visits each member, if this is an object, with what `read` makes of its key.
-    pub fn visit_members<K>(self, read: impl Fn(&str) -> K, mut visit: impl FnMut(K, Node<'a>)) {
+    fn visit_members<K>(self, read: impl Fn(&str) -> K, mut visit: impl FnMut(K, Node<'a>)) {
         let mut parser = Jiter::new(self.0.as_bytes());
         let mut key = parser.next_object().ok().flatten().map(&read);
         while let Some(known) = key

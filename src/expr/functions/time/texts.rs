@@ -38,7 +38,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
                 pattern is `yyyy-MM-dd HH:mm:ss` by default.",
         examples: &[("FROM_UNIXTIME(86444)", "1970-01-02 00:00:44")],
         bind: |site| {
-            let site = with_pattern(site.takes_optional(&[Integer], &[Text])?, DEFAULT);
+            let site = with_pattern(site.takes_optional(&[Integer], &[Text])?);
             let pattern = Prepared::new(&site, 1, |text| Pattern::compile(text, Dialect::Classic))?;
             let zone = site.context.zone.clone();
             site.writes(DataType::STRING, move |a, out| {
@@ -65,7 +65,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
                 site.args.push(now(false));
                 return site.computes(DataType::BigInt, |a| a.int(0).div_euclid(1000));
             }
-            let site = with_pattern(site.takes_optional(&[Text], &[Text])?, DEFAULT);
+            let site = with_pattern(site.takes_optional(&[Text], &[Text])?);
             let (pattern, zone) = (reader(&site, Dialect::Classic)?, site.context.zone.clone());
             site.computes(DataType::BigInt, move |a| {
                 let seconds =
@@ -109,7 +109,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
             ("TO_TIMESTAMP('4 Jul 24 6:05 PM', 'd MMM yy h:mm a')", "2024-07-04 18:05:00.000"),
         ],
         bind: |site| {
-            let site = with_pattern(site.takes_optional(&[Text], &[Text])?, DEFAULT);
+            let site = with_pattern(site.takes_optional(&[Text], &[Text])?);
             let pattern = reader(&site, Dialect::Modern)?;
             site.computes(DataType::Timestamp(3), move |a| {
                 pattern.with(a.str(1), |pattern| {
@@ -150,7 +150,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         bind: |site| {
             let site = site.takes(&[Text, Text, Text])?;
             let (from, to) = (zone_at(&site, 1)?, zone_at(&site, 2)?);
-            let pattern = Pattern::compile(DEFAULT, Dialect::Classic)?;
+            let pattern = Pattern::compile(DEFAULT_PATTERN, Dialect::Classic)?;
             site.writes(DataType::STRING, move |a, out| -> Result<_> {
                 let instant = from
                     .with(a.str(1), |zone| Some(pattern.read(a.str(0))?.instant(zone.as_ref()?)))?;
@@ -161,15 +161,15 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     },
 ];
 
-const DEFAULT: &str = "yyyy-MM-dd HH:mm:ss";
+const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
 
 /// The milliseconds from the start of the year 0 to the end of the year 9999.
 const YEARS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 
-/// Fills in a second argument that was left out.
-fn with_pattern<'a>(mut site: Site<'a>, default: &str) -> Site<'a> {
+/// Fills in the pattern, if it was left out.
+fn with_pattern(mut site: Site) -> Site {
     if site.args.len() == 1 {
-        site.args.push(Expr::literal(default.into(), DataType::STRING));
+        site.args.push(Expr::literal(DEFAULT_PATTERN.into(), DataType::STRING));
     }
     site
 }
@@ -202,7 +202,7 @@ fn date_format(site: Site) -> Result<Expr> {
     if site.ty(0).is_text() {
         let site = site.takes(&[Text, Text])?;
         let pattern = Prepared::new(&site, 1, |text| Pattern::compile(text, Dialect::Classic))?;
-        let default = Pattern::compile(DEFAULT, Dialect::Modern)?;
+        let default = Pattern::compile(DEFAULT_PATTERN, Dialect::Modern)?;
         return site.writes(DataType::STRING, move |a, out| {
             pattern.with(a.str(1), |pattern| {
                 let wall = read(&default, a.str(0))?.wall;
@@ -247,7 +247,7 @@ fn once_a_second(call: Expr) -> Expr {
 }
 
 fn instant_from_text(site: Site) -> Result<Expr> {
-    let mut site = with_pattern(site.takes_optional(&[Text], &[Text, Text])?, DEFAULT);
+    let mut site = with_pattern(site.takes_optional(&[Text], &[Text, Text])?);
     if site.args.len() == 2 {
         site.args.push(Expr::literal("UTC".into(), DataType::STRING));
     }
