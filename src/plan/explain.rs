@@ -182,7 +182,8 @@ fn details(node: &Node) -> String {
             )
         }
         Operator::TopN(top) => {
-            let ranks = format!("{:?} {} to {}", top.ranking, top.offset + 1, top.limit);
+            let ranks =
+                format!("{:?} {} to {}", top.ranking, top.offset.saturating_add(1), top.limit);
             let how = match &top.strategy {
                 TopNStrategy::Running(it) => format!("{ranks} {}", engine(it)),
                 TopNStrategy::Window { windows, .. } => format!("{ranks} {windows}"),

@@ -114,3 +114,15 @@ fn the_largest_offset_skips_every_row() {
         assert_eq!(run(&query).output(), "");
     }
 }
+
+#[test]
+fn a_union_is_ordered_by_a_cast_that_changes_nothing() {
+    let query = "SELECT a FROM t UNION ALL SELECT 0 ORDER BY TRY_CAST(a AS INT) DESC, -a LIMIT 1";
+    check(query, &["+I[2]"]);
+}
+
+#[test]
+fn the_greatest_offset_can_be_explained() {
+    let query = format!("EXPLAIN SELECT a FROM t ORDER BY a LIMIT 1 OFFSET {}", u64::MAX);
+    assert!(run(&query).output().contains("TopN"));
+}

@@ -98,7 +98,9 @@ impl Binder<'_> {
             (0..scope.plan.width()).map(|column| scope.plan.column(column)).collect();
         let order =
             ExprBinder::simple(self, &scope, "this ORDER BY").order(order_by, &mut exprs)?;
-        Ok(Unsorted { plan: scope.plan.extend(exprs).0, width: scope.plan.width(), order })
+        let (width, mut items) = (scope.plan.width(), scope.plan.items());
+        items.extend((width..exprs.len()).map(|place| (exprs[place].clone(), format!("${place}"))));
+        Ok(Unsorted { plan: scope.plan.project(items), width, order })
     }
 }
 
