@@ -73,16 +73,21 @@ impl Expr {
         Expr::sql(format!("({} {symbol} {})", enclose(self), enclose(other)))
     }
 
-    /// Whether it needs no parentheses as an operand. Any that this module has made needs none.
+    /// Whether it needs no parentheses as an operand: a name, a literal or a call, or what has them.
     fn is_closed(&self) -> bool {
-        let (mut depth, mut quote) = (0, None);
+        // It looks like a call, and would take in all of `NOT(a) = b`.
+        if self.sql.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("NOT(")) {
+            return false;
+        }
+        let (mut depth, mut quote, mut has_closed) = (0, None, false);
         self.sql.chars().all(|c| {
             match (quote, c) {
                 (None, '\'' | '`') => quote = Some(c),
                 (Some(open), _) => quote = quote.filter(|_| open != c),
                 (None, '(') => depth += 1,
-                (None, ')') => depth -= 1,
-                (None, _) => return depth > 0 || c.is_alphanumeric() || "_.".contains(c),
+                (None, ')') => (depth, has_closed) = (depth - 1, true),
+                (None, _) if depth > 0 => {}
+                (None, _) => return !has_closed && (c.is_alphanumeric() || "_.".contains(c)),
             }
             true
         })

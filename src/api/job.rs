@@ -114,7 +114,7 @@ impl Job {
         })
     }
 
-    /// The names of the result's columns. None for an `INSERT`.
+    /// The names of the result's columns. None for an `INSERT` and an `EXPLAIN ANALYZE`.
     pub fn columns(&self) -> Option<&[String]> {
         self.shape.as_ref().map(|shape| &shape.names[..])
     }
@@ -204,8 +204,8 @@ impl Job {
         Ok(rows)
     }
 
-    /// The warnings, notes and printed lines that iterating and stepping have come across since the
-    /// last call. Look here for late rows, and for why nothing comes out.
+    /// The warnings, notes, printed lines and rejected rows that iterating and stepping have come across
+    /// since the last call. Look here for late rows, and for why nothing comes out.
     pub fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
     }

@@ -128,12 +128,13 @@ impl Session {
         self.check(&statements)?;
         let mut remarks = Vec::new();
         for statement in &statements {
-            match self.execute(statement)? {
-                Outcome::Job(job) if !job.is_bounded() => {
-                    return Err(Error::sql("this statement reads a stream, so it would never end")
-                        .at(statement.span())
-                        .help("start it with `Session::query`, and keep the job"));
-                }
+            let ends = |plan: &JobPlan| match plan.is_bounded() {
+                true => Ok(()),
+                false => Err(Error::sql("this statement reads a stream, so it would never end")
+                    .at(statement.span())
+                    .help("start it with `Session::query`, and keep the job")),
+            };
+            match self.execute_if(statement, ends)? {
                 Outcome::Job(mut job) => {
                     job.by_ref().try_for_each(|change| change.map(drop))?;
                     remarks.extend(job.take_warnings());
@@ -183,10 +184,22 @@ impl Session {
 
     /// Runs a statement. If it fails to start, the session is as it was.
     pub fn execute(&mut self, statement: &Statement) -> Result<Outcome> {
+        self.execute_if(statement, |_| Ok(()))
+    }
+
+    /// Likewise, but `admit` may refuse a job before it has opened any source or sink.
+    fn execute_if(
+        &mut self,
+        statement: &Statement,
+        admit: impl FnOnce(&JobPlan) -> Result<()>,
+    ) -> Result<Outcome> {
         let mut catalog = self.catalog.clone();
         let outcome = guarded(|| match statement.prepare(&mut catalog)? {
             Prepared::Finished(outcome) => Ok(outcome),
-            Prepared::Planned(plan) => Job::start(*plan, &self.options).map(Outcome::Job),
+            Prepared::Planned(plan) => {
+                admit(&plan)?;
+                Job::start(*plan, &self.options).map(Outcome::Job)
+            }
         })?;
         self.catalog = catalog;
         Ok(outcome)

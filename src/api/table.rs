@@ -95,6 +95,11 @@ impl Window {
     }
 }
 
+/// The line break ends a comment that the query may end with.
+fn subquery(query: &str) -> String {
+    format!("({}\n)", query.trim_end().trim_end_matches(';'))
+}
+
 fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
@@ -136,9 +141,7 @@ impl Table {
     fn source(&self) -> String {
         let alias = self.alias.as_ref().map_or(String::new(), |alias| format!(" AS {alias}"));
         match &self.from {
-            Origin::Query(query) => {
-                format!("({}\n){alias}", query.trim_end().trim_end_matches(';'))
-            }
+            Origin::Query(query) => format!("{}{alias}", subquery(query)),
             Origin::Named(text) | Origin::Other(text) => format!("{text}{alias}"),
         }
     }
@@ -202,7 +205,10 @@ impl Table {
     /// Adds `window_start`, `window_end` and `window_time`. Group by the first two for a result
     /// for each window.
     pub fn window(self, Window { function, rest }: Window) -> Table {
-        Table::new(Origin::Other(format!("{function}(TABLE ({self}\n){rest})")))
+        Table::new(Origin::Other(format!(
+            "{function}(TABLE {}{rest})",
+            subquery(&self.to_string())
+        )))
     }
 
     /// The rows of both.

@@ -324,3 +324,24 @@ fn a_join_forgets_the_rows_that_the_other_sides_windows_have_passed() {
     let ((table, held), (all_kept, _)) = (run("auto"), run("differential"));
     assert!(table == all_kept && held < 150_000, "{table} {all_kept} {held}");
 }
+
+#[test]
+fn a_script_refuses_a_stream_before_it_has_any_effect() {
+    let mut session = session(1);
+    let _input = session.create_input("e", TIMED).unwrap();
+    let sql = "CREATE TABLE kept WITH ('connector' = 'blackhole') AS SELECT n FROM e";
+    assert!(session.run(sql).unwrap_err().message().contains("would never end"));
+    assert!(!session.query(sql).unwrap().is_bounded());
+}
+
+#[test]
+fn the_table_api_takes_any_text_of_sql_as_one_part() {
+    let mut session = session(1);
+    let operands = [Expr::sql("NOT(TRUE)").is_null(), Expr::sql("(TRUE)OR(TRUE)").and(false)];
+    assert_eq!(table(&mut session, Table::from("VALUES 1").select(operands)), "[[FALSE, FALSE]]");
+
+    session.create_table("e", "ts TIMESTAMP(3), WATERMARK FOR ts AS ts", [1_000]).unwrap();
+    let windows =
+        Table::from("SELECT * FROM e;").window(Window::tumble("ts", Duration::from_secs(1)));
+    assert_eq!(session.query(windows).unwrap().count(), 1);
+}
