@@ -121,7 +121,7 @@ fn prepare(catalog: &mut Catalog, statement: &ast::Statement) -> Result<Prepared
     };
     let mut plan = plan.map_err(|error| error.at(&statement.span))?;
     if !matches!(statement.kind, ast::StatementKind::Catalog(_)) {
-        plan.query = catalog.digest(statement.span.text());
+        plan.digest = catalog.digest(statement.span.text());
     }
     Ok(Prepared::Planned(Box::new(plan)))
 }

@@ -38,8 +38,8 @@ pub(crate) struct JobPlan {
     pub notes: Vec<String>,
     /// Whether it is run to be measured, so that its rows go nowhere.
     pub is_analysis: bool,
-    /// The digest of its SQL. Empty if it only shows the catalog.
-    pub query: String,
+    /// Of its SQL. Empty if it only shows the catalog.
+    pub digest: String,
 }
 
 pub(crate) struct Output {
@@ -144,7 +144,7 @@ impl JobPlan {
             settings: settings.clone(),
             notes,
             is_analysis: false,
-            query: String::new(),
+            digest: String::new(),
         })
     }
 

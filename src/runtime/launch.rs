@@ -10,9 +10,10 @@ use timely::communication::Allocator;
 use super::checkpoint::Past;
 use super::cluster::{self, Mesh, Pipes, Terms};
 use super::feed::Feed;
+use super::outputs::{console, open_writers};
 use super::worker::{self, Outfit};
 use super::{Handle, Job, Message, Rejects, RunOptions, Running, Workers};
-use crate::connectors::{Console, SinkContext, Writer, lock};
+use crate::connectors::lock;
 use crate::dataflow::{Control, Shared};
 use crate::error::{Error, Result};
 use crate::plan::JobPlan;
@@ -39,7 +40,7 @@ fn options_of(plan: &JobPlan, session: &RunOptions) -> Result<RunOptions> {
         // Each run and each process fills it again, and must put its rows in the same order.
         options.workers = 1;
     }
-    if plan.query.is_empty() || plan.is_analysis || !in_memory.is_empty() {
+    if plan.digest.is_empty() || plan.is_analysis || !in_memory.is_empty() {
         (options.state, options.cluster) = (None, None);
     }
     #[cfg(feature = "internals")]
@@ -71,7 +72,7 @@ fn terms(
     let zone = &plan.settings.zone;
     let facts = vec![
         ("version", machine),
-        ("query", plan.query.clone()),
+        ("query", plan.digest.clone()),
         ("plan", sql::digest(&plan.to_string())),
         ("time zone", zone.name().unwrap_or_else(|| zone.offset_at(0).to_string())),
         ("number of hosts", hosts.to_string()),
@@ -90,7 +91,7 @@ pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
     let number = options.jobs.load(SeqCst) + 1;
     let is_first = options.cluster.as_ref().is_none_or(|cluster| cluster.process == 0);
     let folder = options.state.as_ref().map(|folder| folder.join(format!("job-{number}")));
-    let past = folder.map(|folder| Past::open(folder, &plan.query, is_first)).transpose()?;
+    let past = folder.map(|folder| Past::open(folder, &plan.digest, is_first)).transpose()?;
     let is_finished = past.as_ref().is_some_and(|past| past.manifest.is_finished);
     let cluster = options.cluster.as_ref().filter(|_| !is_finished);
     let connect = |it: &cluster::Cluster| {
@@ -123,7 +124,7 @@ pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
 
 fn note(plan: &JobPlan, past: Option<&Past>) -> Option<String> {
     let Some(Past { store, manifest }) = past else {
-        let is_ignored = plan.settings.checkpoint_interval.is_some() && !plan.query.is_empty();
+        let is_ignored = plan.settings.checkpoint_interval.is_some() && !plan.digest.is_empty();
         let is_in_memory =
             plan.outputs.iter().flat_map(|it| &it.table).any(|it| it.sink.is_in_memory());
         return (is_ignored && !is_in_memory).then(|| {
@@ -138,33 +139,6 @@ fn note(plan: &JobPlan, past: Option<&Past>) -> Option<String> {
         }
         number => Some(format!("resuming from checkpoint {number} in {folder}")),
     }
-}
-
-/// Opening a sink has it publish what the last checkpoint holds, and discard what came after.
-fn open_writers(
-    job: &Arc<Job>,
-    past: Option<&Past>,
-    caller: &SyncSender<Message>,
-) -> Result<Vec<Option<Box<dyn Writer>>>> {
-    let (plan, feed) = (&job.shared.plan, Arc::clone(&job.feed));
-    let context = SinkContext {
-        console: console(caller),
-        is_stopping: Arc::new(move || feed.is_halted()),
-        recovery: None,
-    };
-    let open = |(number, output)| match plan.is_analysis {
-        true => Ok(None),
-        false => {
-            let recovery = past.map(|past| past.recovery(number));
-            worker::open_writer(output, &SinkContext { recovery, ..context.clone() }, caller)
-        }
-    };
-    plan.outputs.iter().enumerate().map(open).collect()
-}
-
-fn console(caller: &SyncSender<Message>) -> Console {
-    let caller = caller.clone();
-    Arc::new(move |remark| _ = caller.send(Message::Remark(remark)))
 }
 
 /// A finished job may have been killed while its sinks were publishing.

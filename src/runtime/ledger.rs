@@ -205,11 +205,9 @@ impl Ledger {
     /// Gives each table its watermark for the last epoch.
     pub fn close_epoch(&mut self) {
         let closing = watermarks::close(&mut self.tables, &mut self.partitions, self.now);
-        self.epochs
-            .back_mut()
-            .into_iter()
-            .zip([closing])
-            .for_each(|(epoch, it)| epoch.closing = Some(it));
+        if let Some(epoch) = self.epochs.back_mut() {
+            epoch.closing = Some(closing);
+        }
     }
 
     pub fn epoch(&mut self, epoch: u64) -> Option<&mut Epoch> {

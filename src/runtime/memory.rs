@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 const PERIOD: Duration = Duration::from_millis(100);
 
 /// In bytes, from a line such as `VmRSS: 1024 kB`.
-fn kilobytes(path: &str, label: &str) -> Option<u64> {
+fn read_size(path: &str, label: &str) -> Option<u64> {
     let text = fs::read_to_string(path).ok()?;
     let number =
         text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
@@ -27,7 +27,7 @@ fn available() -> Option<u64> {
         .map(|it| format!("/sys/fs/cgroup{}/memory.max", it.display()));
     let files = files.chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".to_owned()]);
     let limits = files.filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-    limits.chain(kilobytes("/proc/meminfo", "MemTotal:")).min()
+    limits.chain(read_size("/proc/meminfo", "MemTotal:")).min()
 }
 
 pub(super) struct MemoryGuard {
@@ -49,7 +49,7 @@ impl MemoryGuard {
         }
         self.last = Some(Instant::now());
         let Some(limit) =
-            self.limit.filter(|&limit| kilobytes("/proc/self/status", "VmRSS:") > Some(limit))
+            self.limit.filter(|&limit| read_size("/proc/self/status", "VmRSS:") > Some(limit))
         else {
             return Ok(());
         };

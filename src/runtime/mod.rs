@@ -8,6 +8,7 @@ mod launch;
 mod ledger;
 mod memory;
 mod metrics;
+mod outputs;
 mod readers;
 mod rejects;
 mod report;

@@ -239,13 +239,9 @@ impl Readers {
     }
 
     pub fn progress(&self) -> Option<(u64, u64)> {
-        let add = |(read, all): (u64, u64), reader: &Reader| {
-            let (more_read, more) = reader.partition.progress()?;
-            Some((read.saturating_add(more_read), all.saturating_add(more)))
-        };
-        self.readers
-            .iter()
-            .try_fold((0, 0), |sum, reader| Some(add(sum, reader).unwrap_or(sum)))
+        let known = self.readers.iter().filter_map(|reader| reader.partition.progress());
+        known
+            .reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)))
             .filter(|(_, all)| *all > 0)
     }
 }

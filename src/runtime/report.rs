@@ -1,13 +1,11 @@
 //! Warnings about the rows that a job has dropped: late ones, and unreadable ones.
 
-use std::collections::HashSet;
-
 use super::Job;
 use super::ledger::{Account, Tally};
 use super::source::watermark_of;
 use crate::dataflow::LateRow;
 use crate::expr::Expr;
-use crate::plan::{self, NodeId, Operator, Plan, post_order};
+use crate::plan::{self, Operator, Plan, post_order};
 use crate::types::{DataType, Origin, Value, calendar, text};
 
 /// All the warnings so far.
@@ -28,7 +26,6 @@ pub(super) fn warnings(job: &Job) -> Vec<String> {
 pub(super) struct FirstNotices {
     /// The nodes that may yet have something to say.
     watched: Option<Vec<Plan>>,
-    given: HashSet<NodeId>,
 }
 
 impl FirstNotices {
@@ -39,13 +36,13 @@ impl FirstNotices {
             let may_wait = job.feed.scans.iter().any(|scan| !scan.bounded);
             plan.nodes().into_iter().filter(|_| may_wait).collect()
         });
-        let notice = |node: &Plan| {
-            let notice = late_rows(job, node, true).or_else(|| unreadable_rows(job, node, true))?;
-            self.given.insert(node.id());
-            Some(notice)
-        };
-        let notices = watched.iter().filter_map(notice).collect();
-        watched.retain(|node| !self.given.contains(&node.id()));
+        let mut notices = Vec::new();
+        watched.retain(|node| {
+            let notice = late_rows(job, node, true).or_else(|| unreadable_rows(job, node, true));
+            let is_quiet = notice.is_none();
+            notices.extend(notice);
+            is_quiet
+        });
         notices
     }
 }

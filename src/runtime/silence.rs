@@ -185,12 +185,12 @@ fn cause(ledger: &Ledger, table: usize, laggard: Option<usize>, now: i64) -> Str
             format!("{} has had no rows for {}", account.name, roughly(quiet))
         }
     };
-    let is_behind = |other: &Table| other.group == own.group && other.greatest > own.watermark;
+    let is_ahead = |other: &Table| other.group == own.group && other.greatest > own.watermark;
     let cure = match (own.timing.idle_timeout, own.timing.advance_after) {
-        (None, _) if ledger.tables.iter().any(is_behind) => {
+        (None, _) if ledger.tables.iter().any(is_ahead) => {
             "to go on without a silent partition, give its table 'scan.watermark.idle-timeout' = '30 s'".to_owned()
         }
-        (Some(timeout), _) if ledger.tables.iter().any(is_behind) => format!(
+        (Some(timeout), _) if ledger.tables.iter().any(is_ahead) => format!(
             "it is left out once it has been caught up with and silent for {}",
             text::show_duration(timeout)
         ),

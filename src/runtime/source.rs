@@ -211,7 +211,9 @@ impl Source {
         let closing = epoch.closing.clone();
         drop(ledger);
         for (start, waiting) in settled {
-            start.into_iter().zip([waiting]).for_each(|(start, waiting)| self.send(waiting, start));
+            if let Some(start) = start {
+                self.send(waiting, start);
+            }
         }
         if let Some(watermarks) = closing.filter(|_| self.may_close()) {
             self.clocks

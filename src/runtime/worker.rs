@@ -17,43 +17,9 @@ use super::memory::MemoryGuard;
 use super::silence::Silence;
 use super::source::Source;
 use super::{Job, Message, report};
-use crate::connectors::{Changelog, Remark, SinkContext, Writer};
+use crate::connectors::{Remark, Writer};
 use crate::dataflow::{Registry, Renderer, Section, SharedWriter, Stopwatch, Time, open_epoch};
 use crate::error::Result;
-use crate::plan::Output;
-
-/// Where the rows of an output go. None if they are not wanted.
-pub(super) fn open_writer(
-    output: &Output,
-    context: &SinkContext,
-    caller: &SyncSender<Message>,
-) -> Result<Option<Box<dyn Writer>>> {
-    match &output.table {
-        Some(table) => table.sink.open(context).map_err(|error| error.at(&table.span)),
-        None => Ok(Some(Box::new(ToCaller { caller: caller.clone(), parts: Vec::new() }))),
-    }
-}
-
-struct ToCaller {
-    caller: SyncSender<Message>,
-    /// Those of the epoch in hand.
-    parts: Vec<Changelog>,
-}
-
-impl Writer for ToCaller {
-    fn write(&mut self, changes: &Changelog) -> Result<()> {
-        self.parts.push(changes.clone());
-        Ok(())
-    }
-
-    fn flush(&mut self, _: i64, _: i64) -> Result<()> {
-        if !self.parts.is_empty() {
-            // If the caller has gone, the job is about to be stopped.
-            let _ = self.caller.send(Message::Changes(std::mem::take(&mut self.parts)));
-        }
-        Ok(())
-    }
-}
 
 /// What a worker starts with.
 #[derive(Default)]

@@ -10,7 +10,7 @@ pub enum Failure {
     Fault(plimsoll::Error),
     /// The same, met by the command line itself. `action` reads like "cannot read q.sql".
     Io { action: String, cause: io::Error },
-    /// The shell cannot do what one of its own commands asks.
+    /// The shell or the benchmark could not do what it was asked.
     Refusal(String),
     /// The library refused the value of a flag.
     WrongCall(plimsoll::Error),

@@ -25,7 +25,7 @@ impl Chooser<'_> {
                 (right.width()..sides[1].width()).map(|column| sides[1].column_after(left, column));
             conditions.extend(valid);
         }
-        // The bounds of an interval join are looked for first, since `a.ts = b.ts` is a pair of them.
+        // The strategy comes before the keys, since `a.ts = b.ts` is a pair of bounds to an interval join.
         let window = self.window_strategy(&conditions, inputs);
         join.strategy = match (&join.strategy, temporal) {
             (JoinStrategy::AsOf(time), Some(Domain::Event)) => {

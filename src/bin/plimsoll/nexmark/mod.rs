@@ -135,7 +135,7 @@ pub fn run(mut session: Session, args: &NexmarkArgs, screen: &Screen) -> Result<
                 screen.show_progress(read as u64, cases.len() as u64 * 1000);
             }
         };
-        match in_process(index, show) {
+        match in_child_process(index, show) {
             Ok(measured) => done.push(Case { query: query.name, workers, measured }),
             Err(cause) => failed.push(format!("{} with --workers {workers}: {cause}", query.name)),
         }
@@ -149,7 +149,7 @@ pub fn run(mut session: Session, args: &NexmarkArgs, screen: &Screen) -> Result<
 }
 
 /// Repeats this call in another process, for one of its cases.
-fn in_process(case: usize, show: impl Fn(f64)) -> std::io::Result<Measured> {
+fn in_child_process(case: usize, show: impl Fn(f64)) -> std::io::Result<Measured> {
     let mut child = Command::new(std::env::current_exe()?)
         .args(["nexmark", "--case", &case.to_string()])
         .args(std::env::args_os().skip(2))
