@@ -40,7 +40,10 @@ fn meaning(object: &Object) -> String {
                 .columns
                 .iter()
                 .map(|it| column(&ColumnDefinition { comment: None, ..it.clone() }));
-            let watermark = table.watermark.iter().map(|(_, expr)| expr.span.text().to_owned());
+            let watermark = table
+                .watermark
+                .iter()
+                .map(|(column, expr)| format!("{} {}", quote_name(&column.text), expr.span.text()));
             let key = table.primary_key.iter().map(|name| quote_name(&name.text));
             columns.chain(watermark).chain(key).collect::<Vec<_>>().join("\n")
         }

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::formats::parse_size;
 use crate::sql::ast::{Name, Property};
 use crate::types::Zone;
-use crate::types::text::parse_duration;
+use crate::types::duration;
 
 /// The values in force. [`SETTINGS`] says what each means. Durations are in milliseconds.
 #[derive(Clone, Debug)]
@@ -305,7 +305,7 @@ fn zone(text: &str) -> Result<Zone> {
 }
 
 fn duration(text: &str) -> Result<i64> {
-    parse_duration(text).ok_or_else(|| bad_value("a duration such as '30 s' or '1 min'", text))
+    duration::parse(text).ok_or_else(|| bad_value("a duration such as '30 s' or '1 min'", text))
 }
 
 fn duration_unless_zero(text: &str) -> Result<Option<i64>> {

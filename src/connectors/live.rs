@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use super::records::{Assembler, CHUNK_BYTES};
 use super::{Chunk, Partition, Readiness, Waker};
 use crate::error::{Error, Result};
-use crate::formats::Splitter;
+use crate::formats::{Splitter, Unread};
 
 /// What a pipe holds.
 const READ_BYTES: usize = 64 << 10;
@@ -26,6 +26,8 @@ pub(super) struct Feed {
 #[derive(Default)]
 struct State {
     bytes: Vec<u8>,
+    /// What the last partition left, which comes before `bytes`.
+    unread: Option<Unread>,
     end: Option<Result<()>>,
     /// Present while a partition is reading.
     waker: Option<Waker>,
@@ -95,7 +97,11 @@ impl Feed {
             ));
         }
         state.waker = Some(Arc::clone(waker));
-        Ok(Box::new(Live { feed: Arc::clone(self), splitter: assembler.splitter(), assembler }))
+        let mut splitter = assembler.splitter();
+        if let Some(unread) = state.unread.take() {
+            splitter.take_over(unread);
+        }
+        Ok(Box::new(Live { feed: Arc::clone(self), splitter, assembler }))
     }
 }
 
@@ -161,8 +167,7 @@ impl Partition for Live {
 impl Drop for Live {
     fn drop(&mut self) {
         let mut state = self.feed.lock();
-        // The next partition must start at a border between records.
-        state.bytes.splice(..0, self.splitter.unread());
+        state.unread = Some(self.splitter.unread());
         state.abandoned = !self.feed.lasting;
         let waker = state.waker.take();
         drop(state);

@@ -121,7 +121,17 @@ impl Follower {
                 column.values().map(|value| cast::cast(&value, from, ty, &self.table.zone));
             Ok(Column::from_values(ty, values.collect::<Result<Vec<_>, Error>>()?))
         };
-        Ok(Batch::new(self.wanted.iter().map(column).collect::<Result<_>>()?, rows.len))
+        let checked = |field: &Field| match column(field)? {
+            column if column.nulls().is_some() && !field.nullable => {
+                let name = &field.name;
+                Err(Error::data(format!(
+                    "column `{name}` is NOT NULL, but earlier rows have no value for it"
+                ))
+                .help("leave out NOT NULL in ALTER TABLE"))
+            }
+            column => Ok(column),
+        };
+        Ok(Batch::new(self.wanted.iter().map(checked).collect::<Result<_>>()?, rows.len))
     }
 }
 

@@ -31,6 +31,7 @@ use std::thread::{self, JoinHandle};
 
 pub use changelog::ChangeKind;
 pub(crate) use changelog::Changelog;
+pub(crate) use filesystem::local_path;
 pub(crate) use handed::Gate;
 pub(crate) use memory::Log;
 pub(crate) use script::Script;

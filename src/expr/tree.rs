@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow_buffer::NullBuffer;
+
 use crate::error::{Result, Span};
-use crate::types::{Column, DataType, Field, Value, Zone, text};
+use crate::types::{Column, Data, DataType, Field, Value, Zone, duration, text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Expr {
@@ -79,6 +81,19 @@ impl Kernel {
     /// A function that sees NULL arguments, and never gives NULL.
     pub fn total(row: impl Fn(&[Value]) -> Result<Value> + Send + Sync + 'static) -> Self {
         Kernel { strict: false, ..Self::strict(row) }
+    }
+
+    /// `ROW(..)` of these fields, and its type.
+    pub(super) fn of_row(fields: &[Expr]) -> (DataType, Self) {
+        let field =
+            |(index, arg): (usize, &Expr)| Field::new(format!("EXPR${index}"), arg.ty.clone());
+        let ty = DataType::Row(fields.iter().enumerate().map(field).collect());
+        let of_column = ty.clone();
+        let kernel = Kernel::total(|args| Ok(Value::List(args.into()))).columnar(move |args| {
+            let data = Data::Row(args.into(), NullBuffer::new_valid(args[0].len()));
+            Ok(Column { ty: of_column.clone(), data })
+        });
+        (ty, kernel)
     }
 
     /// Declares that the function may give NULL of its own accord.
@@ -191,10 +206,7 @@ impl Expr {
 
     /// `ROW(..)`.
     pub fn row(fields: Vec<Expr>) -> Expr {
-        let field =
-            |(index, arg): (usize, &Expr)| Field::new(format!("EXPR${index}"), arg.ty.clone());
-        let ty = DataType::Row(fields.iter().enumerate().map(field).collect());
-        let kernel = Kernel::total(|args| Ok(Value::List(args.into())));
+        let (ty, kernel) = Kernel::of_row(&fields);
         Expr::call("ROW", fields, ty, kernel, &Span::default())
     }
 
@@ -364,9 +376,7 @@ impl Expr {
             Op::Column(index) => name_of(*index),
             Op::Outer { .. } | Op::Pending(_) => "?".to_owned(),
             Op::Literal(Value::Text(text)) => format!("'{}'", text.replace('\'', "''")),
-            Op::Literal(Value::Int(n)) if self.ty == DataType::IntervalMillis => {
-                text::show_duration(*n)
-            }
+            Op::Literal(Value::Int(n)) if self.ty == DataType::IntervalMillis => duration::show(*n),
             Op::Literal(value) => text::show(value, &self.ty, &Zone::utc()),
             Op::Call(call) if is_infix(self) => infix(call.name),
             Op::Call(call) if call.name.ends_with("CAST") => {

@@ -11,6 +11,12 @@ pub(crate) trait Encoder: Send + Sync {
     /// a row of negative weight as a deletion.
     fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]>;
 
+    /// Fails if rows cannot be written one by one.
+    #[cfg(feature = "kafka")]
+    fn check_messages(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Begins a file. None if a file is just a line for each row.
     fn container(&self) -> Result<Option<Box<dyn Container>>> {
         Ok(None)

@@ -35,7 +35,7 @@ pub(crate) use messages::Messages;
 pub(crate) use options::{Options, parse_size};
 pub(crate) use rows::{Fault, Faults, Rows, line_of};
 pub(crate) use scalar::{parse as parse_scalar, unreadable};
-pub(crate) use splitter::{Records, Splitter};
+pub(crate) use splitter::{Records, Splitter, Unread};
 
 use crate::error::{Error, Result};
 use crate::types::{DataType, Field, Zone};

@@ -11,7 +11,7 @@ use regex::Regex;
 
 use crate::error::{Error, Result, Span};
 use crate::sql::ast::Property;
-use crate::types::text;
+use crate::types::duration;
 
 pub(crate) struct Options<'a> {
     given: &'a [Property],
@@ -114,7 +114,7 @@ impl<'a> Options<'a> {
 
     pub fn duration(&mut self, key: &str) -> Result<Option<Duration>> {
         self.parsed(key, "a duration such as '30 s'", |value| {
-            Some(Duration::from_millis(text::parse_duration(value)?.try_into().ok()?))
+            Some(Duration::from_millis(duration::parse(value)?.try_into().ok()?))
         })
     }
 

@@ -20,6 +20,8 @@ pub(crate) struct Splitter {
     charset: Option<Charset>,
     /// Known once the first record has been found.
     opening: Option<Opening>,
+    /// What came before that record, such as a header.
+    preamble: Vec<u8>,
     /// The input in order: whole records, the start of the next, and bytes that are not yet UTF-8.
     ready: Buffer,
     tail: Vec<u8>,
@@ -33,6 +35,14 @@ pub(crate) struct Splitter {
     ended: bool,
     /// How many bytes of records have been taken, as UTF-8.
     pub taken: u64,
+}
+
+/// What a splitter was given and has not handed out, with what it takes to understand the rest.
+pub(crate) struct Unread {
+    charset: Option<Charset>,
+    /// As UTF-8, after the stream's header.
+    text: Vec<u8>,
+    raw: Vec<u8>,
 }
 
 /// A run of whole records, or the reason why there are no more.
@@ -65,6 +75,7 @@ impl Splitter {
             projection: Arc::clone(projection),
             charset: None,
             opening: None,
+            preamble: Vec::new(),
             ready: Buffer::default(),
             tail: Vec::new(),
             raw: Vec::new(),
@@ -122,7 +133,8 @@ impl Splitter {
         let all = self.ended || head.len() == MAX_HEAD_BYTES;
         self.opening = self.format.open(&self.projection, head, all)?;
         if let Some(opening) = &self.opening {
-            self.lines_skipped = Some(count_lines(self.tail.drain(..opening.skip).as_slice()));
+            self.preamble = self.tail.drain(..opening.skip).collect();
+            self.lines_skipped = Some(count_lines(&self.preamble));
         }
         Ok(())
     }
@@ -173,8 +185,14 @@ impl Splitter {
         self.failure.take_if(|_| count == 0).map_or(Ok(()), Err)
     }
 
-    /// What it was given and has not handed out.
-    pub fn unread(&self) -> Vec<u8> {
-        [&self.ready[..], &self.tail, &self.raw].concat()
+    pub fn unread(&self) -> Unread {
+        let text = [&self.preamble[..], &self.ready, &self.tail].concat();
+        Unread { charset: self.charset, text, raw: self.raw.clone() }
+    }
+
+    /// Has a new splitter go on where another of the same stream stopped.
+    pub fn take_over(&mut self, unread: Unread) {
+        (self.charset, self.tail, self.raw) = (unread.charset, unread.text, unread.raw);
+        self.fill(|_| Ok(false));
     }
 }

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use super::node::shared_nodes;
 use super::*;
 use crate::expr::Expr;
-use crate::types::{SortKey, text};
+use crate::types::{SortKey, duration};
 
 impl fmt::Display for JobPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -167,7 +167,7 @@ fn details(node: &Node) -> String {
             let how = match &join.strategy {
                 JoinStrategy::Regular(it) => engine(it).to_owned(),
                 JoinStrategy::Interval { times: [left, right], bounds, .. } => {
-                    let bounds = bounds.map(text::show_duration).join(" to ");
+                    let bounds = bounds.map(duration::show).join(" to ");
                     format!("{} - {} from {bounds}", name_of(*right), name_of(*left))
                 }
                 JoinStrategy::Window { windows, .. } => windows.to_string(),
@@ -217,7 +217,7 @@ fn details(node: &Node) -> String {
         Operator::Recognize(it) => {
             let variables =
                 part("variables", list(it.variables.iter().map(|variable| variable.name.clone())));
-            let within = part("within", it.within.map(text::show_duration).unwrap_or_default());
+            let within = part("within", it.within.map(duration::show).unwrap_or_default());
             columns("partition", &it.partition) + &order(&it.order) + &variables + &within
         }
         Operator::Sort { keys, .. } => order(keys),

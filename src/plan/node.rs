@@ -29,7 +29,7 @@ pub(crate) struct Node {
     pub updates: Option<Arc<str>>,
     /// Whether it ends by itself.
     pub bounded: bool,
-    /// Whether it reads the rows of a recursion so far, itself or through its inputs.
+    /// Whether it is within a recursion, and so is computed again in each round.
     pub iterates: bool,
     /// The length of the longest path to a scan.
     pub depth: usize,

@@ -21,7 +21,7 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         keys: passed.first().map_or(Vec::new(), |input| input.keys.clone()),
         updates: inputs.iter().find_map(|input| input.updates.clone()),
         bounded: inputs.iter().all(|input| input.bounded),
-        iterates: matches!(op, Operator::Previous { .. }) || inputs.iter().any(|it| it.iterates),
+        iterates: inputs.iter().any(|input| input.iterates),
         depth: 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0),
         inputs,
         span,
@@ -31,6 +31,7 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         Operator::Project(items) => node.derive_projection(items),
         Operator::Filter(_) => {}
         Operator::Previous { .. } => {
+            node.iterates = true;
             // What holds for the first rows need not hold for those of later rounds.
             node.keys.clear();
             node.fields.iter_mut().for_each(|field| field.nullable = true);
@@ -64,6 +65,7 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         Operator::Recursive { .. } => {
             node.derive_union();
             node.lose_roles("the recursion");
+            node.iterates = false;
         }
     }
     Node { op, ..node }

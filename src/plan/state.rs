@@ -1,7 +1,7 @@
 //! What bounds the state of each operator.
 
 use super::*;
-use crate::types::text;
+use crate::types::duration;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StateBound {
@@ -21,7 +21,7 @@ impl StateBound {
         match self {
             Self::Time(Domain::Event) => "until the watermark passes".to_owned(),
             Self::Time(Domain::Processing) => "until the clock passes".to_owned(),
-            Self::Ttl(ttl) => format!("until idle for {}", text::show_duration(ttl)),
+            Self::Ttl(ttl) => format!("until idle for {}", duration::show(ttl)),
             Self::Own => "as the function keeps it".to_owned(),
             Self::Fixed => "of a fixed size".to_owned(),
             Self::Grows(with) => format!("for {with}"),

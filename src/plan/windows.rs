@@ -6,7 +6,7 @@
 use std::fmt;
 
 use crate::types::calendar::{self, Date, MILLIS_PER_DAY};
-use crate::types::{Zone, text};
+use crate::types::{Zone, duration};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Windows {
@@ -133,7 +133,7 @@ impl Windows {
 
 impl fmt::Display for Windows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = text::show_duration;
+        let show = duration::show;
         match self.shape {
             Shape::Hop { slide, size } if slide == size => write!(f, "TUMBLE({})", show(size)),
             Shape::Hop { slide, size } => write!(f, "HOP({}, {})", show(slide), show(size)),

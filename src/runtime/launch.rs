@@ -1,6 +1,5 @@
 //! Starts a job: finds its checkpoint and its peers, opens its sources and sinks, and starts its workers.
 
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
@@ -13,6 +12,7 @@ use super::feed::Feed;
 use super::outputs::{console, open_writers};
 use super::worker::{self, Outfit};
 use super::{Handle, Job, Message, Rejects, RunOptions, Running, Workers};
+use crate::connectors::local_path;
 use crate::connectors::lock;
 use crate::dataflow::{Control, Shared};
 use crate::error::{Error, Result};
@@ -26,7 +26,9 @@ const BACKLOG: usize = 4;
 fn options_of(plan: &JobPlan, session: &RunOptions) -> Result<RunOptions> {
     let mut options = session.clone();
     if let (None, Some(folder)) = (&options.state, &plan.settings.checkpoint_folder) {
-        options.state = Some(local_folder(folder)?);
+        let refusal =
+            |cause| Error::sql(format!("checkpoints cannot be kept at {folder}: {cause}"));
+        options.state = Some(local_path(folder, refusal)?);
     }
     let is_durable = options.state.is_some() || options.cluster.is_some();
     let in_memory: Vec<_> =
@@ -49,16 +51,6 @@ fn options_of(plan: &JobPlan, session: &RunOptions) -> Result<RunOptions> {
             std::env::var("PLIMSOLL_MOST_EPOCHS").ok().and_then(|it| it.parse().ok());
     }
     Ok(options)
-}
-
-fn local_folder(text: &str) -> Result<PathBuf> {
-    match text.strip_prefix("file://").or(text.strip_prefix("file:")) {
-        None if text.contains("://") => {
-            Err(Error::sql(format!("checkpoints cannot be kept at {text}"))
-                .help("'execution.checkpointing.dir' must be a path or a file: URI"))
-        }
-        path => Ok(path.unwrap_or(text).into()),
-    }
 }
 
 fn terms(

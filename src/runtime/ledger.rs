@@ -223,14 +223,24 @@ impl Ledger {
         (self.started, self.now) = (self.started + 1, now);
     }
 
-    /// Enters a chunk of the last epoch, or seals that epoch, and settles what then can be.
-    pub fn enter(&mut self, chunk: Option<(usize, Summary)>, sealed: Option<(usize, Vec<usize>)>) {
+    /// Enters a chunk of the last epoch.
+    pub fn enter(&mut self, number: usize, summary: Summary) {
         let Some(epoch) = self.epochs.back_mut() else { return };
-        if let Some((number, summary)) = chunk {
-            epoch.entered.resize_with(epoch.entered.len().max(number + 1), || None);
-            epoch.entered[number] = Some(summary);
-        }
-        epoch.sealed = epoch.sealed.take().or(sealed);
+        epoch.entered.resize_with(epoch.entered.len().max(number + 1), || None);
+        epoch.entered[number] = Some(summary);
+        self.settle();
+    }
+
+    /// Says how many chunks the last epoch has, and which partitions end with it.
+    pub fn seal(&mut self, chunks: usize, ended: Vec<usize>) {
+        let Some(epoch) = self.epochs.back_mut() else { return };
+        epoch.sealed.get_or_insert((chunks, ended));
+        self.settle();
+    }
+
+    /// Settles the chunks that follow without a gap on those settled, and after the last the epoch.
+    fn settle(&mut self) {
+        let Some(epoch) = self.epochs.back_mut() else { return };
         while let Some(summary) = epoch.entered.get_mut(epoch.starts.len()).and_then(Option::take) {
             epoch.read.push(summary.partition);
             epoch.starts.push(self.fault.is_none().then(|| {

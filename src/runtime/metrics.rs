@@ -50,11 +50,10 @@ pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
         Operator::Recursive { .. } => own.rows_net.max(0) as u64,
         _ => inputs().map(|input| input.rows_net.max(0) as u64).sum(),
     };
-    let scan = job
-        .feed
-        .scans
-        .iter()
-        .position(|scan| scan.id() == node.id() && super::source::watermark_of(scan).is_some());
+    let scan =
+        job.feed.scans.iter().position(|scan| {
+            scan.id() == node.id() && super::event_time::watermark_of(scan).is_some()
+        });
     let of_table = scan
         .map(|scan| job.feed.ledger().tables[scan].watermark)
         .filter(|&it| it != crate::types::NO_WATERMARK);

@@ -3,6 +3,7 @@
 mod bookmarks;
 mod checkpoint;
 mod cluster;
+mod event_time;
 mod feed;
 mod launch;
 mod ledger;
@@ -101,7 +102,7 @@ impl Handle {
             .scans
             .iter()
             .zip(&ledger.tables)
-            .filter(|it| source::watermark_of(it.0).is_some());
+            .filter(|it| event_time::watermark_of(it.0).is_some());
         let least = timed.min_by_key(|(_, table)| table.watermark);
         let least = least.filter(|(_, table)| ![NO_WATERMARK, END].contains(&table.watermark));
         let rows = ledger.partitions.iter().map(|account| account.rows).sum();

@@ -78,7 +78,7 @@ pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, Turn)> {
             .filter_map(|it| numbers.get(&it.id()).copied())
             .collect::<Vec<_>>()
     };
-    let is_timed = |scan: &usize| super::source::watermark_of(&scans[*scan]).is_some();
+    let is_timed = |scan: &usize| super::event_time::watermark_of(&scans[*scan]).is_some();
     let mut groups: Vec<_> = (0..scans.len()).map(|scan| (scan, Turn::Ordinary)).collect();
     for node in nodes {
         if let Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) = node.op {

@@ -1,12 +1,12 @@
 //! Warnings about the rows that a job has dropped: late ones, and unreadable ones.
 
 use super::Job;
+use super::event_time::watermark_of;
 use super::ledger::{Account, Tally};
-use super::source::watermark_of;
 use crate::dataflow::LateRow;
 use crate::expr::Expr;
 use crate::plan::{self, Operator, Plan, post_order};
-use crate::types::{DataType, Origin, Value, calendar, text};
+use crate::types::{DataType, Origin, Value, calendar, duration, text};
 
 /// All the warnings so far.
 pub(super) fn warnings(job: &Job) -> Vec<String> {
@@ -142,9 +142,9 @@ fn late_rows(job: &Job, node: &Plan, so_far: bool) -> Option<String> {
         partition.map_or(format!("row {} of APPLY_WATERMARK", line + 1), |it| it.place(line));
     let delay = match watermark_expr(&source).and_then(Expr::as_shifted_column) {
         Some((_, shift)) => {
-            format!("a watermark delay of {}", text::show_duration(shortfall.saturating_sub(shift)))
+            format!("a watermark delay of {}", duration::show(shortfall.saturating_sub(shift)))
         }
-        None => format!("a watermark {} further back", text::show_duration(shortfall)),
+        None => format!("a watermark {} further back", duration::show(shortfall)),
     };
     let show = |millis| show_time(job, &source, millis);
     warning += &format!(

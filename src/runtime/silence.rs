@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Job;
+use super::event_time::watermark_of;
 use super::ledger::{Account, Ledger};
 use super::report::{describe, show_millis, show_time};
-use super::source::watermark_of;
 use super::watermarks::Table;
 use crate::connectors::Remark;
 use crate::dataflow::END;
 use crate::plan::{Domain, Plan, post_order};
-use crate::types::{NO_WATERMARK, text};
+use crate::types::{NO_WATERMARK, duration};
 
 /// For how many milliseconds results are held before that is explained.
 const PATIENCE: i64 = 5000;
@@ -144,7 +144,7 @@ impl Silence {
 
 fn roughly(millis: i64) -> String {
     let unit = [3_600_000, 60_000].into_iter().find(|unit| millis >= 3 * unit).unwrap_or(1000);
-    text::show_duration((millis / unit).max(1) * unit)
+    duration::show((millis / unit).max(1) * unit)
 }
 
 /// The table under `node` whose watermark is the least.
@@ -192,11 +192,11 @@ fn cause(ledger: &Ledger, table: usize, laggard: Option<usize>, now: i64) -> Str
         }
         (Some(timeout), _) if ledger.tables.iter().any(is_ahead) => format!(
             "it is left out once it has been caught up with and silent for {}",
-            text::show_duration(timeout)
+            duration::show(timeout)
         ),
         (_, Some(after)) => format!(
             "by 'scan.watermark.advance-after', time moves on once the table has been silent for {}",
-            text::show_duration(after)
+            duration::show(after)
         ),
         _ => "to let time move on with the clock, give the table 'scan.watermark.advance-after' = '30 s'".to_owned(),
     };

@@ -40,7 +40,7 @@ pub(crate) fn digest(text: &str) -> String {
 
 /// Parses a script, which messages call `name`.
 pub(crate) fn parse(name: &str, text: &str) -> Result<Vec<ast::Statement>> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let start = text.len() - text.trim_start_matches('\u{feff}').len();
     let source = Source::new(name, text);
-    parser::Parser::new(&source, 0..text.len())?.script()
+    parser::Parser::new(&source, start..text.len())?.script()
 }

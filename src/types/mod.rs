@@ -11,6 +11,7 @@ mod column;
 mod counts;
 mod data_type;
 pub(crate) mod decimal;
+pub(crate) mod duration;
 mod order;
 mod packed;
 pub(crate) mod parse;

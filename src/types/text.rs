@@ -123,28 +123,3 @@ fn write_float(x: f64, single: bool, out: &mut String) {
     let text = if single { format!("{:E}", x as f32) } else { format!("{x:E}") };
     out.push_str(&if text.contains('.') { text } else { text.replace('E', ".0E") });
 }
-
-/// The units of a duration, largest first, each under the name that messages use.
-const UNITS: [(i64, &[&str]); 5] = [
-    (MILLIS_PER_DAY, &["d", "day", "days"]),
-    (3_600_000, &["h", "hour", "hours"]),
-    (60_000, &["min", "m", "minute", "minutes"]),
-    (1000, &["s", "sec", "secs", "second", "seconds"]),
-    (1, &["ms", "", "milli", "millis", "millisecond", "milliseconds"]),
-];
-
-/// A duration as options and settings write it, such as `30 s`, in milliseconds.
-pub(crate) fn parse_duration(text: &str) -> Option<i64> {
-    let text = text.trim().to_lowercase();
-    let (count, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let (millis, _) = UNITS.iter().find(|(_, names)| names.contains(&unit.trim()))?;
-    count.parse::<i64>().ok()?.checked_mul(*millis)
-}
-
-/// The inverse of [`parse_duration`], in the largest unit that is exact.
-pub(crate) fn show_duration(millis: i64) -> String {
-    let exact = UNITS.iter().find(|(unit, _)| millis % unit == 0 && millis != 0);
-    let (unit, names) = exact.unwrap_or(&UNITS[3]);
-    format!("{} {}", millis / unit, names[0])
-}

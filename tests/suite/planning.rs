@@ -126,3 +126,27 @@ fn the_greatest_offset_can_be_explained() {
     let query = format!("EXPLAIN SELECT a FROM t ORDER BY a LIMIT 1 OFFSET {}", u64::MAX);
     assert!(run(&query).output().contains("TopN"));
 }
+
+#[test]
+fn the_default_of_lag_keeps_its_length() {
+    check("SELECT LAG('ab', 1, 'longer') OVER (ORDER BY a) FROM t", &["+I[ab]", "+I[longer]"]);
+    check("SELECT LEAD('abc', 1, 'x') OVER (ORDER BY a) FROM t", &["+I[abc]", "+I[x]"]);
+}
+
+#[test]
+fn a_plus_sign_is_for_numbers() {
+    check("SELECT +a, +2, - +d FROM t WHERE a = 1", &["+I[1, 2, -1.25]"]);
+    run("SELECT +'a'").says(1, &["cannot apply +"]);
+}
+
+#[test]
+fn only_the_operators_within_a_recursion_run_on_differential() {
+    let plan = run(
+        "EXPLAIN WITH RECURSIVE r (n) AS (VALUES (1) UNION SELECT a FROM r JOIN t ON a = n + 1)
+                    SELECT MAX(n) FROM r",
+    )
+    .output();
+    let is_marked =
+        |name| plan.lines().find(|it| it.contains(name)).unwrap().contains("on differential");
+    assert!(is_marked("Join") && !is_marked("Aggregate"), "{plan}");
+}

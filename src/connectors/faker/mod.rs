@@ -103,16 +103,17 @@ impl Maker {
         Ok(maker)
     }
 
-    /// How many expressions make one value.
+    /// How many expressions make one value. An empty collection counts as one.
     fn parts(&self) -> usize {
-        match &self.shape {
+        let parts = match &self.shape {
             Shape::Single(_) => 1,
             Shape::Elements(length, element) => length.saturating_mul(element.parts()),
             Shape::Entries(length, pair) => {
                 length.saturating_mul(pair[0].parts() + pair[1].parts())
             }
             Shape::Fields(fields) => fields.iter().map(Maker::parts).sum(),
-        }
+        };
+        parts.max(1)
     }
 
     fn value(&self, name: &str, zone: &Zone, now: i64, random: &mut Random) -> Result<Value> {

@@ -7,7 +7,7 @@ use fake::faker::{
 use fake::rand::RngExt;
 use fake::rand::rngs::Xoshiro256PlusPlus;
 
-use crate::types::{DataType, calendar, text};
+use crate::types::{DataType, calendar, duration, text};
 
 pub(super) type Random = Xoshiro256PlusPlus;
 
@@ -106,7 +106,7 @@ fn instant(millis: i64) -> String {
 /// The arguments are the greatest distance from now, perhaps the least, and their unit.
 fn date(key: &str, arguments: &[&str]) -> Option<Provider> {
     const YEAR: i64 = 365 * calendar::MILLIS_PER_DAY;
-    let span = |count: &str, unit: &str| text::parse_duration(&format!("{count} {unit}"));
+    let span = |count: &str, unit: &str| duration::parse(&format!("{count} {unit}"));
     let years = |count: &str| count.trim().parse::<u8>().ok().map(|years| i64::from(years) * YEAR);
     let (least, most) = match (key == "date.birthday", arguments) {
         (true, []) => (18 * YEAR, 65 * YEAR),

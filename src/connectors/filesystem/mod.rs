@@ -53,7 +53,7 @@ const TUNING: [&str; 6] = [
 
 pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
     const HALF_HOUR: i64 = 1_800_000;
-    let path = local_path(options)?;
+    let path = local_path(options.required("path")?, |message| options.error("path", message))?;
     let stored = spec.physical.iter().filter(|field| !spec.partitioned_by.contains(&field.name));
     let stored: Vec<_> = stored.cloned().collect();
     if stored.is_empty() && !spec.physical.is_empty() {
@@ -81,10 +81,8 @@ pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<d
     }))
 }
 
-/// The option `path`, which is a path or a `file:` URI.
-fn local_path(options: &mut Options) -> Result<PathBuf> {
-    let text = options.required("path")?;
-    let refuse = |message: String| Err(options.error("path", message));
+/// Reads a path or a `file:` URI. `refusal` makes an error of what is wrong with it.
+pub(crate) fn local_path(text: &str, refusal: impl Fn(String) -> Error) -> Result<PathBuf> {
     // One letter before the colon is a drive.
     let is_scheme = |name: &str| {
         name.len() > 1 && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
@@ -95,8 +93,8 @@ fn local_path(options: &mut Options) -> Result<PathBuf> {
                 Some(rest) => match rest.split_at(rest.find('/').unwrap_or(rest.len())) {
                     ("" | "localhost", path) => path,
                     (host, _) => {
-                        return refuse(format!("the path names the host `{host}`"))
-                            .map_err(|error| error.help("a local URI starts with file:///"));
+                        return Err(refusal(format!("the path names the host `{host}`"))
+                            .help("a local URI starts with file:///"));
                     }
                 },
                 None => rest,
@@ -106,12 +104,12 @@ fn local_path(options: &mut Options) -> Result<PathBuf> {
             if Path::new(path).exists() { path.to_owned() } else { unescaped }
         }
         Some((scheme, rest)) if is_scheme(scheme) && rest.starts_with('/') => {
-            return refuse(format!("the scheme `{scheme}` is not supported"))
-                .map_err(|error| error.help("a path must be local, or a file: URI"));
+            return Err(refusal(format!("the scheme `{scheme}` is not supported"))
+                .help("a path must be local, or a file: URI"));
         }
         _ => text.to_owned(),
     };
-    if path.is_empty() { refuse("the path is empty".to_owned()) } else { Ok(path.into()) }
+    if path.is_empty() { Err(refusal("the path is empty".to_owned())) } else { Ok(path.into()) }
 }
 
 impl Filesystem {

@@ -146,7 +146,11 @@ impl Reader {
                     if self.extent.end.is_none_or(|end| record.offset() < end) {
                         self.first =
                             if self.taken.len() == 0 { record.offset() } else { self.first };
-                        self.taken.push(&record, self.fetcher.decoder.reads_headers());
+                        let pushed = self.taken.push(&record, self.fetcher.decoder.reads_headers());
+                        if let Err(error) = pushed {
+                            self.failure = Some(error);
+                            return;
+                        }
                     }
                     (self.next, self.is_caught_up) = (record.offset() + 1, false);
                 }

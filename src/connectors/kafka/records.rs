@@ -1,11 +1,13 @@
 //! Records as the broker gave them, and their metadata.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rdkafka::Timestamp;
 use rdkafka::message::{BorrowedMessage, Headers, Message};
 
 use crate::connectors::SOURCE_WATERMARK;
+use crate::error::{Error, Result};
 use crate::formats::{Messages, Rows};
 use crate::types::{DataType, Value, calendar};
 
@@ -41,6 +43,24 @@ pub(super) struct Record {
     headers: Value,
 }
 
+fn headers_of(record: &BorrowedMessage) -> Result<Value> {
+    let read = || {
+        let mut entries = Vec::new();
+        for header in record.headers().iter().flat_map(|headers| headers.iter()) {
+            // Of two with one name the later counts, as in any map.
+            entries.retain(|(name, _): &(Value, Value)| name.str() != header.key);
+            let value = header.value.map(|it| Value::Bytes(it.into()));
+            entries.push((Value::text(header.key), value.into()));
+        }
+        Value::Map(entries.into())
+    };
+    // rdkafka panics on such a name, and has no other safe way to it.
+    catch_unwind(AssertUnwindSafe(read)).map_err(|_| {
+        Error::data(format!("the name of a header at offset {} is not UTF-8", record.offset()))
+            .help("leave out the metadata 'headers'")
+    })
+}
+
 impl Records {
     pub fn len(&self) -> usize {
         self.records.len()
@@ -50,7 +70,8 @@ impl Records {
         self.bytes.len()
     }
 
-    pub fn push(&mut self, record: &BorrowedMessage, with_headers: bool) {
+    pub fn push(&mut self, record: &BorrowedMessage, with_headers: bool) -> Result<()> {
+        let headers = with_headers.then(|| headers_of(record)).transpose()?;
         if self.records.is_empty() {
             (self.topic, self.partition) = (record.topic().to_owned(), record.partition());
         }
@@ -58,20 +79,9 @@ impl Records {
             self.bytes.extend_from_slice(part?);
             Some(self.bytes.len() - part?.len()..self.bytes.len())
         });
-        let headers = with_headers.then(|| {
-            let mut entries = Vec::new();
-            for header in record.headers().iter().flat_map(|headers| headers.iter()) {
-                // Of two with one name the later counts, as in any map.
-                entries.retain(|(name, _): &(Value, Value)| name.str() != header.key);
-                entries.push((
-                    Value::text(header.key),
-                    header.value.map(|it| Value::Bytes(it.into())).into(),
-                ));
-            }
-            Value::Map(entries.into())
-        });
         let (offset, timestamp) = (record.offset(), record.timestamp());
         self.records.push(Record { offset, timestamp, key, value, headers: headers.into() });
+        Ok(())
     }
 
     /// The value of the record with this offset.

@@ -76,6 +76,7 @@ impl Target {
         }
         let encoder = |part: &Part| part.format.encoder(&part.fields, spec.zone);
         let (key, value) = (table.key.as_ref().map(encoder).transpose()?, encoder(&table.value)?);
+        key.iter().chain([&value]).try_for_each(|encoder| encoder.check_messages())?;
         Ok(Target { table: Arc::new(table), key, value, metadata, physical: spec.physical.len() })
     }
 

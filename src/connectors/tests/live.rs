@@ -38,6 +38,23 @@ fn a_pipe_wakes_the_engine_for_each_line_and_has_one_reader_at_a_time() {
 }
 
 #[test]
+fn the_next_reader_of_a_pipe_knows_its_header_and_its_encoding() {
+    let bytes: Vec<_> =
+        "\u{feff}s,n\né,1\nü,2\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let assembler = Table::new(&[("n", Int), ("s", STRING)], &[("format", "csv")]).assembler();
+    let feed = Feed::start("the pipe".into(), true, || Ok(std::io::Cursor::new(bytes))).unwrap();
+    let waker: Waker = Arc::new(|| {});
+    for (n, s) in [(1, "é"), (2, "ü")] {
+        let mut partition = feed.partition(Arc::clone(&assembler), &waker).unwrap();
+        while partition.readiness() == Readiness::Waiting {
+            std::thread::yield_now();
+        }
+        let batch = partition.next_chunk(Some(1)).unwrap().unwrap().decode().batch;
+        assert_eq!(batch.row(0), [Value::Int(n), s.into()]);
+    }
+}
+
+#[test]
 fn datagen_ends_with_its_shortest_sequence() {
     let options = [
         ("connector", "datagen"),

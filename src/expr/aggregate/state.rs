@@ -11,6 +11,7 @@ use super::user::UserState;
 use super::{Aggregate, Algebra, Gathered, Kind, Total};
 use crate::error::{Error, Result};
 use crate::expr::functions::write_json;
+use crate::expr::size::check_size;
 use crate::types::{Column, Data, DataType, SortKey, Value, add_count};
 
 /// Checkpoints hold the number of a variant, so a new one goes last.
@@ -37,9 +38,9 @@ impl State {
     pub fn new(call: &Aggregate, retracts: bool) -> State {
         let state = match (&call.kind, call.algebra()) {
             (Kind::Sum | Kind::Avg, _) if call.ty.is_float() && !retracts => State::Rounded(0.0, 0),
-            (Kind::Extreme { .. } | Kind::Arrival { .. }, _) if !retracts => {
-                State::Kept(Value::Null)
-            }
+            (Kind::Extreme { .. }, _) if !retracts => State::Kept(Value::Null),
+            // To merge distinct values takes the order in which they came.
+            (Kind::Arrival { .. }, _) if !retracts && !call.distinct => State::Kept(Value::Null),
             (Kind::Count | Kind::Sum | Kind::Avg, _) if call.ty.is_integer() => {
                 State::Integers(0, 0)
             }
@@ -271,16 +272,22 @@ fn gather(
         }
         out
     };
+    let join = |texts: &[&str], separator: &str| {
+        let size = texts.iter().map(|text| text.len() + separator.len()).sum::<usize>();
+        check_size(size.saturating_sub(separator.len())).map_err(|error| error.at(&call.span))?;
+        Ok::<_, Error>(texts.join(separator))
+    };
+    let list = |texts: Vec<String>| join(&Vec::from_iter(texts.iter().map(String::as_str)), ",");
     Ok(match into {
         Gathered::Array | Gathered::Text { .. } if items.is_empty() => Value::Null,
         Gathered::Array => Value::List(items.into_iter().cloned().collect()),
         Gathered::Text { separator } => {
-            items.iter().map(|item| item.str()).collect::<Vec<_>>().join(separator).into()
+            join(&Vec::from_iter(items.iter().map(|item| item.str())), separator)?.into()
         }
         Gathered::JsonArray { raw, zone } => {
             let items: Vec<_> =
                 items.iter().map(|item| json(item, &item_type, *raw, zone)).collect();
-            format!("[{}]", items.join(",")).into()
+            format!("[{}]", list(items)?).into()
         }
         Gathered::JsonObject { raw, zone } => {
             items.sort();
@@ -299,7 +306,7 @@ fn gather(
                 let key = json(&item.list()[0], &DataType::STRING, false, zone);
                 format!("{key}:{}", json(&item.list()[1], &field(&item_type, 1), *raw, zone))
             };
-            format!("{{{}}}", items.iter().map(member).collect::<Vec<_>>().join(",")).into()
+            format!("{{{}}}", list(items.iter().map(member).collect())?).into()
         }
     })
 }

@@ -65,6 +65,14 @@ impl Format for Avro {
     }
 
     fn encoder(&self, fields: &[Field], _: &Zone) -> Result<Arc<dyn Encoder>> {
+        if let Schema::Record(record) = &self.schema.0
+            && let Some(Field { name, .. }) =
+                fields.iter().find(|it| record.fields.iter().all(|own| own.name != it.name))
+        {
+            return Err(Error::sql(format!(
+                "'avro-confluent.schema' has no field for the column `{name}`"
+            )));
+        }
         Ok(Arc::new(write::Writer::new(self.clone(), fields)))
     }
 }

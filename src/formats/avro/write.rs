@@ -51,6 +51,10 @@ impl Writer {
             (Schema::Null, Value::Null, _) => Datum::Null,
             (_, Value::Null, _) => return None,
             (Schema::Record(record), _, DataType::Row(fields)) => {
+                // A field that has no place there would be lost.
+                if fields.iter().any(|it| record.fields.iter().all(|own| own.name != it.name)) {
+                    return None;
+                }
                 let field = |own: &apache_avro::schema::RecordField| {
                     let datum = match fields.iter().position(|field| field.name == own.name) {
                         Some(at) => self.datum(&value.list()[at], &fields[at].ty, &own.schema),

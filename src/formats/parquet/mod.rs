@@ -136,6 +136,11 @@ fn convert(stored: &RecordBatch, projection: &Projection) -> Rows {
 }
 
 impl Encoder for Parquet {
+    #[cfg(feature = "kafka")]
+    fn check_messages(&self) -> Result<()> {
+        Err(only_files())
+    }
+
     fn extension(&self) -> &'static str {
         "parquet"
     }

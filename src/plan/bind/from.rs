@@ -5,7 +5,7 @@ use super::scope::Named;
 use super::*;
 use crate::expr::{Comparison, Op};
 use crate::sql::ast::{JoinConstraint, TableKind};
-use crate::types::text;
+use crate::types::duration;
 
 /// The value of the `STATE_TTL` hint that names this table.
 pub(super) fn ttl_hint(hints: &[ast::Property], table: &ast::Table) -> Result<Ttl> {
@@ -14,7 +14,7 @@ pub(super) fn ttl_hint(hints: &[ast::Property], table: &ast::Table) -> Result<Tt
     };
     let malformed =
         || Error::sql(format!("'{}' is not a duration such as '1 h'", hint.value)).at(&hint.span);
-    text::parse_duration(&hint.value).map(Some).ok_or_else(malformed)
+    duration::parse(&hint.value).map(Some).ok_or_else(malformed)
 }
 
 /// Every name that a hint may give to a table in the clause.

@@ -122,7 +122,11 @@ impl ExprBinder<'_, '_> {
                 let default = rest
                     .get(1)
                     .map_or(Ok(Expr::null(DataType::Null)), |default| self.bind(default))?;
-                let default = self.binder.cast(default, &value.ty, span)?;
+                // As in Flink, a default text is neither cut nor padded to the value's length.
+                let default = match default.ty.is_text() && value.ty.is_text() {
+                    true => default,
+                    false => self.binder.cast(default, &value.ty, span)?,
+                };
                 OverCall::Shift { value, default, by: if name == "LAG" { -by } else { by } }
             }
             _ => {

@@ -77,10 +77,9 @@ impl Chooser<'_> {
         hint.or(self.settings.state_ttl).filter(|&ttl| ttl > 0 && !self.settings.batch_mode)
     }
 
-    /// Only differential can iterate, so what may be part of a recursion runs there.
+    /// Only differential can iterate, so what is part of a recursion runs there.
     fn engine(&self, inputs: &[&Plan]) -> Engine {
-        let iterates = inputs.iter().any(|input| input.iterates && input.updates.is_some());
-        if self.settings.force_differential || iterates {
+        if self.settings.force_differential || inputs.iter().any(|input| input.iterates) {
             Engine::Differential
         } else {
             Engine::Own

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::plan::{NodeId, Operator};
 use crate::runtime::bookmarks::{SavedTable, identity};
 use crate::runtime::ledger::Ledger;
-use crate::runtime::{cluster, source};
+use crate::runtime::{cluster, event_time};
 use crate::types::NO_WATERMARK;
 
 const START_ANEW: &str = "put it back as it was, or remove the state folder to start anew";
@@ -115,7 +115,7 @@ impl Feed {
         let (node, timing) = (&self.scans[scan], ledger.tables[scan].timing);
         // Under `max-jump` a first row is not believed alone.
         let peeks = partitions.len() > 1
-            && source::watermark_of(node).is_some()
+            && event_time::watermark_of(node).is_some()
             && timing.max_jump.is_none();
         for mut partition in partitions {
             let (key, is_replayable) = ((scan, partition.name()), partition.offset().is_some());
@@ -138,8 +138,9 @@ impl Feed {
                 })?;
             }
             let first_row = if peeks && bookmark.is_none() { partition.peek()? } else { None };
-            let hold = first_row
-                .map_or(NO_WATERMARK, |chunk| source::hold(node, chunk, (self.options.clock)()));
+            let hold = first_row.map_or(NO_WATERMARK, |chunk| {
+                event_time::hold(node, chunk, (self.options.clock)())
+            });
             let number = ledger.add(scan, key.1, partition.unit(), hold);
             bookmark.inspect(|bookmark| ledger.turn_to(number, bookmark));
             let account = &mut ledger.partitions[number];

@@ -21,7 +21,7 @@ use super::cluster::Mesh;
 use super::ledger::{Ledger, Summary};
 use super::readers::{Readers, Turn, groups_of};
 use super::watermarks::Table;
-use super::{RunOptions, source};
+use super::{RunOptions, event_time};
 use crate::connectors::{Chunk, Discovery, Gate, lock};
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
@@ -99,7 +99,7 @@ impl Feed {
         let tables = scans
             .iter()
             .zip(&groups)
-            .map(|(scan, group)| Table::new(source::timing_of(scan), group.0))
+            .map(|(scan, group)| Table::new(event_time::timing_of(scan), group.0))
             .collect();
         Feed {
             groups,
@@ -201,7 +201,7 @@ impl Feed {
         let now = not_before(ledger.now);
         let is_due = self.is_due(&mut cutting, &mut ledger, now);
         // The input that was just found may have come after the clock was read.
-        let now = not_before(now);
+        let now = if is_due.is_ok() { not_before(now) } else { now };
         if granted.is_none() {
             self.agree(&mut cutting.peers, is_due, epoch, now)?;
         }
@@ -231,7 +231,7 @@ impl Feed {
                         cutting.readers.partition(partition).offset().or(account.offset);
                 }
             }
-            ledger.enter(None, Some((number, cutting.readers.take_endings())));
+            ledger.seal(number, cutting.readers.take_endings());
             self.compare_reports(&mut cutting, &mut ledger);
             self.control.wake();
             return None;
@@ -243,14 +243,14 @@ impl Feed {
         let chunk = cutting.readers.read(
             partition,
             most,
-            source::watermark_of(&self.scans[scan]).is_some(),
+            event_time::watermark_of(&self.scans[scan]).is_some(),
         );
         Some(Task { number, scan, partition, chunk })
     }
 
     pub fn enter(&self, number: usize, summary: Summary) {
         let mut ledger = self.ledger();
-        ledger.enter(Some((number, summary)), None);
+        ledger.enter(number, summary);
         self.is_halted.fetch_or(ledger.is_halted, SeqCst);
         drop(ledger);
         if self.mesh.is_some() {

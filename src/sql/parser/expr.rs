@@ -223,8 +223,10 @@ impl Parser {
             Some("-") if self.peek(0).kind == TokenKind::Number => {
                 ExprKind::Literal(Literal::Number(format!("-{}", self.advance())))
             }
-            Some("-") => call("-", &operator, vec![self.expr_above(Precedence::Sign)?]),
-            Some("+") => self.expr_above(Precedence::Sign)?.kind,
+            Some("+") if self.peek(0).kind == TokenKind::Number => self.primary()?,
+            Some(sign @ ("-" | "+")) => {
+                call(sign, &operator, vec![self.expr_above(Precedence::Sign)?])
+            }
             Some(not) => call(not, &operator, vec![self.expr_above(Precedence::Not)?]),
             None => self.primary()?,
         };

@@ -106,7 +106,10 @@ impl<'a> ser::Serializer for Target<'a> {
                 Ok(Value::Int(n))
             }
             DataType::Time(_) if (0..calendar::MILLIS_PER_DAY).contains(&n) => Ok(Value::Int(n)),
-            ty if ty.is_timestamp() => Ok(Value::Timestamp(calendar::from_millis(n))),
+            DataType::Timestamp(digits) | DataType::TimestampLtz(digits) => {
+                let unit = 10_i128.pow(9 - u32::from(*digits));
+                Ok(Value::Timestamp(calendar::from_millis(n).div_euclid(unit) * unit))
+            }
             _ => self.adopt(Value::Int(n), DataType::BigInt),
         }
     }

@@ -61,6 +61,7 @@ fn a_value_that_would_take_too_much_is_refused() {
     let cases = [
         (select("REPEAT(s, 2000000000)"), "64 MB a value"),
         (select("LPAD(s, 2000000000, s)"), "64 MB a value"),
+        (select("LISTAGG(REPEAT(s || '123456789', 4000000))"), "64 MB a value"),
         (
             select("ARRAY[s || REPEAT('0123456789', 4000000), REPEAT('0123456789', 4000000)]"),
             "64 MB",

@@ -279,6 +279,24 @@ fn avro_is_read_back_with_a_registry_and_without() {
     assert!(!refused.stderr.contains("wrong-word"));
 }
 
+#[test]
+fn a_format_that_cannot_write_the_rows_is_refused_before_the_first() {
+    let cluster = Cluster::new();
+    let schema = r#"{"type": "record", "name": "r", "fields": [{"name": "id", "type": "int"}]}"#;
+    let narrow = format!(
+        ", 'format' = 'avro-confluent', 'avro-confluent.url' = '{}', 'avro-confluent.schema' = '{schema}'",
+        registry()
+    );
+    for (options, cause) in
+        [(&*narrow, "column `name`"), (", 'format' = 'parquet'", "for files alone")]
+    {
+        let table = cluster.table("t", "id INT, name STRING", &cluster.topic(1), options);
+        Folder::new()
+            .run("", &(table + "INSERT INTO t SELECT 1, 'a' WHERE FALSE"))
+            .says(1, &[cause]);
+    }
+}
+
 fn secured(port: &str, store: &str, password: &str) -> String {
     format!(
         "{BOUNDED}, 'properties.bootstrap.servers' = '127.0.0.1:{port}', 'properties.security.protocol' = 'SASL_SSL',

@@ -1,5 +1,11 @@
 //! `PROCTIME()` wherever a time attribute may stand. A line with only `clock` is a quiet stream.
 
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+
+use plimsoll::internals::{Cell, Rig};
+
 use super::script::*;
 
 #[test]
@@ -172,4 +178,33 @@ fn a_join_by_event_time_keeps_processing_time() {
              t a 1 0; u a 0 0; r a 0 0; t watermark 1; r watermark 1 => +1 10",
         );
     }
+}
+
+#[test]
+fn a_row_that_starts_an_epoch_is_not_timed_before_it_came() {
+    let mut rig = Rig::default();
+    rig.session.set_workers(NonZeroUsize::MIN);
+    let input = rig.table("t", "sent BIGINT, pt AS PROCTIME()", false, 1).unwrap().remove(0);
+    // Once armed, the clock moves on and a row comes just after the time was read.
+    let (is_armed, time) = (Arc::new(AtomicBool::new(false)), AtomicI64::new(0));
+    let (trigger, sender) = (Arc::clone(&is_armed), input.clone());
+    rig.session.set_clock(move || {
+        let now = time.load(SeqCst);
+        if trigger.load(SeqCst) {
+            time.store(5000, SeqCst);
+            sender.send([(vec![Cell::Int(5000)], 1)]);
+            trigger.store(false, SeqCst);
+        }
+        now
+    });
+    rig.run("SELECT sent FROM t WHERE pt >= TO_TIMESTAMP_LTZ(sent, 3)").unwrap();
+    rig.settle().unwrap();
+    is_armed.store(true, SeqCst);
+    while is_armed.load(SeqCst) {
+        // No rows, but the worker wakes and looks at the clock.
+        input.send([]);
+        std::thread::yield_now();
+    }
+    let epochs = rig.settle().unwrap();
+    assert_eq!(epochs.iter().flat_map(|epoch| epoch.iter()).count(), 1);
 }

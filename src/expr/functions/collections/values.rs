@@ -1,13 +1,11 @@
 //! Making collections and rows, and taking a value out.
 
-use arrow_buffer::NullBuffer;
-
 use super::map;
 use crate::error::{Error, Result};
 use crate::expr::functions::conditional::nth;
 use crate::expr::functions::signature::Param::*;
 use crate::expr::{Expr, Function, Kernel, Site};
-use crate::types::{Column, Data, DataType, Field, Value};
+use crate::types::{DataType, Value};
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     Function {
@@ -72,14 +70,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
 
 fn row(site: Site) -> Result<Expr> {
     let site = site.takes_many(&[Any], Any)?;
-    let fields = site.args.iter().enumerate();
-    let fields = fields.map(|(index, arg)| Field::new(format!("EXPR${index}"), arg.ty.clone()));
-    let ty = DataType::Row(fields.collect());
-    let of_column = ty.clone();
-    let kernel = Kernel::total(|args| Ok(Value::List(args.into()))).columnar(move |args| {
-        let data = Data::Row(args.into(), NullBuffer::new_valid(args[0].len()));
-        Ok(Column { ty: of_column.clone(), data })
-    });
+    let (ty, kernel) = Kernel::of_row(&site.args);
     site.finish(ty, kernel)
 }
 
