@@ -27,6 +27,10 @@ use crate::types::{Batch, Marks, NO_WATERMARK, Origin};
 /// A smaller step of a watermark is not worth naming as the cause of late rows.
 const LEAST_JUMP: i64 = 60_000;
 
+/// Under a backlog, a worker waits this long for the others before it goes to sleep. They are about one
+/// chunk behind, and a core that has gone idle is slow to come back.
+const STAYS_AWAKE: Duration = Duration::from_millis(3);
+
 pub(super) struct Source {
     job: Arc<Job>,
     worker: usize,
@@ -38,6 +42,8 @@ pub(super) struct Source {
     epoch: u64,
     /// Whether the epoch may have more chunks to hand out.
     is_reading: bool,
+    /// When this worker last decoded a chunk of an epoch that had more of them than there are workers.
+    last_backlog: Option<Instant>,
     /// The chunks that wait for those before them, in order.
     decoded: Vec<Waiting>,
 }
@@ -83,6 +89,7 @@ impl Source {
             clocks: Vec::new(),
             epoch: 0,
             is_reading: true,
+            last_backlog: None,
             decoded: Vec::new(),
         }));
         let own = Rc::clone(&source);
@@ -107,8 +114,12 @@ impl Source {
             Some(first) => first.number < epoch.starts.len(),
             None => epoch.closing.is_some() && self.may_close(),
         });
+        drop(ledger);
         if self.is_reading || can_go_on {
             self.activator.activate();
+        } else if self.last_backlog.is_some_and(|last| last.elapsed() < STAYS_AWAKE) {
+            std::thread::yield_now();
+            return Some(Duration::ZERO);
         }
         None
     }
@@ -229,6 +240,7 @@ impl Source {
             text,
         });
         self.job.feed.enter(number, summary);
+        self.last_backlog = (number >= self.job.feed.options.workers).then(Instant::now);
     }
 
     fn send(&mut self, waiting: Waiting, start: Start) {

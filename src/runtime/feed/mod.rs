@@ -10,7 +10,7 @@ mod peers;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(super) use self::peers::Signal;
 
@@ -32,6 +32,9 @@ pub(crate) type WallClock = Arc<dyn Fn() -> i64 + Send + Sync>;
 
 /// Enough for waiting at the end of an epoch to cost little, and few enough to stay in the cache.
 const CHUNKS_PER_WORKER: usize = 5;
+
+/// What reading a chunk from the page cache takes at most.
+const LONGEST_READ: Duration = Duration::from_micros(500);
 
 /// Where both are held, `cutting` is locked before `ledger`.
 pub(super) struct Feed {
@@ -127,6 +130,22 @@ impl Feed {
         lock(&self.ledger)
     }
 
+    /// Locks `cutting`. Another worker holds it for one read, which is over sooner than a thread that
+    /// went to sleep would be running again.
+    fn turn_to_cut(&self) -> MutexGuard<'_, Cutting> {
+        let mut first_try = None;
+        loop {
+            if let Ok(cutting) = self.cutting.try_lock() {
+                return cutting;
+            }
+            if first_try.get_or_insert_with(Instant::now).elapsed() > LONGEST_READ {
+                return lock(&self.cutting);
+            }
+            // There may be more workers than cores, and the one that reads should have this one.
+            std::thread::yield_now();
+        }
+    }
+
     /// Notes since when each partition whose silence matters has been caught up with.
     fn survey(cutting: &mut Cutting, ledger: &mut Ledger, now: i64) {
         for table in ledger.tables.iter_mut().filter(|table| table.minds_silence()) {
@@ -176,7 +195,7 @@ impl Feed {
         if self.ledger().started > epoch {
             return Ok(());
         }
-        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
+        let (mut cutting, mut ledger) = (self.turn_to_cut(), self.ledger());
         if ledger.started > epoch {
             return Ok(());
         }
@@ -216,7 +235,7 @@ impl Feed {
 
     /// The next chunk of `epoch`. None once it has all been handed out.
     pub fn take(&self, epoch: u64) -> Option<Task> {
-        let mut cutting = lock(&self.cutting);
+        let mut cutting = self.turn_to_cut();
         let (_, number, rows_left) = cutting.open.filter(|open| open.0 == epoch)?;
         let RunOptions { workers, batch_size, .. } = self.options;
         let has_room = rows_left.map_or(number < CHUNKS_PER_WORKER * workers, |rows| rows > 0);
