@@ -14,9 +14,18 @@ fn is_harmless(expr: &Expr) -> bool {
     is_harmless_node && expr.args.iter().all(is_harmless)
 }
 
-/// Lists the inner nodes, outermost first, each with whether every row reaches it.
-fn list<'a>(expr: &'a Expr, is_reached: bool, out: &mut Vec<(&'a Expr, bool)>) {
-    out.extend((!expr.args.is_empty()).then_some((expr, is_reached)));
+/// An inner node of an expression.
+struct Part<'a> {
+    expr: &'a Expr,
+    /// Whether every row reaches it.
+    is_reached: bool,
+    /// Compared first, since the links of a long chain differ only at its far end.
+    size: usize,
+}
+
+/// Lists the inner nodes, outermost first.
+fn list<'a>(expr: &'a Expr, is_reached: bool, out: &mut Vec<Part<'a>>) {
+    out.extend((!expr.args.is_empty()).then(|| Part { expr, is_reached, size: expr.size() }));
     for (place, arg) in expr.args.iter().enumerate() {
         list(arg, is_reached && (place == 0 || matches!(expr.op, Op::Call(_))), out);
     }
@@ -39,12 +48,13 @@ impl Expr {
             let (mut parts, mut later_parts) = (Vec::new(), Vec::new());
             exprs.iter().for_each(|expr| list(expr, true, &mut parts));
             later.iter().for_each(|expr| list(expr, false, &mut later_parts));
-            let repeat = parts.iter().find(|&&(part, is_reached)| {
-                let mut copies = parts.iter().chain(&later_parts).filter(|other| other.0 == part);
+            let repeat = parts.iter().find(|&&Part { expr: part, is_reached, size }| {
+                let all = parts.iter().chain(&later_parts);
+                let mut copies = all.filter(|other| other.size == size && other.expr == part);
                 let may_move = || !part.is_volatile() && part.reads_only(|column| column < width);
                 copies.nth(1).is_some() && may_move() && (is_reached || is_harmless(part))
             });
-            let Some(repeat) = repeat.map(|(part, _)| Expr::clone(part)) else { break };
+            let Some(repeat) = repeat.map(|part| part.expr.clone()) else { break };
             let column = Op::Column(width + repeats.len());
             let column = Expr::leaf(column, repeat.ty.clone(), repeat.nullable);
             for expr in exprs.iter_mut().chain(&mut *later) {
