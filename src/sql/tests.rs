@@ -263,3 +263,9 @@ fn size_is_bounded() {
     };
     std::thread::Builder::new().stack_size(64 << 20).spawn(check).unwrap().join().unwrap();
 }
+
+#[test]
+fn a_span_counts_the_byte_order_mark() {
+    let sql = "\u{feff}SELECT 1 FROM FROM";
+    assert_eq!(parse("test", sql).unwrap_err().span(), Some(sql.len() - 4..sql.len()));
+}

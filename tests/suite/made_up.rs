@@ -34,6 +34,15 @@ fn each_value_follows_its_expression() {
 }
 
 #[test]
+fn empty_arrays_count_towards_the_size_of_a_value() {
+    let sql =
+        "CREATE TABLE t (a ARRAY<ROW<b ARRAY<ROW<c ARRAY<INT>>>>>) WITH ('connector' = 'faker',
+        'fields.a.length' = '10000', 'fields.a.b.length' = '10000', 'fields.a.b.c.length' = '0',
+        'fields.a.b.c.expression' = '1'); SELECT * FROM t LIMIT 1";
+    Folder::new().run("", sql).says(1, &["'fields.a' would exceed the limit"]);
+}
+
+#[test]
 fn rows_are_the_same_on_every_run() {
     let sql = format!("{PEOPLE} SELECT id, code, who, home FROM people");
     let [first, second] = ["--workers 1", "--workers 3 --batch-size 7"]

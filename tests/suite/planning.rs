@@ -150,3 +150,14 @@ fn only_the_operators_within_a_recursion_run_on_differential() {
         |name| plan.lines().find(|it| it.contains(name)).unwrap().contains("on differential");
     assert!(is_marked("Join") && !is_marked("Aggregate"), "{plan}");
 }
+
+#[test]
+fn distinct_values_keep_their_order_where_slices_of_a_window_merge() {
+    let columns = "s STRING, ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS ts";
+    let query = "SELECT FIRST_VALUE(DISTINCT s), LAST_VALUE(DISTINCT s)
+                 FROM HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '2' SECOND)
+                 GROUP BY window_start, window_end";
+    let folder = Folder::new().with("t.csv", "b,100\na,200\nd,1100\nc,1200\nb,1300\n");
+    let output = folder.run("", &(file_table(columns, "t.csv") + query)).output();
+    assert_eq!(output, "+I[b, a]\n+I[b, c]\n+I[d, b]\n");
+}

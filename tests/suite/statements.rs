@@ -157,6 +157,8 @@ fn a_table_in_memory_keeps_its_rows_when_it_is_altered() {
     let sql = "CREATE TABLE m (n INT); INSERT INTO m VALUES (1);
                ALTER TABLE m ADD (s STRING, twice AS n * 2); TABLE m";
     assert_eq!(Folder::new().run("", &format!("{BATCH}{sql}")).output(), "+I[1, NULL, 2]\n");
+    let strict = sql.replace("s STRING", "s STRING NOT NULL");
+    Folder::new().run("", &format!("{BATCH}{strict}")).says(1, &["`s` is NOT NULL, but earlier"]);
 }
 
 #[test]

@@ -388,6 +388,14 @@ mod tests {
     }
 
     #[test]
+    fn milliseconds_are_cut_to_the_digits_of_a_timestamp() {
+        let at = |millis| Some(Value::Timestamp(calendar::from_millis(millis)));
+        assert_eq!(fitted(1_999, DataType::Timestamp(3)), at(1_999));
+        assert_eq!(fitted(1_999, DataType::TimestampLtz(1)), at(1_900));
+        assert_eq!(fitted(-1, DataType::Timestamp(0)), at(-1_000));
+    }
+
+    #[test]
     fn the_widest_integers_fit_by_their_value() {
         let (widest, limit) = (DataType::Decimal(38, 0), decimal::pow10(38));
         assert_eq!(fitted(7_u128, DataType::Int), Some(Value::Int(7)));

@@ -328,6 +328,7 @@ mod tests {
             }
         }
         assert_eq!(store.len(), held.len());
-        assert!(store.texts.bytes < 500_000, "{}", store.texts.bytes);
+        // Collecting visits every slot, so it waits for garbage in step with their number.
+        assert!(store.texts.bytes < 16 * store.slots + 200_000, "{}", store.texts.bytes);
     }
 }

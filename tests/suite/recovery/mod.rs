@@ -127,6 +127,14 @@ fn a_finished_job_says_so_and_writes_nothing() {
 }
 
 #[test]
+fn the_folder_of_checkpoints_must_be_local() {
+    for (folder, cause) in [("s3://bucket/a", "the scheme `s3`"), ("file://a/b", "the host `a`")] {
+        let sql = format!("SET 'execution.checkpointing.dir' = '{folder}';{}", copy("scores.csv"));
+        Folder::with_scores().run("", &sql).says(1, &["checkpoints cannot be kept", cause]);
+    }
+}
+
+#[test]
 fn an_interval_without_a_folder_is_noted() {
     Folder::new()
         .run("--set execution.checkpointing.interval=1s", "SELECT 1")
