@@ -5,13 +5,14 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::catalog::Supplied;
 use crate::connectors::{Chunk, Opened, Partition, Readiness, Request, Source, Waker};
 use crate::expr::aggregate::AGGREGATES;
 use crate::expr::functions::FAMILIES;
 use crate::sql::ast::ObjectName;
+use crate::sync::lock;
 use crate::types::{Batch, Column, DataType, Value, calendar};
 use crate::{Changes, Error, Event, Job, Outcome, Result, Session, Statement};
 
@@ -125,7 +126,7 @@ struct Queue {
 
 impl Input {
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn change(&self, change: impl FnOnce(&mut Queue)) {

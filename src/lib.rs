@@ -98,6 +98,7 @@ pub mod internals;
 mod plan;
 mod runtime;
 mod sql;
+mod sync;
 mod types;
 
 pub use api::*;

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use super::changes::Shape;
 use super::declare::{Backing, declare};
 use super::{Changes, Session};
-use crate::connectors::{self, Changelog, SinkContext, Writer, lock};
+use crate::connectors::{self, Changelog, SinkContext, Writer};
 use crate::error::{BoxError, Error, Result};
+use crate::sync::lock;
 
 /// Where the rows of an `INSERT` go. A closure that takes [`Changes`] is one.
 pub trait Sink: Send + 'static {

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use super::{Chunk, Decoded, Opened, Partition, Readiness, Request, Source, Waker, lock, values};
+use super::{Chunk, Decoded, Opened, Partition, Readiness, Request, Source, Waker, values};
 use crate::error::{Error, Result};
+use crate::sync::lock;
 use crate::types::{Batch, DataType, Value};
 
 const CHUNK_ROWS: usize = 4096;

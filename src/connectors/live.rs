@@ -10,6 +10,7 @@ use super::records::{Assembler, CHUNK_BYTES};
 use super::{Chunk, Partition, Readiness, Waker};
 use crate::error::{Error, Result};
 use crate::formats::{Splitter, Unread};
+use crate::sync::lock;
 
 /// What a pipe holds.
 const READ_BYTES: usize = 64 << 10;
@@ -59,7 +60,7 @@ impl Feed {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        super::lock(&self.state)
+        lock(&self.state)
     }
 
     fn pump(&self, mut stream: impl Read) -> io::Result<()> {

@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use super::{Changelog, Chunk, Connector, Opened, Partition, Readiness, Request, Script, Sink};
-use super::{SinkContext, Source, TableSpec, Waker, Writer, lock};
+use super::{SinkContext, Source, TableSpec, Waker, Writer};
 use crate::error::{Error, Result};
 use crate::formats::Options;
+use crate::sync::lock;
 use crate::types::{Batch, Column, Field, Value, Zone, cast};
 
 const CHUNK_ROWS: usize = 8192;

@@ -26,7 +26,7 @@ mod tests;
 mod timing;
 mod values;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 pub use changelog::ChangeKind;
@@ -80,11 +80,6 @@ pub(crate) enum Remark {
 }
 
 pub(crate) type Console = Arc<dyn Fn(Remark) + Send + Sync>;
-
-/// A panic ends the job that it happens in, so nothing half changed is read for long.
-pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Starts a thread that is named after its `role`.
 pub(crate) fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, Weak};
 
-use super::{Waker, lock};
+use super::Waker;
+use crate::sync::lock;
 
 #[derive(Default)]
 pub(crate) struct Script(Mutex<State>);

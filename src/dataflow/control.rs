@@ -1,10 +1,11 @@
 //! What the workers of one job share: whether to go on, and the processing time.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 const NO_TIMER: i64 = i64::MAX;
 
@@ -47,11 +48,11 @@ impl Control {
 
     /// Called by each worker before it first parks.
     pub fn register(&self) {
-        self.workers.lock().unwrap_or_else(PoisonError::into_inner).push(std::thread::current());
+        lock(&self.workers).push(std::thread::current());
     }
 
     pub fn wake(&self) {
-        self.workers.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
+        lock(&self.workers).iter().for_each(Thread::unpark);
     }
 
     /// Makes every worker drop the dataflow as it is. No frontier empties, so no window fires.

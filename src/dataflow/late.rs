@@ -1,7 +1,8 @@
 //! The account of the rows that came too late for one operator.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use crate::sync::lock;
 use crate::types::{Batch, Origin};
 
 /// Shared by the workers. What it holds does not depend on the order in which they add to it.
@@ -37,7 +38,7 @@ impl LateRows {
     }
 
     pub fn account(&self) -> MutexGuard<'_, Account> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// `deadline` is the least watermark at which the row is late.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use timely::logging::{StartStop, TimelyEvent, TimelyEventBuilder};
 use timely::worker::Worker;
 
-use crate::connectors::lock;
+use crate::sync::lock;
 use crate::types::{Batch, NO_WATERMARK};
 
 /// The readings of one node of the plan, one for each worker.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Expr, Kernel};
 use crate::error::{BoxError, Error, Result, Span};
+use crate::sync::lock;
 use crate::types::{Batch, DataType, Field, Value, Zone};
 
 /// Each takes its arguments as one ROW.
@@ -161,7 +162,7 @@ impl UserFunction {
 /// A call is known by a name that lasts, so each name is kept once for the life of the process.
 fn lasting(name: &str) -> &'static str {
     static NAMES: std::sync::Mutex<Vec<&str>> = std::sync::Mutex::new(Vec::new());
-    let mut names = NAMES.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let mut names = lock(&NAMES);
     if let Some(known) = names.iter().find(|known| **known == name) {
         return known;
     }

@@ -12,11 +12,12 @@ use super::feed::Feed;
 use super::outputs::{console, open_writers};
 use super::worker::{self, Outfit};
 use super::{Handle, Job, Message, Rejects, RunOptions, Running, Workers};
-use crate::connectors::{local_path, lock};
+use crate::connectors::local_path;
 use crate::dataflow::{Control, Shared};
 use crate::error::{Error, Result};
 use crate::plan::JobPlan;
 use crate::sql;
+use crate::sync::lock;
 
 /// How many epochs' results may wait for the caller, before the job waits for it.
 const BACKLOG: usize = 4;

@@ -6,11 +6,12 @@ use serde_json::{Value as Json, json};
 
 use super::Job;
 use super::report::{describe, show_time, source_of, when};
-use crate::connectors::{RecordText, lock};
+use crate::connectors::RecordText;
 use crate::dataflow::LateRow;
 use crate::error::Error;
 use crate::formats::write_json;
 use crate::plan::{Operator, Plan};
+use crate::sync::lock;
 use crate::types::{Batch, Origin};
 
 #[derive(Default)]

@@ -9,8 +9,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{DeliveryResult, Message};
 use rdkafka::producer::ProducerContext;
 
-use crate::connectors::{Console, Remark, lock};
+use crate::connectors::{Console, Remark};
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 pub(super) struct Health {
     /// Such as "the Kafka broker at localhost:9092".

@@ -15,10 +15,10 @@ use super::offsets::{CALL, Point};
 use super::read::{Extent, Fetcher, Reader};
 use super::{Kafka, Topics};
 use crate::connectors::{
-    Console, Discovery, Partition, Readiness, Remark, Request, Script, Start, Starts, Waker, lock,
-    spawn,
+    Console, Discovery, Partition, Readiness, Remark, Request, Script, Start, Starts, Waker, spawn,
 };
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 /// How often the thread looks for news of the connection.
 const PULSE: Duration = Duration::from_millis(100);

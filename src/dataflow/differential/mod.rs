@@ -1,4 +1,4 @@
-//! Operators on updating input, made of differential's own, over rows packed into bytes.
+//! Joins, aggregates, Top-N and recursion, made of differential's operators, over packed rows.
 //!
 //! Their time is the epoch alone, so no watermark delays them. Each epoch `e` has two such times:
 //! its changes happen at `2e + 1`, and what a TTL takes away is retracted just before, at `2e`.

@@ -87,8 +87,9 @@ impl Operator for TimeSort {
 pub(in crate::dataflow) struct FinalSort {
     keys: Vec<SortKey>,
     changes: Vec<Batch>,
-    /// How many rows it holds, and how many it held when it last let changes cancel.
-    rows: (usize, usize),
+    rows: usize,
+    /// How many rows were left when it last let changes cancel.
+    net_rows: usize,
 }
 
 impl FinalSort {
@@ -99,16 +100,16 @@ impl FinalSort {
 
 impl Operator for FinalSort {
     fn held(&self) -> usize {
-        self.rows.0
+        self.rows
     }
 
     fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.rows.0 += batch.len;
+        self.rows += batch.len;
         let retracts = batch.weights.is_some();
         self.changes.push(batch.compacted());
-        if retracts && self.rows.0 > 2 * self.rows.1 + 16 * PIECE {
+        if retracts && self.rows > 2 * self.net_rows + 16 * PIECE {
             self.changes = vec![consolidate(&self.changes).compacted()];
-            self.rows = (self.changes[0].len, self.changes[0].len);
+            (self.rows, self.net_rows) = (self.changes[0].len, self.changes[0].len);
         }
         Ok(())
     }
@@ -144,7 +145,7 @@ impl Durable for FinalSort {
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
         self.changes = from.rows(0, 0, 0)?;
-        self.rows.0 = self.changes.iter().map(|batch| batch.len).sum();
+        self.rows = self.changes.iter().map(|batch| batch.len).sum();
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
@@ -15,6 +15,7 @@ use super::{Avro, not_avro};
 use crate::error::{Error, Result};
 use crate::formats::messages::rows_of;
 use crate::formats::{Block, Blocks, Messages, Projection, Rows};
+use crate::sync::lock;
 use crate::types::{DataType, Field, Value, calendar, cast};
 
 const BLOCK_ROWS: usize = 2048;
@@ -94,7 +95,7 @@ impl Reader {
 
     /// None if the registry does not have it.
     fn schema(&self, id: Option<u32>) -> Result<Option<Arc<Named>>> {
-        let mut schemas = self.schemas.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut schemas = lock(&self.schemas);
         if let Some(known) = schemas.get(&id) {
             return Ok(Some(Arc::clone(known)));
         }

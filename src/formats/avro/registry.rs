@@ -1,7 +1,7 @@
 //! A client for the two calls of Confluent's schema registry that reading and writing need.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use apache_avro::Schema;
@@ -13,6 +13,7 @@ use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use crate::error::{Error, Result};
 use crate::formats::{Options, excerpt};
+use crate::sync::lock;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -119,7 +120,7 @@ impl Registry {
     /// The number of `schema`, which is entered under the subject of the option, or else this one.
     pub fn register(&self, subject: &str, schema: &str) -> Result<u32> {
         let subject = self.subject.as_deref().unwrap_or(subject);
-        let mut registered = self.registered.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut registered = lock(&self.registered);
         if let Some(&id) = registered.get(subject) {
             return Ok(id);
         }

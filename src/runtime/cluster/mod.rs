@@ -17,8 +17,9 @@ use std::time::Duration;
 pub(super) use self::handshake::Terms;
 pub(super) use self::pipe::allocators;
 use super::feed::Signal;
-use crate::connectors::{lock, spawn};
+use crate::connectors::spawn;
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 /// How often a link that has nothing to say says so, and how long it may say nothing at all.
 const HEARTBEAT: Duration = Duration::from_secs(1);

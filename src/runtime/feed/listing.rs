@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Cutting, Feed, sooner};
-use crate::connectors::{Console, Partition, Readiness, Request, Start, Waker, lock};
+use crate::connectors::{Console, Partition, Readiness, Request, Start, Waker};
 use crate::dataflow::END;
 use crate::error::{Error, Result};
 use crate::plan::{NodeId, Operator};
 use crate::runtime::bookmarks::{SavedTable, identity};
 use crate::runtime::ledger::Ledger;
 use crate::runtime::{cluster, event_time};
+use crate::sync::lock;
 use crate::types::NO_WATERMARK;
 
 const START_ANEW: &str = "put it back as it was, or remove the state folder to start anew";

@@ -22,10 +22,11 @@ use super::ledger::{Ledger, Summary};
 use super::readers::{Readers, Turn, groups_of};
 use super::watermarks::Table;
 use super::{RunOptions, event_time};
-use crate::connectors::{Chunk, Discovery, Gate, lock};
+use crate::connectors::{Chunk, Discovery, Gate};
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, NodeId, Operator, Plan};
+use crate::sync::lock;
 
 /// The processing time, in milliseconds since 1970.
 pub(crate) type WallClock = Arc<dyn Fn() -> i64 + Send + Sync>;

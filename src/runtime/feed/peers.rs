@@ -11,11 +11,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Cutting, Feed};
-use crate::connectors::lock;
 use crate::error::{Error, Result};
 use crate::runtime::bookmarks::Bookmark;
 use crate::runtime::checkpoint::Order;
 use crate::runtime::ledger::Ledger;
+use crate::sync::lock;
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::runtime) enum Signal {

@@ -17,6 +17,7 @@ pub(in crate::dataflow) use updating::UpdatingJoin;
 pub(in crate::dataflow) use window::WindowJoin;
 
 use crate::dataflow::driver::PIECE;
+use crate::dataflow::mixing::GOLDEN;
 use crate::dataflow::state::Keys;
 use crate::error::Result;
 use crate::expr::Expr;
@@ -201,9 +202,8 @@ fn unpack_once<'r>(
     let (mut recent, mut distinct) = ([u32::MAX; RECENT], Vec::<&[u8]>::new());
     let mut places = Vec::with_capacity(rows.len());
     for row in rows {
-        let slot = &mut recent[(row.as_ptr().addr() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
-            as usize
-            >> (usize::BITS - 8)];
+        let slot = &mut recent
+            [(row.as_ptr().addr() as u64).wrapping_mul(GOLDEN) as usize >> (usize::BITS - 8)];
         if !distinct.get(*slot as usize).is_some_and(|seen| std::ptr::eq(*seen, row)) {
             *slot = distinct.len() as u32;
             distinct.push(row);
