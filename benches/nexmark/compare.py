@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
@@ -257,7 +258,9 @@ def compare_times(args: argparse.Namespace, scratch: Path) -> bool:
     rows: dict[str, Row] = {}
     try:
         if set(args.queries) & set(CHANGES):
-            write_changes(args.data, flink.folder)
+            # Apart, since Linux counts the peak memory of this process as that of each child.
+            with ProcessPoolExecutor(1) as apart:
+                apart.submit(write_changes, args.data, flink.folder).result()
         if not args.no_flink:
             deal(args.data, flink.folder)
             for name in ("q0", "q3"):  # warms up the CSV reader on all three tables
