@@ -69,7 +69,7 @@ pub(crate) fn write(value: &Value, ty: &DataType, zone: &Zone, out: &mut String)
     }
 }
 
-fn write_padded(n: u64, width: usize, out: &mut String) {
+pub(crate) fn write_padded(n: u64, width: usize, out: &mut String) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(n);
     out.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));

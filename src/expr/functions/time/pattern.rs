@@ -200,11 +200,8 @@ fn write_padded(number: i64, width: usize, out: &mut String) {
         out.push(digit(number / 10));
         return out.push(digit(number % 10));
     }
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number.unsigned_abs());
     out.extend((number < 0).then_some('-'));
-    out.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));
-    out.push_str(digits);
+    crate::types::text::write_padded(number.unsigned_abs(), width, out);
 }
 
 fn write_offset(letter: char, count: usize, offset: i64, out: &mut String) {
