@@ -1,9 +1,8 @@
 //! From a plan to timely and differential dataflow.
 //!
 //! Batches flow in a scope whose time is `(epoch, event time)`; see [`clock`]. Each stateful
-//! operator is a plain struct behind the [`driver`]. Those that we have none of our own for, such
-//! as outer joins, leave that scope for [`differential`], where time is the epoch alone. [`render`]
-//! joins them up.
+//! operator is a plain struct behind the [`driver`]. Outer joins, recursion and a few others leave
+//! that scope for [`differential`], where time is the epoch alone. [`render`] joins them up.
 
 mod clock;
 mod control;

@@ -42,7 +42,7 @@ pub(super) struct Source {
     epoch: u64,
     /// Whether the epoch may have more chunks to hand out.
     is_reading: bool,
-    /// When this worker last decoded a chunk of an epoch that had more of them than there are workers.
+    /// When this worker finished its latest chunk, if the epoch had a chunk for each worker before that one.
     last_backlog: Option<Instant>,
     /// The chunks that wait for those before them, in order.
     decoded: Vec<Waiting>,

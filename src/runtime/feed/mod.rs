@@ -34,7 +34,7 @@ pub(crate) type WallClock = Arc<dyn Fn() -> i64 + Send + Sync>;
 /// Enough for waiting at the end of an epoch to cost little, and few enough to stay in the cache.
 const CHUNKS_PER_WORKER: usize = 5;
 
-/// What reading a chunk from the page cache takes at most.
+/// How long to spin for a worker that reads. A read that takes longer is waiting for a disk or the like.
 const LONGEST_READ: Duration = Duration::from_micros(500);
 
 /// Where both are held, `cutting` is locked before `ledger`.
