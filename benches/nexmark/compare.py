@@ -29,7 +29,7 @@ import slt  # noqa: E402
 
 WORKERS = 2
 STANDARD = [f"q{n}" for n in range(24)]
-CHANGES = ["c-join", "c-max", "c-top"]
+CHANGES = ["c-join", "c-left", "c-max", "c-top"]
 QUERIES = STANDARD + [f"cep{n}" for n in range(4)] + CHANGES
 NOT_ON_FLINK = {"q6", "q13"}
 NO_REFERENCE = {"q6", "q12"}

@@ -10,7 +10,7 @@ use super::{Function, Job, Statement, Table};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, Span};
 use crate::plan::JobPlan;
-use crate::runtime::{Cluster, RunOptions, Secret, began_in_format_1, guarded};
+use crate::runtime::{Cluster, Planning, RunOptions, Secret, guarded, saved_planning};
 use crate::sql::ast;
 use crate::types::calendar;
 
@@ -222,10 +222,13 @@ impl Session {
         catalog: &mut Catalog,
         plan: impl FnOnce(&mut Catalog) -> T,
     ) -> T {
-        catalog.settings.plans_as_format_1 =
-            began_in_format_1(&catalog.settings, &self.options, later);
+        let Planning { is_of_format_1, table_sizes } =
+            saved_planning(&catalog.settings, &self.options, later);
+        catalog.settings.plans_as_format_1 = is_of_format_1;
+        catalog.settings.table_sizes = table_sizes;
         let planned = plan(catalog);
         catalog.settings.plans_as_format_1 = false;
+        catalog.settings.table_sizes.clear();
         planned
     }
 

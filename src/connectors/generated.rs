@@ -98,6 +98,10 @@ impl Source for GeneratedSource {
         self.table.rows.is_some()
     }
 
+    fn estimated_rows(&self) -> Option<u64> {
+        self.table.rows
+    }
+
     fn provenance(&self) -> Provenance {
         self.provenance.clone()
     }

@@ -86,6 +86,11 @@ impl Source for Memory {
         self.is_snapshot
     }
 
+    fn estimated_rows(&self) -> Option<u64> {
+        let rows = || lock(&self.log.0).batches.iter().map(|it| it.rows.len as u64).sum();
+        self.is_snapshot.then(rows)
+    }
+
     fn open(&self, request: &Request) -> Result<Opened> {
         request.script.wake_at_end(request.waker);
         request.gate.note_use();

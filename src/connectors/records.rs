@@ -34,6 +34,11 @@ pub(super) struct Schema {
 }
 
 impl Schema {
+    /// How many values a record holds.
+    pub fn stored_columns(&self) -> usize {
+        self.stored.len()
+    }
+
     /// Records hold the physical columns that are not in `partitioned_by`. The connector supplies
     /// those, and its `own_metadata`.
     pub fn new(

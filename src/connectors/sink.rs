@@ -102,8 +102,8 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 pub(crate) trait Writer: Send {
     fn write(&mut self, changes: &Changelog) -> Result<()>;
 
-    /// Ends an epoch, at this watermark and processing time. What has been written should not
-    /// linger in a buffer.
+    /// Ends an epoch, or a turn of one with many rows, at this watermark and processing time. What has been
+    /// written should not linger in a buffer.
     fn flush(&mut self, _watermark: i64, _now: i64) -> Result<()> {
         Ok(())
     }

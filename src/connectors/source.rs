@@ -24,6 +24,11 @@ pub(crate) trait Source: Send + Sync {
         false
     }
 
+    /// About how many rows it has, for the order of joins. None for a stream, or if it cannot tell.
+    fn estimated_rows(&self) -> Option<u64> {
+        None
+    }
+
     /// Whether a row replaces the last with its primary key, and a retraction has only that key.
     fn is_upsert(&self) -> bool {
         false

@@ -19,6 +19,10 @@ impl Source for Values {
         true
     }
 
+    fn estimated_rows(&self) -> Option<u64> {
+        Some(self.0.len as u64)
+    }
+
     fn recognize(&self, saved: &SavedSource, _: bool) -> Result<()> {
         let mut checksum = RowChecksum::new(true);
         checksum.add(&self.0);

@@ -7,70 +7,108 @@
 //! In a program's own dataflow nothing holds the input back, and an epoch whose watermark was missed
 //! gets that of an earlier one.
 
+use timely::dataflow::channels::pushers::Output;
 use timely::dataflow::operators::Capability;
-use timely::order::Product;
 
-use crate::types::NO_WATERMARK;
+use super::relation::{Change, Parcel};
+use super::time::{Moment, Time};
+use super::watermark::Watermark;
 
-/// The outer coordinate counts two for each epoch: see [`differential`](super::differential).
-/// The inner is the least event time still to come, so one more than the watermark.
-pub(crate) type Time = Product<u64, i64>;
-
-/// The watermark of an input that has ended.
-pub(crate) const END: i64 = i64::MAX;
-
-pub(super) fn epoch_of(outer: u64) -> u64 {
-    outer / 2
+/// Where a relation stands that has not ended.
+#[derive(Clone, Copy)]
+pub(super) struct Frontier {
+    /// Rows may still come at this moment and later.
+    pub moment: Moment,
+    /// The watermark with which the relation closed the epoch before.
+    pub watermark: Watermark,
 }
 
-/// The first epoch that a frontier has not closed. None once it is empty.
-pub(crate) fn open_epoch(frontier: &[Time]) -> Option<u64> {
-    frontier.iter().map(|time| epoch_of(time.outer)).min()
+impl Frontier {
+    /// None if the relation has ended.
+    pub fn read(times: &[Time]) -> Option<Frontier> {
+        let moment = times.iter().map(|time| time.outer).min()?;
+        let least_to_come = times.iter().map(|time| time.inner).min()?;
+        Some(Frontier {
+            moment,
+            watermark: Watermark::from_millis(least_to_come.saturating_sub(1)),
+        })
+    }
 }
 
-/// The first epoch that an input has not closed, and the watermark with which it closed the one before.
-pub(super) fn read(frontier: &[Time]) -> Option<(u64, i64)> {
-    Some((open_epoch(frontier)?, frontier.iter().map(|time| time.inner).min()?.saturating_sub(1)))
-}
-
+/// The right to send rows on one output, and the promise of which rows can still come there.
 pub(crate) struct Clock {
     /// None once the output has ended.
     capability: Option<Capability<Time>>,
-    epoch: u64,
+    /// The turn that is open.
+    turn: Moment,
 }
 
 impl Clock {
     pub fn new(capability: Capability<Time>) -> Self {
-        Clock { capability: Some(capability), epoch: 0 }
+        let mut clock = Clock { capability: Some(capability), turn: Moment::first_turn(0) };
+        clock.hold(clock.turn, Watermark::None);
+        clock
     }
 
-    pub fn epoch(&self) -> u64 {
-        self.epoch
+    pub(super) fn turn(&self) -> Moment {
+        self.turn
     }
 
-    /// What output of the open epoch is sent under.
-    pub fn capability(&self) -> Option<&Capability<Time>> {
-        self.capability.as_ref()
+    pub fn has_ended(&self) -> bool {
+        self.capability.is_none()
+    }
+
+    /// Sends parcels in the open turn.
+    pub fn send(&self, output: &mut Output<Time, Vec<Change<Time>>>, parcels: Vec<Parcel>) {
+        self.send_at(self.turn, output, parcels);
+    }
+
+    /// Sends parcels in the open turn or a later one.
+    pub(super) fn send_at(
+        &self,
+        turn: Moment,
+        output: &mut Output<Time, Vec<Change<Time>>>,
+        parcels: Vec<Parcel>,
+    ) {
+        let Some(capability) = &self.capability else { return };
+        if !parcels.is_empty() {
+            let time = Time::new(turn, capability.time().inner);
+            let mut changes = parcels.into_iter().map(|parcel| (parcel, time, 1)).collect();
+            output.activate().give(&capability.delayed(&time), &mut changes);
+        }
     }
 
     /// Leaves out the epochs before this one, in which nothing has happened.
-    pub fn skip_to(&mut self, epoch: u64) {
-        if epoch > self.epoch {
-            self.epoch = epoch - 1;
-            self.close(NO_WATERMARK);
+    pub(super) fn skip_to(&mut self, epoch: u64) {
+        if epoch > self.turn.epoch {
+            self.turn = Moment::first_turn(epoch);
+            self.hold(self.turn, Watermark::None);
         }
     }
 
+    /// Ends a turn that is not the epoch's last.
+    pub(super) fn end_turn(&mut self, has_backlog: bool) {
+        self.turn = self.turn.next_turn();
+        let moment = if has_backlog { self.turn.with_backlog() } else { self.turn };
+        self.hold(moment, Watermark::None);
+    }
+
     /// Closes the open epoch. A watermark lower than the last does not turn the clock back.
-    pub fn close(&mut self, watermark: i64) {
-        self.epoch += 1;
-        match &mut self.capability {
-            Some(capability) if watermark != END => {
-                let next = if watermark == NO_WATERMARK { watermark } else { watermark + 1 };
-                let time = Time::new(self.epoch * 2, next.max(capability.time().inner));
-                capability.downgrade(&time);
+    pub fn close(&mut self, watermark: Watermark) {
+        self.turn = Moment::first_turn(self.turn.epoch + 1);
+        self.hold(self.turn, watermark);
+    }
+
+    fn hold(&mut self, moment: Moment, watermark: Watermark) {
+        let Some(capability) = &mut self.capability else { return };
+        let least_to_come = match watermark {
+            Watermark::None => capability.time().inner,
+            Watermark::At(time) => capability.time().inner.max(time + 1),
+            Watermark::End => {
+                self.capability = None;
+                return;
             }
-            _ => self.capability = None,
-        }
+        };
+        capability.downgrade(&Time::new(moment, least_to_come));
     }
 }

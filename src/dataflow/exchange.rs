@@ -1,52 +1,14 @@
-//! Batches as timely's messages, and how they are dealt out to workers.
+//! How the rows of a relation are dealt out to workers.
 
-use std::hash::BuildHasher;
+use timely::dataflow::channels::pact::{Exchange, ParallelizationContract};
 
-use foldhash::quality::FixedState;
-use serde::{Deserialize, Serialize};
-use timely::dataflow::Stream;
-
-use super::Time;
-use super::mixing::{GOLDEN, fold};
+use super::hash::{hash_rows, owner};
+use super::relation::{Change, Parcel, Relation, relay};
+use super::time::ScopeTime;
+use super::{Control, wire};
+use crate::error::Result;
 use crate::formats::TRUNCATE;
-use crate::types::{Batch, Blob, Data, DataType, Value, is_inline};
-
-pub(crate) type Batches<'s> = Stream<'s, Time, Vec<Parcel>>;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Parcel {
-    #[serde(skip)]
-    pub batch: Batch,
-    /// The batch while it is on its way to another process: see [`wire`](super::wire).
-    pub encoded: Option<Blob>,
-    pub place: Place,
-    /// The worker that an exchange takes it to.
-    pub to: u64,
-}
-
-/// Where a batch stands among those of its epoch. An operator takes them in this order, so its
-/// results do not depend on which worker was faster.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place {
-    /// Tells apart the inputs of the unions that it has passed.
-    pub branch: u64,
-    /// For a source's batch, its process: any worker there may have parsed it.
-    pub worker: u32,
-    pub sequence: u64,
-    /// Whether it only retracts what a TTL has taken, which comes before the epoch's changes.
-    pub is_expiry: bool,
-}
-
-impl Parcel {
-    pub fn new(batch: Batch, worker: usize, sequence: u64) -> Self {
-        Parcel {
-            batch,
-            encoded: None,
-            place: Place { branch: 0, worker: worker as u32, sequence, is_expiry: false },
-            to: 0,
-        }
-    }
-}
+use crate::types::{Batch, Blob, Column, DataType, Value};
 
 /// An input of a stateful operator.
 #[derive(Clone)]
@@ -58,61 +20,101 @@ pub(super) struct Inlet {
     pub detail: Option<usize>,
 }
 
+/// The rows of a batch that belong to one worker.
+struct Share {
+    worker: usize,
+    rows: Batch,
+}
+
 impl Inlet {
     pub fn new(types: Vec<DataType>, keys: Vec<usize>) -> Inlet {
         Inlet { types, keys, detail: None }
     }
+
+    /// For rows that meet their equals.
+    pub fn by_whole_row(types: Vec<DataType>) -> Inlet {
+        let keys = (0..types.len()).collect();
+        Inlet::new(types, keys)
+    }
+
+    /// Splits each parcel by the owners of its rows. [`by_address`] then takes the parts there.
+    pub fn address<'s, T: ScopeTime>(
+        &self,
+        rows: Relation<'s, T>,
+        control: &Control,
+    ) -> Relation<'s, T> {
+        let workers = rows.scope().peers();
+        let per_process = control.workers_per_process.unwrap_or(workers);
+        let process = rows.scope().index() / per_process;
+        let (inlet, trusts_peers) = (self.clone(), control.trusts_peers);
+        let logic = move |parcel: Parcel, _, parcels: &mut Vec<Parcel>| {
+            for Share { worker, rows } in inlet.split(parcel.batch, workers) {
+                let mut part = Parcel { to: worker as u64, ..Parcel::at(parcel.place, rows) };
+                if worker / per_process != process {
+                    let rows = std::mem::take(&mut part.batch);
+                    part.encoded = Some(Blob(wire::encode(&rows, trusts_peers)));
+                }
+                parcels.push(part);
+            }
+        };
+        relay(rows, Box::new(logic))
+    }
+
+    /// The rows of a parcel that has arrived with differential's `weight`.
+    pub fn receive(&self, parcel: Parcel, weight: i64, control: &Control) -> Result<Batch> {
+        let batch = match parcel.encoded {
+            Some(bytes) => wire::decode(&bytes.0, &self.types, control.trusts_peers)?,
+            None => parcel.batch,
+        };
+        Ok(batch.times(weight))
+    }
+
+    /// The column that says which rows are truncates, unless it is plain that none is.
+    fn details<'b>(&self, batch: &'b Batch) -> Option<&'b Column> {
+        let details = &batch.columns[self.detail?];
+        let nulls = details.nulls().map_or(0, |nulls| nulls.null_count());
+        if nulls < batch.len { Some(details) } else { None }
+    }
+
+    fn split(&self, batch: Batch, workers: usize) -> Vec<Share> {
+        if workers == 1 || self.keys.is_empty() || batch.len == 0 {
+            return vec![Share { worker: 0, rows: batch }];
+        }
+        let details = self.details(&batch);
+        if details.is_none()
+            && self.keys.iter().all(|&key| batch.columns[key].is_plainly_constant())
+        {
+            let worker = owners(&batch.slice(0, 1), &self.keys, workers)[0];
+            return vec![Share { worker, rows: batch }];
+        }
+        let mut parts: Vec<Vec<u32>> =
+            (0..workers).map(|_| Vec::with_capacity(batch.len * 2 / workers)).collect();
+        for (row, owner) in owners(&batch, &self.keys, workers).into_iter().enumerate() {
+            if details.is_some_and(|details| details.value(row).list() == [Value::Int(TRUNCATE)]) {
+                for part in &mut parts {
+                    part.push(row as u32);
+                }
+            } else {
+                parts[owner].push(row as u32);
+            }
+        }
+        let mut shares = Vec::new();
+        for (worker, rows) in parts.iter().enumerate() {
+            if !rows.is_empty() {
+                shares.push(Share { worker, rows: batch.take(rows) });
+            }
+        }
+        shares
+    }
+}
+
+/// Takes each parcel to the worker that [`Inlet::address`] has named.
+pub(super) fn by_address<T: ScopeTime>() -> impl ParallelizationContract<T, Vec<Change<T>>> {
+    Exchange::new(|(parcel, _, _): &Change<T>| parcel.to)
 }
 
 /// The worker of each row, by the hash of `keys`.
 pub(super) fn owners(batch: &Batch, keys: &[usize], workers: usize) -> Vec<usize> {
-    let hasher = FixedState::default();
-    let mut hashes = vec![0_u64; batch.len];
-    for column in keys.iter().map(|&key| &batch.columns[key]) {
-        let mix =
-            |hash: &mut u64, part: u64| *hash = fold(*hash ^ part, GOLDEN).wrapping_mul(GOLDEN);
-        let nulls = column.nulls();
-        if let (Data::Int(array), None) = (&column.data, nulls) {
-            hashes.iter_mut().zip(array.values()).for_each(|(hash, &n)| mix(hash, n as u64));
-            continue;
-        }
-        for (row, hash) in hashes.iter_mut().enumerate() {
-            let part = match &column.data {
-                _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => 0,
-                Data::Int(array) => array.values()[row] as u64,
-                Data::Text(array) if is_inline(array.views()[row]) => {
-                    hasher.hash_one(array.views()[row])
-                }
-                Data::Text(array) => hasher.hash_one(array.value(row)),
-                _ => hasher.hash_one(column.value(row)),
-            };
-            mix(hash, part);
-        }
-    }
-    hashes.into_iter().map(|hash| (((hash >> 32) * workers as u64) >> 32) as usize).collect()
-}
-
-/// Splits a batch by its [`owners`], and gives each part with its worker.
-pub(super) fn split(batch: &Batch, inlet: &Inlet, workers: usize) -> Vec<(u64, Batch)> {
-    let keys = &inlet.keys[..];
-    let details = inlet.detail.map(|column| &batch.columns[column]);
-    let details =
-        details.filter(|it| it.nulls().is_none_or(|nulls| nulls.null_count() < batch.len));
-    if details.is_none() && keys.iter().all(|&key| batch.columns[key].is_plainly_constant()) {
-        let owner = owners(&batch.slice(0, batch.len.min(1)), keys, workers);
-        return owner.into_iter().map(|owner| (owner as u64, batch.clone())).collect();
-    }
-    let mut parts: Vec<Vec<u32>> =
-        (0..workers).map(|_| Vec::with_capacity(batch.len * 2 / workers)).collect();
-    for (owner, row) in owners(batch, keys, workers).into_iter().zip(0..) {
-        if details.is_some_and(|it| it.value(row as usize).list() == [Value::Int(TRUNCATE)]) {
-            parts.iter_mut().for_each(|part| part.push(row));
-        } else {
-            parts[owner].push(row);
-        }
-    }
-    let part = |(worker, rows): (u64, &Vec<u32>)| {
-        (worker, if rows.len() == batch.len { batch.clone() } else { batch.take(rows) })
-    };
-    (0..).zip(&parts).filter(|(_, rows)| !rows.is_empty()).map(part).collect()
+    let hashes = hash_rows(batch, keys.iter().copied());
+    hashes.into_iter().map(|hash| owner(hash, workers)).collect()
 }

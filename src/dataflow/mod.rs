@@ -1,34 +1,46 @@
 //! From a plan to timely and differential dataflow.
 //!
-//! Batches flow in a scope whose time is `(epoch, event time)`; see [`clock`]. Each stateful
-//! operator is a plain struct behind the [`driver`]. Outer joins, recursion and a few others leave
-//! that scope for [`differential`], where time is the epoch alone. [`render`] joins them up.
+//! Every [`relation`] is a differential collection of batches, in a scope whose [`time`] holds the epoch and the
+//! watermark. Each stateful [`operator`] of our own is a plain struct behind the [`driver`], and the regular join keeps
+//! its rows in [`arrangement`]s. Recursion and the baseline leave that scope for [`differential`]'s own operators.
+//! [`render`] builds what the plan says.
 
+mod arrangement;
 mod clock;
 mod control;
 mod differential;
 mod driver;
 pub(crate) mod embedding;
 mod exchange;
+mod format_1;
 mod future;
+mod hash;
 mod late;
 mod meter;
-mod mixing;
+mod operator;
 mod operators;
+mod progress;
 mod registry;
+mod relation;
 mod render;
 mod saved;
 mod state;
+mod time;
 mod unmatched;
+mod watermark;
 pub(crate) mod wire;
 
-pub(crate) use clock::{Clock, END, Time, open_epoch};
+pub(crate) use clock::Clock;
 pub(crate) use control::Control;
-pub(crate) use exchange::{Batches, Parcel};
+pub(crate) use format_1::upgrade_format_1;
 pub(crate) use future::{Arrival, Disbelieved, EndOfProbation, FutureGuard, Horizon};
 pub(crate) use late::{LateRow, LateRows};
 pub(crate) use meter::{Meter, Stopwatch};
 pub(crate) use operators::sink::SharedWriter;
+pub(crate) use progress::{Demand, Progress, Stage};
 pub(crate) use registry::{Registry, Section};
-pub(crate) use render::{Renderer, Shared};
+pub(crate) use relation::{Change, Parcel, Relation};
+pub(crate) use render::{Renderer, Scopes, Shared};
+pub(crate) use time::{Moment, Time};
 pub(crate) use unmatched::Unmatched;
+pub(crate) use watermark::{END, Watermark};

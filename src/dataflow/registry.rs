@@ -6,29 +6,58 @@ use std::rc::{Rc, Weak};
 
 use serde::{Deserialize, Serialize};
 
-use super::driver::{Logic, Operator};
 use super::exchange::Inlet;
-use super::saved::{Restoring, Saving};
+use super::operator::{Operator, SharedOperator};
+use super::progress::Demand;
+use super::saved::{Restoring, Saving, WorkerPlace};
 use crate::error::{Error, Result, Span};
 use crate::plan::{self, Node};
 use crate::sql;
 use crate::types::Blob;
 
+/// What tells the [`Keeper`](super::differential::Keeper) of a node's input from the node's own operator.
+pub(super) const KEEPER: &str = "/input";
+
 /// What one worker has saved of one operator.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Section {
-    identity: String,
+    pub(super) identity: String,
     /// The types of its input and its output, and its key.
-    layout: String,
+    pub(super) layout: String,
     /// None if it had ended.
-    entries: Option<Blob>,
+    pub(super) entries: Option<Blob>,
+}
+
+/// Gives each operator its identity, in the order in which they are built.
+#[derive(Default)]
+pub(super) struct Identities {
+    /// How many operators have had each name.
+    namesakes: HashMap<String, usize>,
+}
+
+impl Identities {
+    /// That of the operator of `node`, or of its helper `part`. It follows from the kind of operator and the SQL
+    /// that it stands for, and not from its place in the plan, which an optimiser may change.
+    pub fn next(&mut self, node: &Node, part: &str) -> String {
+        let name = format!("{}{part} {}", plan::name(node), sql::digest(node.span.text()));
+        let namesakes = self.namesakes.entry(name.clone()).or_default();
+        *namesakes += 1;
+        format!("{name} {namesakes}")
+    }
+}
+
+/// See [`Section::layout`].
+pub(super) fn layout(node: &Node, inlets: &[Inlet]) -> String {
+    let list = |types: &[_]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let inlets =
+        inlets.iter().map(|inlet| format!("({}) by {:?} ", list(&inlet.types), inlet.keys));
+    format!("{}gives ({})", String::from_iter(inlets), list(&node.types()))
 }
 
 #[derive(Default)]
 pub(crate) struct Registry {
     members: Vec<Member>,
-    /// How many operators have had each name.
-    namesakes: HashMap<String, usize>,
+    identities: Identities,
 }
 
 pub(super) struct Member {
@@ -37,65 +66,79 @@ pub(super) struct Member {
     /// Such as "the Join", and its place.
     title: String,
     span: Span,
-    /// An operator is dropped when it ends, unless it is `kept`.
+    demand: Demand,
+    /// An operator is dropped when it ends, unless it is `_kept`.
     operator: Weak<RefCell<Box<dyn Operator>>>,
-    _kept: Option<Logic>,
+    _kept: Option<SharedOperator>,
+}
+
+/// What a checkpoint says of an operator.
+#[derive(PartialEq)]
+pub(super) enum Restored {
+    Running,
+    Ended,
 }
 
 impl Registry {
-    /// Names the operator of `node`, or its helper `part`. The name follows from the kind of operator
-    /// and the SQL that it stands for, and not from its place in the plan, which an optimiser may change.
-    pub(super) fn name(&mut self, node: &Node, part: &str, inlets: &[Inlet]) -> Member {
-        let name = format!("{}{part} {}", plan::name(node), sql::digest(node.span.text()));
-        let namesakes = self.namesakes.entry(name.clone()).or_default();
-        *namesakes += 1;
-        let list =
-            |types: &[_]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let inlets = inlets.iter().map(|it| format!("({}) by {:?} ", list(&it.types), it.keys));
+    /// Names the operator of `node`, or its helper `part`.
+    pub(super) fn name(
+        &mut self,
+        node: &Node,
+        part: &str,
+        inlets: &[Inlet],
+        demand: Demand,
+    ) -> Member {
         Member {
-            identity: format!("{name} {namesakes}"),
-            layout: format!("{}gives ({})", String::from_iter(inlets), list(&node.types())),
+            identity: self.identities.next(node, part),
+            layout: layout(node, inlets),
             title: format!("the {}", plan::name(node)),
             span: node.span.clone(),
+            demand,
             operator: Weak::new(),
             _kept: None,
         }
     }
 
     /// `operator` is None if it has ended.
-    pub(super) fn add(&mut self, member: Member, operator: Option<&Logic>) {
-        self.members.push(Member {
-            operator: operator.map_or_else(Weak::new, Rc::downgrade),
-            _kept: operator.filter(|it| it.borrow().outlives_input()).cloned(),
-            ..member
-        });
+    pub(super) fn add(&mut self, mut member: Member, operator: Option<&SharedOperator>) {
+        if let Some(operator) = operator {
+            member.operator = Rc::downgrade(operator);
+            if operator.borrow().outlives_input() {
+                member._kept = Some(Rc::clone(operator));
+            }
+        }
+        self.members.push(member);
     }
 
     /// One at a time, so that only one operator's state is in memory twice.
     pub fn save(&self) -> impl Iterator<Item = Result<Section>> {
-        self.members.iter().map(|Member { identity, layout, title, span, operator, .. }| {
-            let save = |operator: Logic| {
-                let mut out = Saving::default();
-                operator.borrow().save(&mut out);
-                out.finish()
-                    .map(Blob)
-                    .map_err(|it| it.context(format!("cannot save {title}")).at(span))
-            };
-            let entries = operator.upgrade().map(save).transpose()?;
-            Ok(Section { identity: identity.clone(), layout: layout.clone(), entries })
-        })
+        self.members.iter().map(Member::save)
     }
 }
 
 impl Member {
-    /// False if the operator had ended.
+    fn save(&self) -> Result<Section> {
+        let mut entries = None;
+        // An operator under a satisfied LIMIT counts as ended on every worker, even where it has yet to notice.
+        if let Some(operator) = self.operator.upgrade()
+            && self.demand.is_wanted()
+        {
+            let mut out = Saving::default();
+            operator.borrow().save(&mut out);
+            let failed =
+                |error: Error| error.context(format!("cannot save {}", self.title)).at(&self.span);
+            entries = Some(Blob(out.finish().map_err(failed)?));
+        }
+        Ok(Section { identity: self.identity.clone(), layout: self.layout.clone(), entries })
+    }
+
     pub fn restore(
         &self,
         operator: &mut dyn Operator,
         sections: &[Section],
         inlets: &[Inlet],
-        (worker, workers): (usize, usize),
-    ) -> Result<bool> {
+        place: WorkerPlace,
+    ) -> Result<Restored> {
         let own: Vec<_> = sections.iter().filter(|it| it.identity == self.identity).collect();
         let parts: Vec<_> = own.iter().flat_map(|it| &it.entries).map(|it| &it.0[..]).collect();
         let outcome = match own.first() {
@@ -104,9 +147,9 @@ impl Member {
                 "it was saved as {}, and is now {}",
                 saved.layout, self.layout
             ))),
-            Some(_) if parts.is_empty() => Ok(false),
+            Some(_) if parts.is_empty() => Ok(Restored::Ended),
             Some(_) => {
-                operator.restore(&Restoring { parts, inlets, worker, workers }).map(|()| true)
+                operator.restore(&Restoring { parts, inlets, place }).map(|()| Restored::Running)
             }
         };
         outcome

@@ -8,9 +8,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::driver::PIECE;
 use super::exchange::{Inlet, owners};
+use super::operator::PIECE;
 use crate::error::{Error, Result};
+use crate::plan::Side;
 use crate::types::{Batch, DataType, Marks, NO_WATERMARK, shape_of};
 
 /// Both are called between epochs, and `restore` only on an operator that has had no input.
@@ -85,7 +86,13 @@ pub(super) struct Restoring<'a> {
     /// What each worker saved.
     pub parts: Vec<&'a [u8]>,
     pub inlets: &'a [Inlet],
-    pub worker: usize,
+    pub place: WorkerPlace,
+}
+
+/// Which of the job's workers one is.
+#[derive(Clone, Copy)]
+pub(super) struct WorkerPlace {
+    pub index: usize,
     pub workers: usize,
 }
 
@@ -94,6 +101,18 @@ type Entry<'a> = (&'a [u8], &'a [u8]);
 
 pub(super) fn misfit() -> Error {
     Error::data("its saved state does not have the form that it expects")
+}
+
+/// Puts all entries into the table with this number.
+pub(super) fn renumber_table(entries: &mut [u8], table: u8) -> Result<()> {
+    let mut start = 0;
+    while start < entries.len() {
+        entries[start] = table;
+        let (_, rest) =
+            postcard::take_from_bytes::<(u8, Entry)>(&entries[start..]).map_err(|_| misfit())?;
+        start = entries.len() - rest.len();
+    }
+    Ok(())
 }
 
 fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T> {
@@ -130,8 +149,8 @@ impl<'a> Restoring<'a> {
 
     /// Which rows are this worker's, by their columns `keys`.
     fn own(&self, batch: &Batch, keys: &[usize]) -> impl Iterator<Item = usize> {
-        let owners = owners(batch, keys, self.workers);
-        (0..batch.len).filter(move |&row| owners[row] == self.worker)
+        let owners = owners(batch, keys, self.place.workers);
+        (0..batch.len).filter(move |&row| owners[row] == self.place.index)
     }
 
     /// Gives this worker's entries to `take`.
@@ -159,7 +178,7 @@ impl<'a> Restoring<'a> {
     }
 
     /// This worker's rows. They have the columns of `input`, and then `numbers` BIGINTs.
-    pub fn rows(&self, table: u8, input: usize, numbers: usize) -> Result<Vec<Batch>> {
+    pub fn rows(&self, table: u8, input: Side, numbers: usize) -> Result<Vec<Batch>> {
         let (Inlet { types, keys, .. }, mut batches) = (&self.inlets[input], Vec::new());
         let types = [types.clone(), vec![DataType::BigInt; numbers]].concat();
         self.pieces(table, &mut |piece| {

@@ -124,6 +124,11 @@ pub(crate) trait Format: Send + Sync {
         None
     }
 
+    /// The number of rows in a file, if the file states it.
+    fn count_rows(&self, _: &Path) -> Option<u64> {
+        None
+    }
+
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has messages"))]
     fn messages(&self, projection: &Arc<Projection>) -> Result<Box<dyn Messages>>;
 

@@ -112,6 +112,13 @@ pub(crate) fn name(node: &Node) -> &'static str {
     }
 }
 
+fn on_differential(weights: Weights) -> &'static str {
+    match weights {
+        Weights::Counts => "on differential",
+        Weights::Monoid => "on differential, with monoid weights",
+    }
+}
+
 fn details(node: &Node) -> String {
     let fields: Vec<_> = node.inputs.iter().flat_map(|input| &input.fields).collect();
     let fields = if fields.is_empty() { node.fields.iter().collect() } else { fields };
@@ -131,8 +138,6 @@ fn details(node: &Node) -> String {
             ),
         )
     };
-    let engine =
-        |engine: &Engine| if *engine == Engine::Differential { "on differential" } else { "" };
     let written = |span: &Span| span.text().split_whitespace().collect::<Vec<_>>().join(" ");
     match &node.op {
         Operator::Scan(scan) => {
@@ -151,25 +156,44 @@ fn details(node: &Node) -> String {
         })),
         Operator::Filter(condition) => show(condition),
         Operator::Unnest { column, .. } | Operator::Replicate(column) => name_of(*column),
-        Operator::Window { time, windows, .. } => format!("{windows} by {}", name_of(*time)),
-        Operator::Aggregate(Aggregation { keys, calls, strategy, .. }) => {
+        Operator::Window { time, windows, in_pieces, .. } => {
+            format!(
+                "{windows} by {}{}",
+                name_of(*time),
+                if *in_pieces { ", in pieces" } else { "" }
+            )
+        }
+        Operator::Aggregate(Aggregation { keys, calls, strategy, preparation, .. }) => {
             let how = match strategy {
-                AggregateStrategy::Running(it) => engine(it).to_owned(),
+                AggregateStrategy::Running(Engine::Own) => "running".to_owned(),
+                AggregateStrategy::Running(Engine::Differential(weights)) => {
+                    on_differential(*weights).to_owned()
+                }
                 AggregateStrategy::Final => "at the end".to_owned(),
                 AggregateStrategy::Windowed(Windowing { windows, placement, .. }) => {
-                    let (Placement::ByTime(column) | Placement::ByEnd(column)) = placement;
-                    format!("{windows} by {}", name_of(*column))
+                    format!("{windows} by {}", name_of(placement.column()))
                 }
+            };
+            let phases = match preparation {
+                Preparation::None => ", arguments after the exchange",
+                Preparation::Arguments => "",
+                Preparation::Partial => ", in two phases",
             };
             columns("keys", keys)
                 + &part("calls", list(calls.iter().map(|call| written(&call.span))))
                 + &how
+                + phases
         }
         Operator::Join(join) => {
             let keys = join.keys.iter().map(|key| key.columns.map(name_of).join(" = "));
             let rest = join.condition.clone().into_conjuncts();
             let how = match &join.strategy {
-                JoinStrategy::Regular(it) => engine(it).to_owned(),
+                JoinStrategy::Regular(JoinVariant::Arranged) => "on arrangements".to_owned(),
+                JoinStrategy::Regular(JoinVariant::InRecursion) => "on differential".to_owned(),
+                JoinStrategy::Regular(JoinVariant::Hash { horizons }) => match **horizons {
+                    [None, None] => "on hash tables".to_owned(),
+                    _ => "on hash tables, forgetting rows as windows close".to_owned(),
+                },
                 JoinStrategy::Interval { times: [left, right], bounds, .. } => {
                     let bounds = bounds.map(duration::show).join(" to ");
                     format!("{} - {} from {bounds}", name_of(*right), name_of(*left))
@@ -189,7 +213,15 @@ fn details(node: &Node) -> String {
             let ranks =
                 format!("{:?} {} to {}", top.ranking, top.offset.saturating_add(1), top.limit);
             let how = match &top.strategy {
-                TopNStrategy::Running(it) => format!("{ranks} {}", engine(it)),
+                TopNStrategy::Running(TopNVariant::InsertOnly) => {
+                    format!("{ranks} keeping the first rows")
+                }
+                TopNStrategy::Running(TopNVariant::Updating | TopNVariant::Expiring) => {
+                    format!("{ranks} keeping all rows")
+                }
+                TopNStrategy::Running(TopNVariant::Differential(weights)) => {
+                    format!("{ranks} {}", on_differential(*weights))
+                }
                 TopNStrategy::Window { windows, .. } => format!("{ranks} {windows}"),
                 TopNStrategy::KeepFirst(_) => "keep first".to_owned(),
                 TopNStrategy::KeepLast(_) => "keep last".to_owned(),
@@ -218,6 +250,11 @@ fn details(node: &Node) -> String {
             columns("partition", &over.partition)
                 + &order(&over.order)
                 + &part("calls", list(over.calls.iter().map(call)))
+                + match over.streaming {
+                    Some(_) => "as time passes",
+                    None if over.is_final => "at the end",
+                    None => "revising its results",
+                }
         }
         Operator::Recognize(it) => {
             let variables =
@@ -225,7 +262,10 @@ fn details(node: &Node) -> String {
             let within = part("within", it.within.map(duration::show).unwrap_or_default());
             columns("partition", &it.partition) + &order(&it.order) + &variables + &within
         }
-        Operator::Sort { keys, .. } => order(keys),
+        Operator::Sort { keys, strategy: SortStrategy::ByTime(_) } => {
+            order(keys) + "as time passes"
+        }
+        Operator::Sort { keys, strategy: SortStrategy::AtEnd } => order(keys) + "at the end",
         Operator::Limit { offset, count } => {
             format!("{} offset={offset}", count.map_or("all".to_owned(), |count| count.to_string()))
         }

@@ -8,7 +8,7 @@ use super::*;
 use crate::expr::{Comparison, Expr};
 use crate::types::DataType;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Horizon {
     /// A row's partners are in windows that end at most `reach` after its time in this column.
     pub column: usize,
@@ -18,11 +18,14 @@ pub(crate) struct Horizon {
 
 impl Horizon {
     /// Of one side of a join on insert-only input.
-    pub fn of(node: &Node, join: &Join, side: usize) -> Option<Horizon> {
+    pub fn of(node: &Node, join: &Join, side: Side) -> Option<Horizon> {
         let split = node.inputs[0].width();
-        let on = |side: usize, expr: &Expr| {
+        let on = |side: Side, expr: &Expr| {
             let (column, shift) = expr.as_shifted_column()?;
-            let column = (usize::from(column >= split) == side).then(|| column - side * split)?;
+            if Side::of_column(column, split) != side {
+                return None;
+            }
+            let column = column - side.first_column(split);
             let is_wall_millis =
                 matches!(node.inputs[side].fields[column].ty, DataType::Timestamp(0..=3));
             (is_wall_millis && matches!(expr.ty, DataType::Timestamp(3))).then_some((column, shift))
@@ -34,8 +37,8 @@ impl Horizon {
                 Comparison::Greater | Comparison::GreaterOrEqual => (b, a),
                 _ => return None,
             };
-            let (end, time) = (on(1 - side, lesser)?, on(side, greater)?);
-            let windows = closing_windows(&node.inputs[1 - side], end.0)?;
+            let (end, time) = (on(side.other(), lesser)?, on(side, greater)?);
+            let windows = closing_windows(&node.inputs[side.other()], end.0)?;
             Some(Horizon { column: time.0, reach: time.1.checked_sub(end.1)?, windows })
         })
     }

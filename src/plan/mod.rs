@@ -1,21 +1,25 @@
-//! From a syntax tree to the operators that will run: [`bind`], [`rewrite`], [`choose`], [`remember`].
+//! From a syntax tree to the operators that will run: [`bind`], [`rewrite`], [`choose`], [`joins`], [`remember`].
 //!
 //! Everything is decided here, and [`explain`] prints it. The dataflow builds what it is told.
 
 pub(crate) mod bind;
 mod choose;
+mod demand;
 mod dot;
 mod explain;
 mod horizon;
+mod joins;
 mod lookups;
 mod node;
 mod operator;
 pub(crate) mod pattern;
 mod properties;
+mod recursion;
 mod remember;
 mod renewals;
 mod rewrite;
 mod role;
+mod side;
 mod state;
 mod windows;
 
@@ -23,10 +27,13 @@ use std::sync::Arc;
 
 pub(crate) use explain::{name, title};
 pub(crate) use horizon::Horizon;
-pub(crate) use node::{Node, NodeId, Plan, post_order, recursive_nodes, shared_nodes};
+pub(crate) use joins::TableSizes;
+pub(crate) use node::{Node, NodeId, Plan, post_order, shared_nodes};
 pub(crate) use operator::*;
+pub(crate) use recursion::Recursion;
 pub(crate) use renewals::renewing_nodes;
 pub(crate) use role::Role;
+pub(crate) use side::Side;
 pub(crate) use windows::{Shape, Windows};
 
 use crate::catalog::Settings;
@@ -164,7 +171,9 @@ impl JobPlan {
         let roots: Vec<_> = outputs.iter().map(|output| Arc::clone(&output.plan)).collect();
         let roots = rewrite::push_filters(&rewrite::share_but_joins(&roots));
         let mut roots = choose::operators(&rewrite::share(&roots), settings)?;
+        let mut kept_settings = settings.clone();
         if !settings.plans_as_format_1 {
+            roots = joins::improve(&roots, settings, &mut kept_settings.table_sizes);
             roots = remember::insert(&roots);
         }
         let roots =
@@ -180,7 +189,7 @@ impl JobPlan {
         while let Some(fewer) = remember::without_idle(&roots) {
             roots = prune(fewer);
         }
-        let roots = remember::settle(&rewrite::share(&roots));
+        let roots = choose::variants(&remember::settle(&rewrite::share(&roots)), settings);
         notes.extend(state::warnings(&roots));
         for (output, root) in outputs.iter_mut().zip(roots) {
             output.check_updates(&root)?;
@@ -188,7 +197,7 @@ impl JobPlan {
         }
         Ok(JobPlan {
             outputs,
-            settings: settings.clone(),
+            settings: kept_settings,
             notes,
             is_analysis: false,
             digest: String::new(),

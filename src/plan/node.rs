@@ -174,19 +174,6 @@ pub(crate) fn post_order<'a>(roots: impl IntoIterator<Item = &'a Plan>) -> Vec<P
     order
 }
 
-/// The nodes of `step` that depend on the rows so far of the recursion `id`.
-pub(crate) fn recursive_nodes(step: &Plan, id: usize) -> HashSet<NodeId> {
-    let mut inside = HashSet::new();
-    for node in post_order([step]) {
-        if node.op == (Operator::Previous { id })
-            || node.inputs.iter().any(|input| inside.contains(&input.id()))
-        {
-            inside.insert(node.id());
-        }
-    }
-    inside
-}
-
 /// The nodes that have more than one consumer.
 pub(crate) fn shared_nodes(roots: &[Plan]) -> HashSet<NodeId> {
     let (nodes, mut seen) = (post_order(roots), HashSet::new());

@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use super::Windows;
 use super::pattern::Recognize;
+use super::{Horizon, Shape, Side, Windows};
 use crate::connectors::{Source, Timing};
 use crate::expr::Expr;
 use crate::expr::aggregate::Aggregate;
@@ -36,6 +36,8 @@ pub(crate) enum Operator {
         windows: Windows,
         partition: Vec<usize>,
         form: WindowForm,
+        /// Whether a row has so many windows that the results of a batch are given a piece at a time.
+        in_pieces: bool,
     },
     Aggregate(Aggregation),
     Join(Join),
@@ -154,11 +156,19 @@ pub(crate) enum Domain {
 }
 
 /// Whose operators keep the state.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Engine {
-    #[default]
     Own,
-    Differential,
+    Differential(Weights),
+}
+
+/// What differential adds up for MIN, MAX and Top-N.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Weights {
+    /// The copies of each row, since any row may be retracted.
+    Counts,
+    /// The winners so far, which is enough for insert-only input.
+    Monoid,
 }
 
 #[derive(Clone)]
@@ -195,7 +205,28 @@ pub(crate) struct Aggregation {
     pub keys: Vec<usize>,
     pub calls: Vec<Aggregate>,
     pub strategy: AggregateStrategy,
+    pub preparation: Preparation,
     pub ttl: Ttl,
+}
+
+impl Aggregation {
+    pub fn windowing(&self) -> Option<&Windowing> {
+        match &self.strategy {
+            AggregateStrategy::Windowed(windowing) => Some(windowing),
+            AggregateStrategy::Running(_) | AggregateStrategy::Final => None,
+        }
+    }
+}
+
+/// What a worker does with its rows before it sends them to the owners of their groups.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Preparation {
+    None,
+    /// It computes the arguments of the calls.
+    #[default]
+    Arguments,
+    /// It aggregates each batch by itself, so that a hot key crosses once a batch.
+    Partial,
 }
 
 #[derive(Clone, PartialEq)]
@@ -228,6 +259,14 @@ impl Windowing {
     pub fn revises(&self) -> bool {
         self.allowed_lateness > 0 || self.early_fire.is_some()
     }
+
+    /// Whether the aggregate itself works out where sessions begin and end.
+    pub fn finds_sessions(&self) -> bool {
+        matches!(
+            (self.windows.shape, self.placement),
+            (Shape::Session { .. }, Placement::ByTime(_))
+        )
+    }
 }
 
 /// How a row finds its windows.
@@ -237,6 +276,13 @@ pub(crate) enum Placement {
     ByTime(usize),
     /// It has one already, whose columns are among the keys. This is its `window_end`.
     ByEnd(usize),
+}
+
+impl Placement {
+    pub fn column(self) -> usize {
+        let (Placement::ByTime(column) | Placement::ByEnd(column)) = self;
+        column
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -260,13 +306,18 @@ impl JoinKind {
     }
 
     /// Whether a row of input `side` gives output when it has no partner.
-    pub fn keeps_unmatched(self, side: usize) -> bool {
+    pub fn keeps_unmatched(self, side: Side) -> bool {
         match self {
             Self::Inner | Self::Semi => false,
-            Self::Left | Self::Anti | Self::Mark => side == 0,
-            Self::Right => side == 1,
+            Self::Left | Self::Anti | Self::Mark => side == Side::Left,
+            Self::Right => side == Side::Right,
             Self::Full => true,
         }
+    }
+
+    /// Whether a row of input `side` gives output by having a partner or none, besides any pairs.
+    pub fn has_lone_rows(self, side: Side) -> bool {
+        self.keeps_unmatched(side) || (self, side) == (Self::Semi, Side::Left)
     }
 }
 
@@ -284,7 +335,7 @@ pub(crate) struct Join {
 
 impl Join {
     pub fn new(kind: JoinKind, condition: Expr) -> Join {
-        let strategy = JoinStrategy::Regular(Engine::Differential);
+        let strategy = JoinStrategy::Regular(JoinVariant::Arranged);
         Join { kind, keys: Vec::new(), condition, strategy, ttl: [None; 2], identity: Vec::new() }
     }
 }
@@ -298,7 +349,7 @@ pub(crate) struct JoinKey {
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum JoinStrategy {
-    Regular(Engine),
+    Regular(JoinVariant),
     /// The right time less the left lies within `bounds`, both included.
     Interval {
         times: [usize; 2],
@@ -318,6 +369,16 @@ pub(crate) enum JoinStrategy {
     },
     /// Each left row meets the right input as it then is.
     Lookup,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum JoinVariant {
+    /// On arrangements. It serves any kind, condition and TTL.
+    Arranged,
+    /// On hash tables, for the inner join of insert-only inputs without a TTL.
+    Hash { horizons: Box<[Option<Horizon>; 2]> },
+    /// On arrangements, under differential's driver for the rounds of a recursion.
+    InRecursion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -343,7 +404,7 @@ pub(crate) struct TopN {
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum TopNStrategy {
-    Running(Engine),
+    Running(TopNVariant),
     /// The partition includes a window, whose `window_end` this is.
     Window {
         end: usize,
@@ -353,6 +414,17 @@ pub(crate) enum TopNStrategy {
     /// Deduplication by the time attribute that is its only sort key.
     KeepFirst(Domain),
     KeepLast(Domain),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum TopNVariant {
+    /// It keeps the first rows of each partition.
+    InsertOnly,
+    /// It keeps every row, since any may move up.
+    Updating,
+    /// Likewise, until a TTL takes the partition.
+    Expiring,
+    Differential(Weights),
 }
 
 /// Adds a column for each call, all over one window.
@@ -622,7 +694,7 @@ impl TopN {
             offset,
             limit: count.map_or(u64::MAX, |count| count.saturating_add(offset)),
             numbered: false,
-            strategy: TopNStrategy::Running(Engine::Own),
+            strategy: TopNStrategy::Running(TopNVariant::Updating),
             ttl: None,
         }
     }

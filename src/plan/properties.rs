@@ -270,8 +270,8 @@ impl Node {
         let (left, right) = (Arc::clone(&self.inputs[0]), Arc::clone(&self.inputs[1]));
         let cause = self.span.describe(if join.kind.pairs() { "the JOIN" } else { "the subquery" });
         for column in 0..self.width() {
-            let side = usize::from(column >= left.width());
-            let padded = join.kind.keeps_unmatched(1 - side);
+            let side = Side::of_column(column, left.width());
+            let padded = join.kind.keeps_unmatched(side.other());
             self.fields[column].nullable |= padded;
             let keeps_role = match join.strategy {
                 JoinStrategy::Regular(_) => false,
@@ -280,7 +280,7 @@ impl Node {
                 JoinStrategy::Interval { times, .. } => !padded && times.contains(&column),
                 JoinStrategy::Window { .. } => !padded && self.roles[column].is_window(),
                 JoinStrategy::Temporal { times } => column == times[0],
-                JoinStrategy::AsOf(_) | JoinStrategy::Lookup => side == 0,
+                JoinStrategy::AsOf(_) | JoinStrategy::Lookup => side == Side::Left,
             };
             if !keeps_role {
                 self.roles[column].lose(&cause);
@@ -396,16 +396,16 @@ fn join_keys(join: &Join, left: &Node, right: &Node) -> Vec<Vec<usize>> {
     let shifted = |key: &Vec<usize>| key.iter().map(|column| column + left.width()).collect();
     let keys: [Vec<Vec<usize>>; 2] = [left.keys.clone(), right.keys.iter().map(shifted).collect()];
     let joined = |column: &usize| join.keys.iter().any(|key| key.columns.contains(column));
-    let is_unique = |side: usize| keys[side].iter().any(|key| key.iter().all(joined));
+    let is_unique = |side: Side| keys[side].iter().any(|key| key.iter().all(joined));
     let versioned = matches!(join.strategy, JoinStrategy::Temporal { .. });
-    if versioned || is_unique(1) && !join.kind.keeps_unmatched(1) {
-        return keys[0].clone();
+    if versioned || is_unique(Side::Right) && !join.kind.keeps_unmatched(Side::Right) {
+        return keys[Side::Left].clone();
     }
-    if is_unique(0)
-        && !join.kind.keeps_unmatched(0)
+    if is_unique(Side::Left)
+        && !join.kind.keeps_unmatched(Side::Left)
         && matches!(join.strategy, JoinStrategy::Regular(_))
     {
-        return keys[1].clone();
+        return keys[Side::Right].clone();
     }
     let both = keys[0].first().zip(keys[1].first()).filter(|_| join.kind != JoinKind::Full);
     both.map(|(left, right)| [&left[..], right].concat()).into_iter().collect()

@@ -103,6 +103,16 @@ impl Windows {
         start + time - wall..end + time - wall
     }
 
+    /// In how many windows a row can be.
+    pub fn most_of_a_row(&self) -> i64 {
+        match self.shape {
+            Shape::Hop { slide: step, size } | Shape::Cumulate { step, size } => {
+                (size - 1) / step + 1
+            }
+            Shape::Months(_) | Shape::Session { .. } => 1,
+        }
+    }
+
     pub fn step(&self) -> i64 {
         match self.shape {
             Shape::Hop { slide: step, .. } | Shape::Cumulate { step, .. } => step,

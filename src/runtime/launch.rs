@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use timely::communication::Allocator;
 
-use super::checkpoint::{self, Past};
+use super::checkpoint::{self, Past, Planning};
 use super::cluster::{self, Mesh, Pipes, Terms};
 use super::feed::Feed;
 use super::outputs::{console, open_writers};
@@ -40,12 +40,14 @@ fn job_folder(state: &Path, number: usize) -> PathBuf {
     state.join(format!("job-{number}"))
 }
 
-/// Whether a job that is still to start resumes from checkpoints that began in format 1. With `later` at 0
-/// it is the session's next.
-pub(crate) fn began_in_format_1(settings: &Settings, session: &RunOptions, later: usize) -> bool {
+/// How a job that is still to start must be planned to fit its checkpoint. With `later` at 0 it is the session's
+/// next.
+pub(crate) fn saved_planning(settings: &Settings, session: &RunOptions, later: usize) -> Planning {
     let number = session.jobs.load(SeqCst) + 1 + later;
-    let state = state_folder(settings, session).ok().flatten();
-    state.is_some_and(|state| checkpoint::began_in_format_1(&job_folder(&state, number)))
+    match state_folder(settings, session) {
+        Ok(Some(state)) => checkpoint::saved_planning(&job_folder(&state, number)),
+        _ => Planning::default(),
+    }
 }
 
 /// The options of this job: one that only shows or fills what is in memory has no checkpoints and no peers.
@@ -200,7 +202,9 @@ fn run(
     let (feed, options) = (&job.feed, &job.feed.options);
     let resumed = past.as_ref().filter(|past| past.manifest.number > 0);
     let saved = match resumed {
-        Some(Past { store: Some(store), manifest }) => Some(Arc::new(store.state(manifest)?)),
+        Some(Past { store: Some(store), manifest }) => {
+            Some(Arc::new(store.state(manifest, &job.shared.plan)?))
+        }
         _ => None,
     };
     feed.open(&console(&caller), resumed.map(|past| &past.manifest.tables[..]))?;

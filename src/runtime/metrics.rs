@@ -31,9 +31,13 @@ pub struct Metrics {
 
 fn is_differential(node: &Node) -> bool {
     match &node.op {
-        Operator::Aggregate(it) => it.strategy == AggregateStrategy::Running(Engine::Differential),
-        Operator::Join(it) => it.strategy == JoinStrategy::Regular(Engine::Differential),
-        Operator::TopN(it) => it.strategy == TopNStrategy::Running(Engine::Differential),
+        Operator::Aggregate(it) => {
+            matches!(it.strategy, AggregateStrategy::Running(Engine::Differential(_)))
+        }
+        Operator::Join(it) => it.strategy == JoinStrategy::Regular(JoinVariant::InRecursion),
+        Operator::TopN(it) => {
+            matches!(it.strategy, TopNStrategy::Running(TopNVariant::Differential(_)))
+        }
         op => matches!(op, Operator::Recursive { .. }),
     }
 }
@@ -41,13 +45,16 @@ fn is_differential(node: &Node) -> bool {
 pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
     let read = |node: &Plan| job.shared.meters[&node.id()].read();
     let (own, inputs) = (read(node), || node.inputs.iter().map(read));
-    // Differential's arrangements hold the rows that have entered them, or for sums a row a group.
+    let retracts = node.inputs.iter().any(|input| input.updates.is_some());
+    let results = own.rows_net.max(0) as u64;
+    // Differential's arrangements hold the rows that have entered them, or with monoid weights the results.
     let held = match &node.op {
         _ if !is_differential(node) => own.held,
-        Operator::Aggregate(it) if !it.calls.iter().any(|call| call.keeps_inputs(true)) => {
-            own.rows_net.max(0) as u64
+        Operator::Aggregate(it) if !it.calls.iter().any(|call| call.keeps_inputs(retracts)) => {
+            results
         }
-        Operator::Recursive { .. } => own.rows_net.max(0) as u64,
+        Operator::TopN(_) if !retracts => results,
+        Operator::Recursive { .. } => results,
         _ => inputs().map(|input| input.rows_net.max(0) as u64).sum(),
     };
     let scan =

@@ -29,9 +29,10 @@ use std::sync::mpsc::{Receiver, Sender};
 
 use timely::communication::WorkerGuards;
 
+pub(crate) use checkpoint::Planning;
 pub(crate) use cluster::{Cluster, Secret, StopCheck};
 pub(crate) use feed::WallClock;
-pub(crate) use launch::{began_in_format_1, start};
+pub(crate) use launch::{saved_planning, start};
 pub use metrics::Metrics;
 
 use self::feed::Feed;

@@ -5,14 +5,12 @@
 //! LIMITs have closed that record's epoch and still want rows. That is slow, and so it lasts only as
 //! long as the session may run another statement.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-
-use timely::dataflow::ProbeHandle;
 
 use super::Job;
 use crate::connectors::{Chunk, Partition, Readiness};
-use crate::dataflow::{Renderer, Time, open_epoch};
+use crate::dataflow::{Progress, Stage};
 use crate::error::Result;
 use crate::plan::{JobPlan, NodeId, Operator, Plan, post_order};
 use crate::sync::lock;
@@ -35,30 +33,22 @@ fn is_limit(node: &Plan) -> bool {
     matches!(node.op, Operator::Limit { count: Some(_), .. })
 }
 
-/// Whether rows of `scan` can reach an output without passing a node that `has_ended`.
-fn is_needed(plan: &JobPlan, scan: NodeId, has_ended: impl Fn(&Plan) -> bool) -> bool {
-    let mut waiting: Vec<&Plan> = plan.outputs.iter().map(|output| &output.plan).collect();
-    let mut reached = HashSet::new();
-    while let Some(node) = waiting.pop() {
-        if !has_ended(node) && reached.insert(node.id()) {
-            waiting.extend(&node.inputs);
-        }
-    }
-    reached.contains(&scan)
-}
-
 impl Permits {
     pub fn new(plan: &JobPlan) -> Permits {
-        let mut permits = HashMap::new();
+        let (mut permits, limited) = (HashMap::new(), plan.limits_above());
         for node in plan.nodes() {
             if let Operator::Scan(scan) = &node.op
                 && scan.source.is_consumed()
-                && !is_needed(plan, node.id(), is_limit)
+                && limited.contains_key(&node.id())
             {
                 permits.insert(node.id(), Arc::new(Mutex::new(Permit::Withheld)));
             }
         }
         Permits(permits)
+    }
+
+    pub fn is_paced(&self, scan: &Plan) -> bool {
+        self.0.contains_key(&scan.id())
     }
 
     /// Makes a partition follow the permit of its scan, if that has one.
@@ -106,23 +96,21 @@ impl Partition for Paced {
 pub(super) struct Pacer {
     scan: NodeId,
     permit: Arc<Mutex<Permit>>,
-    limits: HashMap<NodeId, ProbeHandle<Time>>,
+    limits: Vec<NodeId>,
     /// Once the permit has been seen to be used: how many epochs the LIMITs must have closed.
     awaited_epochs: Option<u64>,
 }
 
 impl Pacer {
-    /// Every worker must call this after it has built the outputs, since a probe is an operator.
-    pub fn attach(job: &Job, renderer: &Renderer) -> Vec<Pacer> {
+    /// One for each scan that is paced.
+    pub fn all(job: &Job) -> Vec<Pacer> {
         let mut pacers = Vec::new();
         for scan in &job.feed.scans {
             let Some(permit) = job.feed.permits.0.get(&scan.id()) else { continue };
-            let mut limits = HashMap::new();
+            let mut limits = Vec::new();
             for limit in job.shared.plan.nodes().iter().filter(|node| is_limit(node)) {
-                if post_order([limit]).iter().any(|node| node.id() == scan.id())
-                    && let Some(probe) = renderer.probe(limit)
-                {
-                    limits.insert(limit.id(), probe);
+                if post_order([limit]).iter().any(|node| node.id() == scan.id()) {
+                    limits.push(limit.id());
                 }
             }
             let permit = Arc::clone(permit);
@@ -132,20 +120,18 @@ impl Pacer {
     }
 
     /// Only the first worker calls this, after each of its steps.
-    pub fn renew(&mut self, job: &Job) {
+    pub fn renew(&mut self, job: &Job, progress: &Progress) {
         if *lock(&self.permit) != Permit::Withheld {
             return;
         }
         // The first epoch runs without a record, and a `LIMIT 0` ends in it.
         let awaited = *self.awaited_epochs.get_or_insert_with(|| job.feed.ledger().started.max(1));
-        for probe in self.limits.values() {
-            let open = probe.with_frontier(|frontier| open_epoch(&frontier));
-            if open.is_some_and(|open| open < awaited) {
+        for &limit in &self.limits {
+            if progress.open_epoch_of(Stage::Node(limit)).is_some_and(|open| open < awaited) {
                 return;
             }
         }
-        let has_ended = |node: &Plan| self.limits.get(&node.id()).is_some_and(ProbeHandle::done);
-        *lock(&self.permit) = if !is_needed(&job.shared.plan, self.scan, has_ended) {
+        *lock(&self.permit) = if !progress.demand(self.scan).is_wanted() {
             Permit::NoMore
         } else if job.feed.options.script.has_ended() {
             Permit::Everything

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::connectors::{Chunk, Partition, Readiness};
 use crate::error::Result;
-use crate::plan::{Domain, Engine, Join, JoinStrategy, NodeId, Operator, Plan, post_order};
+use crate::plan::{Domain, Join, JoinStrategy, NodeId, Operator, Plan, post_order};
 
 #[derive(Default)]
 pub(super) struct Readers {
@@ -25,6 +25,8 @@ pub(super) struct Readers {
     is_stopping: bool,
     /// While the job catches up with its lookup tables: their scans, which are all that it reads.
     pub catching_up: Option<HashSet<usize>>,
+    /// The scans whose rows nothing needs any more. Their partitions stay open where they are, and are not read.
+    abandoned: HashSet<usize>,
     /// The open partitions of each scan whose source is [sequential](crate::connectors::Source::is_sequential).
     sequences: HashMap<usize, BTreeSet<usize>>,
 }
@@ -76,10 +78,7 @@ pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, Turn)> {
         if let Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) = node.op {
             let tables = below(&node.inputs[1]).into_iter().filter(|&scan| scans[scan].bounded);
             tables.for_each(|scan| groups[scan].1 = Turn::Awaited);
-        } else if let Operator::Join(Join { strategy: JoinStrategy::Regular(Engine::Own), .. }) =
-            node.op
-            && node.updates.is_none()
-        {
+        } else if let Operator::Join(Join { strategy: JoinStrategy::Regular(_), .. }) = node.op {
             for scan in below(node).into_iter().filter(|it| scans[*it].bounded && !is_timed(it)) {
                 if groups[scan].1 == Turn::Ordinary {
                     groups[scan].1 = Turn::Joined;
@@ -123,8 +122,22 @@ impl Readers {
         let size = partition.progress().map_or(u64::MAX, |(_, size)| size);
         self.groups[group].size = self.groups[group].size.saturating_add(size);
         self.groups[group].max_drift = self.groups[group].max_drift.or(max_drift);
-        self.groups[group].members.insert((position, index));
+        if !self.abandoned.contains(&scan) {
+            self.groups[group].members.insert((position, index));
+        }
         self.readers.insert(index, Reader { partition, scan, group, position, stride: i64::MAX });
+    }
+
+    /// Reads no more of a scan.
+    pub fn abandon(&mut self, scan: usize) {
+        self.abandoned.insert(scan);
+        for group in &mut self.groups {
+            group.members.retain(|(_, index)| self.readers[index].scan != scan);
+        }
+    }
+
+    pub fn is_abandoned(&self, index: usize) -> bool {
+        self.abandoned.contains(&self.scan_of(index))
     }
 
     /// Has a partition wait for those of its scan that were added to the sequence before it.

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use differential_dataflow::AsCollection;
+use timely::dataflow::Scope;
 use timely::dataflow::channels::pushers::Output;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
-use timely::dataflow::{ProbeHandle, Scope};
 use timely::scheduling::Activator;
 
 use super::Job;
@@ -20,7 +21,9 @@ use super::ledger::{PassedOver, Start, Summary};
 use super::rejects::{Kept, Reason};
 use crate::catalog::NullTimes;
 use crate::connectors::{Chunk, Decoded, RecordText};
-use crate::dataflow::{Batches, Clock, Horizon, Parcel, Time, open_epoch};
+use crate::dataflow::{
+    Change, Clock, Demand, Horizon, Parcel, Progress, Relation, Time, Watermark,
+};
 use crate::error::Error;
 use crate::formats::line_of;
 use crate::plan::NodeId;
@@ -37,10 +40,11 @@ pub(super) struct Source {
     job: Arc<Job>,
     worker: usize,
     activator: Activator,
-    /// On every operator that closes epochs.
-    operators: ProbeHandle<Time>,
-    outputs: Vec<Output<Time, Vec<Parcel>>>,
+    progress: Rc<Progress>,
+    /// One of each for each scan.
+    outputs: Vec<Output<Time, Vec<Change<Time>>>>,
     clocks: Vec<Clock>,
+    demands: Vec<Demand>,
     epoch: u64,
     /// Whether the epoch may have more chunks to hand out.
     is_reading: bool,
@@ -77,8 +81,8 @@ impl Source {
     pub fn build<'s>(
         scope: Scope<'s, Time>,
         job: &Arc<Job>,
-        operators: ProbeHandle<Time>,
-    ) -> (Rc<RefCell<Source>>, HashMap<NodeId, Batches<'s>>) {
+        progress: &Rc<Progress>,
+    ) -> (Rc<RefCell<Source>>, HashMap<NodeId, Relation<'s>>) {
         let mut builder = OperatorBuilder::new("Source".to_owned(), scope);
         let (outputs, streams): (_, Vec<_>) =
             job.feed.scans.iter().map(|_| builder.new_output()).unzip();
@@ -86,7 +90,8 @@ impl Source {
             job: Arc::clone(job),
             worker: scope.index(),
             activator: scope.activator_for(builder.operator_info().address),
-            operators,
+            progress: Rc::clone(progress),
+            demands: job.feed.scans.iter().map(|scan| progress.demand(scan.id())).collect(),
             outputs,
             clocks: Vec::new(),
             epoch: 0,
@@ -99,13 +104,14 @@ impl Source {
             own.borrow_mut().clocks = capabilities.into_iter().map(Clock::new).collect();
             move |_| own.borrow_mut().work()
         });
-        (source, job.feed.scans.iter().map(|scan| scan.id()).zip(streams).collect())
+        let relations = streams.into_iter().map(AsCollection::as_collection);
+        (source, job.feed.scans.iter().map(|scan| scan.id()).zip(relations).collect())
     }
 
     /// Has the operator scheduled if it has something to do. Gives how long the worker may sleep.
     pub fn poll(&mut self) -> Option<Duration> {
         let feed = &self.job.feed;
-        if self.clocks.iter().all(|clock| clock.capability().is_none()) {
+        if self.clocks.iter().all(Clock::has_ended) {
             return None;
         }
         if let Err(wait) = feed.start(self.epoch) {
@@ -128,8 +134,26 @@ impl Source {
 
     /// Whether every operator has closed the epoch before.
     fn may_close(&self) -> bool {
-        self.operators
-            .with_frontier(|frontier| open_epoch(&frontier).is_none_or(|open| open >= self.epoch))
+        self.progress.open_epoch().is_none_or(|open| open >= self.epoch)
+    }
+
+    /// Closes the epoch at each scan's watermark, and ends the scans whose LIMITs have their rows.
+    ///
+    /// Every operator has closed the epoch before, and none can have closed this one. So all workers end a scan
+    /// in the same epoch, and the same one on every run.
+    fn close_epoch(&mut self, watermarks: Vec<i64>) {
+        let feed = &self.job.feed;
+        for (scan, (clock, watermark)) in self.clocks.iter_mut().zip(watermarks).enumerate() {
+            // A paced stream has its own way to stop, which leaves its next record to the next query.
+            if self.demands[scan].is_wanted() || feed.permits.is_paced(&feed.scans[scan]) {
+                clock.close(Watermark::from_millis(watermark));
+            } else if !clock.has_ended() {
+                feed.abandon(scan);
+                clock.close(Watermark::End);
+            }
+        }
+        self.epoch += 1;
+        self.is_reading = true;
     }
 
     /// Decodes one chunk at most, so that the operators after it get that while it is in the cache.
@@ -157,12 +181,10 @@ impl Source {
                 self.send(waiting, start);
             }
         }
-        if let Some(watermarks) = closing.filter(|_| self.may_close()) {
-            self.clocks
-                .iter_mut()
-                .zip(watermarks)
-                .for_each(|(clock, watermark)| clock.close(watermark));
-            (self.epoch, self.is_reading) = (self.epoch + 1, true);
+        if let Some(watermarks) = closing
+            && self.may_close()
+        {
+            self.close_epoch(watermarks);
         }
     }
 
@@ -298,11 +320,9 @@ impl Source {
             let (epoch, first_line, batch) = (self.epoch, start.line, batch.clone());
             rejects.keep(Kept { epoch, partition, first_line, batch, text }, rejected);
         }
-        if let Some(capability) = self.clocks[scan].capability().filter(|_| batch.len > 0) {
-            self.outputs[scan].activate().give(
-                capability,
-                &mut vec![Parcel::new(batch, self.job.feed.process(), number as u64)],
-            );
+        if batch.len > 0 {
+            let parcel = Parcel::new(batch, self.job.feed.process(), number as u64);
+            self.clocks[scan].send(&mut self.outputs[scan], vec![parcel]);
         }
     }
 }

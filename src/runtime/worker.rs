@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use timely::WorkerConfig;
 use timely::communication::Allocator;
-use timely::dataflow::ProbeHandle;
-use timely::dataflow::operators::Probe;
 use timely::worker::Worker;
 
 use super::checkpoint::{Checkpointer, Past, await_receipt};
@@ -19,7 +17,9 @@ use super::silence::Silence;
 use super::source::Source;
 use super::{Job, Message, report};
 use crate::connectors::{Remark, Writer};
-use crate::dataflow::{Registry, Renderer, Section, SharedWriter, Stopwatch, Time, open_epoch};
+use crate::dataflow::{
+    Moment, Progress, Registry, Renderer, Scopes, Section, SharedWriter, Stopwatch, Time,
+};
 use crate::error::Result;
 
 /// What a worker starts with.
@@ -64,28 +64,32 @@ fn work(
         Worker::new(WorkerConfig::default(), allocator, Some(std::time::Instant::now()));
     let store = past.as_ref().and_then(|past| past.store.as_ref());
     let stopwatch = Stopwatch::start(&worker);
-    let (operators, outputs) = (ProbeHandle::new(), ProbeHandle::new());
+    let progress = Progress::new(&job.shared.plan);
     let writers: Vec<Option<SharedWriter>> =
         writers.into_iter().map(|writer| writer.map(|it| Rc::new(RefCell::new(it)))).collect();
-    let (source, mut pacers, registry) = worker.dataflow::<u64, _, _>(|outer| {
+    let (source, registry) = worker.dataflow::<Moment, _, _>(|outer| {
         outer.scoped::<Time, _, _>("EventTime", |inner| {
-            let (source, scans) = Source::build(inner, job, operators.clone());
-            let mut renderer =
-                Renderer::new(&job.shared, outer, inner, operators.clone(), scans, ordered);
+            let (source, scans) = Source::build(inner, job, &progress);
+            let mut renderer = Renderer::new(
+                &job.shared,
+                Scopes { outer, inner },
+                Rc::clone(&progress),
+                scans,
+                ordered,
+            );
             renderer.stopwatch = stopwatch;
             renderer.registry = store.is_some().then(Registry::default);
             renderer.saved = saved.as_deref().map(Vec::as_slice);
             for (number, output) in job.shared.plan.outputs.iter().enumerate() {
                 let is_wanted = !job.shared.plan.is_analysis
                     && output.table.as_ref().is_none_or(|it| it.sink.wants_rows());
-                renderer
-                    .output(output, is_wanted, writers.get(number).cloned().flatten())
-                    .probe_with(&outputs);
+                renderer.output(number, is_wanted, writers.get(number).cloned().flatten());
             }
-            (source, Pacer::attach(job, &renderer), renderer.registry)
+            (source, renderer.registry)
         })
     });
     drop(saved);
+    let mut pacers = Pacer::all(job);
 
     let (index, feed) = (worker.index(), &job.feed);
     let mut reporter = (index % feed.options.workers == 0).then(|| Reporter::new(job, caller));
@@ -98,8 +102,8 @@ fn work(
     let (mut open, mut obeyed, mut has_delivered_all) = (0, None, false);
     worker.step();
     while !control.is_stopped() {
-        open = operators.with_frontier(|frontier| open_epoch(&frontier)).unwrap_or(open);
-        let is_complete = outputs.done();
+        open = progress.open_epoch().unwrap_or(open);
+        let is_complete = progress.is_complete();
         let next_look = reporter
             .as_mut()
             .filter(|_| !is_complete)
@@ -132,7 +136,7 @@ fn work(
             break;
         }
         if index == 0 {
-            pacers.iter_mut().for_each(|pacer| pacer.renew(job));
+            pacers.iter_mut().for_each(|pacer| pacer.renew(job, &progress));
         }
         let wait = source.borrow_mut().poll().into_iter().chain(next_look);
         match worker.has_dataflows() {

@@ -1,7 +1,9 @@
 //! Rows a column at a time, with what travels beside them.
 
+use std::cmp::Ordering;
+
 use arrow_array::UInt32Array;
-use arrow_buffer::{BooleanBuffer, ScalarBuffer};
+use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
 use super::{Column, ColumnBuilder, DataType, Rows, Value};
 
@@ -109,6 +111,49 @@ impl Batch {
     pub fn weighted(self, weights: Vec<i64>) -> Batch {
         let plain = weights.iter().all(|&weight| weight == 1);
         Batch { weights: (!plain).then(|| weights.into()), ..self }
+    }
+
+    /// With every weight multiplied by `factor`.
+    pub fn times(self, factor: i64) -> Batch {
+        if factor == 1 {
+            return self;
+        }
+        let weights = (0..self.len).map(|row| self.weight(row) * factor).collect();
+        self.weighted(weights)
+    }
+
+    /// Which rows have no NULL in any of these columns. None if all have none.
+    pub fn without_nulls_in(&self, columns: &[usize]) -> Option<NullBuffer> {
+        let mut present = None;
+        for &column in columns {
+            present = NullBuffer::union(present.as_ref(), self.columns[column].nulls());
+        }
+        present
+    }
+
+    /// A total order of rows, by this batch's columns, which `other` begins with. It is not SQL's.
+    #[inline]
+    pub fn compare_rows(&self, row: usize, other: &Batch, other_row: usize) -> Ordering {
+        for (own, theirs) in self.columns.iter().zip(&other.columns) {
+            let order = own.compare(row, theirs, other_row);
+            if order.is_ne() {
+                return order;
+            }
+        }
+        Ordering::Equal
+    }
+
+    /// Some columns of rows from several batches. Each pick is the number of a source and of a row in it.
+    pub fn interleave(
+        sources: &[&Batch],
+        picks: &[(usize, usize)],
+        columns: impl IntoIterator<Item = usize>,
+    ) -> Batch {
+        let column = |column: usize| {
+            let parts: Vec<_> = sources.iter().map(|source| &source.columns[column]).collect();
+            Column::interleave(&parts, picks)
+        };
+        Batch::new(columns.into_iter().map(column).collect(), picks.len())
     }
 
     /// Other columns for the same rows.

@@ -3,6 +3,7 @@
 //! Few layouts serve all types, so that each kernel is written and compiled once: every integer,
 //! date and interval is 64 bits wide, and so is a timestamp of up to three digits, in milliseconds.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -171,6 +172,16 @@ impl Column {
         }
     }
 
+    /// Orders a row here and one of another column of the type, with NULL as a value like any other.
+    #[inline]
+    pub fn compare(&self, row: usize, other: &Column, other_row: usize) -> Ordering {
+        match (&self.data, &other.data, self.is_null(row), other.is_null(other_row)) {
+            (Data::Int(a), Data::Int(b), false, false) => a.value(row).cmp(&b.value(other_row)),
+            (Data::Text(a), Data::Text(b), false, false) => a.value(row).cmp(b.value(other_row)),
+            _ => self.value(row).cmp(&other.value(other_row)),
+        }
+    }
+
     /// The numbers of a [`Data::Int`] column; those of NULL rows are arbitrary.
     pub fn ints(&self) -> &[i64] {
         if let Data::Int(array) = &self.data { array.values() } else { &[] }
@@ -242,6 +253,20 @@ impl Column {
             Some(arrays) => parts[0]
                 .like(&arrow_select::concat::concat(&arrays).expect("the layouts are equal")),
             None => Column::from_values(&parts[0].ty, parts.iter().flat_map(|part| part.values())),
+        }
+    }
+
+    /// Rows of one or more columns of one type. Each pick is the number of a column and of a row in it.
+    pub fn interleave(parts: &[&Column], picks: &[(usize, usize)]) -> Column {
+        match parts.iter().map(|part| part.array()).collect::<Option<Vec<_>>>() {
+            Some(arrays) => {
+                let picked = arrow_select::interleave::interleave(&arrays, picks);
+                parts[0].like(&picked.expect("the layouts are equal"))
+            }
+            None => {
+                let values = picks.iter().map(|&(part, row)| parts[part].value(row));
+                Column::from_values(&parts[0].ty, values)
+            }
         }
     }
 

@@ -179,6 +179,11 @@ impl DataType {
         self.is_timestamp() || matches!(self, Self::Date | Self::Time(_))
     }
 
+    /// Whether its values hold other values.
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Map(..) | Self::Multiset(_) | Self::Row(_))
+    }
+
     pub fn is_interval(&self) -> bool {
         matches!(self, Self::IntervalMonths | Self::IntervalMillis)
     }

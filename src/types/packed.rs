@@ -1,4 +1,4 @@
-//! Rows packed into bytes: the form of keys, of stored rows, and of differential's data.
+//! Rows packed into bytes: the form of keys and of stored rows.
 //!
 //! A row is its values one after another, each a tag and then little-endian bytes. Two rows of the
 //! same types are equal exactly when their bytes are.
@@ -127,6 +127,19 @@ impl Rows {
     /// Appends a value to a row. It unpacks like one packed from a column, but its bytes may differ.
     pub fn pack_value(value: &Value, row: &mut Vec<u8>) {
         pack_value(value, row);
+    }
+
+    /// Appends a value to a row, with just the bytes that it would have from a column of this type.
+    pub fn pack_as_cell(value: &Value, ty: &DataType, row: &mut Vec<u8>) {
+        match (value, ty) {
+            (
+                Value::Timestamp(nanos),
+                DataType::Timestamp(0..=3) | DataType::TimestampLtz(0..=3),
+            ) => {
+                pack_int(super::calendar::to_millis(*nanos), row);
+            }
+            _ => pack_value(value, row),
+        }
     }
 
     /// Appends a text to a row, as a column of texts would.

@@ -16,8 +16,10 @@ mod formats;
 mod functions;
 mod harness;
 mod inserts;
+mod joins;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod large_state;
 mod library;
 mod made_up;
 mod manual;

@@ -23,7 +23,7 @@ fn filters_and_projections_go_below_a_join() {
          WHERE o.customer = c.id AND total > 10 AND region <> 'north'",
         "
 Project id, region (updating)
-  Join Inner keys=[customer = id] (updating; state for every row)
+  Join Inner keys=[customer = id] on arrangements (updating; state for every row)
     Project id, customer (insert-only)
       Filter total > 10 (insert-only)
         Scan orders columns=[id, customer, total] (insert-only)
@@ -41,12 +41,12 @@ fn a_query_that_is_read_twice_runs_once() {
          SELECT customer FROM spent WHERE total = (SELECT MAX(total) FROM spent)",
         "
 Project customer (updating; key [customer])
-  Join Inner keys=[total = EXPR$0] (updating; key [customer]; state for every row)
+  Join Inner keys=[total = EXPR$0] on arrangements (updating; key [customer]; state for every row)
     #1 Project customer, $1 AS total (updating; key [customer])
-      GroupAggregate keys=[customer] calls=[SUM(total)] (updating; key [customer]; state for every key)
+      GroupAggregate keys=[customer] calls=[SUM(total)] running, in two phases (updating; key [customer]; state for every key)
         Scan orders columns=[customer, total] (insert-only)
     Project $0 AS EXPR$0 (updating; key [])
-      GroupAggregate calls=[MAX(total)] (updating; key []; state for every row)
+      GroupAggregate calls=[MAX(total)] running (updating; key []; state for every row)
         Project total (updating)
           Reuse #1",
     );
@@ -65,7 +65,7 @@ Insert into shown
     #1 Scan orders columns=[id, customer, total] (insert-only)
 Insert into shown
   Project customer AS a, $1 AS b (updating; key [a])
-    GroupAggregate keys=[customer] calls=[MAX(total)] (updating; key [customer]; state for every key)
+    GroupAggregate keys=[customer] calls=[MAX(total)] running, in two phases (updating; key [customer]; state for every key)
       Project customer, total (insert-only)
         Reuse #1",
     );
@@ -78,7 +78,7 @@ fn a_ttl_or_a_window_bounds_state() {
          EXPLAIN SELECT page, COUNT(*) AS n FROM clicks GROUP BY page",
         "
 Project page, $1 AS n (updating; key [page])
-  GroupAggregate keys=[page] calls=[COUNT(*)] (updating; key [page]; state until idle for 1 h)
+  GroupAggregate keys=[page] calls=[COUNT(*)] running, in two phases (updating; key [page]; state until idle for 1 h)
     Scan clicks columns=[page] (insert-only)",
     );
     check(
@@ -87,7 +87,7 @@ Project page, $1 AS n (updating; key [page])
          GROUP BY page, window_start, window_end",
         "
 Project page, window_end, $1 AS n (insert-only)
-  WindowAggregate keys=[page] calls=[COUNT(*)] TUMBLE(1 min) by ts (insert-only; key [page, window_start, window_end]; time [window_time]; state until the watermark passes)
+  WindowAggregate keys=[page] calls=[COUNT(*)] TUMBLE(1 min) by ts, in two phases (insert-only; key [page, window_start, window_end]; time [window_time]; state until the watermark passes)
     Scan clicks columns=[page, ts] watermark=[ts] (insert-only; time [ts])",
     );
 }

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use self::flink::{FIXED, OLDER_NAMES, REFUSED, TUNING, covers, current_name};
 use crate::error::{Error, Result};
 use crate::formats::parse_size;
+use crate::plan::TableSizes;
 use crate::sql::ast::{Name, Property};
 use crate::types::Zone;
 use crate::types::duration;
@@ -23,6 +24,8 @@ pub(crate) struct Settings {
     /// For a job that began with checkpoints of format 1. Those have no state for the operators that later
     /// plans add, so it goes on with the plan that it had. No key sets this.
     pub plans_as_format_1: bool,
+    /// Those that a job was planned with, or that it is to be planned with again. No key sets this.
+    pub table_sizes: TableSizes,
     pub idle_timeout: Option<i64>,
     pub watermark_interval: Option<i64>,
     pub null_times: NullTimes,
@@ -73,6 +76,7 @@ impl Default for Settings {
             state_ttl: None,
             cdc_events_duplicate: None,
             plans_as_format_1: false,
+            table_sizes: TableSizes::new(),
             idle_timeout: None,
             watermark_interval: Some(200),
             null_times: NullTimes::Fail,

@@ -141,6 +141,24 @@ impl Source for Files {
         self.schema.format.is_updating()
     }
 
+    /// The largest file is taken to have rows as long as the others'.
+    fn estimated_rows(&self) -> Option<u64> {
+        /// A guess at the bytes of a value, where the format cannot count rows without reading them.
+        const BYTES_OF_A_VALUE: u64 = 10;
+        if !self.is_bounded() {
+            return None;
+        }
+        let files = self.table.list().ok()?;
+        let bytes: u64 = files.iter().map(|file| file.metadata.len()).sum();
+        let Some(largest) = files.iter().max_by_key(|file| file.metadata.len()) else {
+            return Some(0);
+        };
+        Some(match self.schema.format.count_rows(&largest.path) {
+            Some(rows) => (rows as f64 * bytes as f64 / largest.metadata.len() as f64) as u64,
+            None => bytes / (BYTES_OF_A_VALUE * self.schema.stored_columns().max(1) as u64),
+        })
+    }
+
     fn fields_of_changes(&self) -> Option<Vec<String>> {
         self.schema.fields_of_changes()
     }

@@ -1,182 +1,184 @@
-//! GROUP BY, with each aggregate kept as its algebra allows.
+//! GROUP BY, with the aggregates as the weight of each group's key.
 //!
-//! Sums go into the weight, where `count_total` adds them up, after `reduce` has made the inputs of
-//! a DISTINCT unique. MIN and MAX are a Top-1. Only holistic aggregates read all their inputs again.
-//! Where there are any of the last two kinds, a final `reduce` puts a group's parts together: each
-//! is a value that begins with its lane.
+//! Differential adds up those [weights](Summary), and one `reduce` reads the result off them. Two kinds of input
+//! are thinned out first, so that a weight stays small: that of a DISTINCT call by `distinct`, and that of MIN or
+//! MAX, if it may be retracted, by a Top-1.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use differential_dataflow::difference::{IsZero, Semigroup};
-use differential_dataflow::operators::CountTotal;
-use differential_dataflow::{AsCollection, VecCollection};
-use timely::dataflow::Scope;
-use timely::dataflow::operators::vec::Map;
+use timely::dataflow::operators::Concatenate;
 
-use super::top_n::heats;
-use super::{Packer, Pairs, distinct_keys, joined, keyed_by, leave_with, map, pack, reduce};
+use super::arrange::{Routed, arrange, route};
+use super::reduce::{Reducer, Reduction, distinct, reduce};
+use super::summary::{Call, Summaries, Summary};
+use super::top_n::tournament;
+use crate::dataflow::Control;
+use crate::dataflow::arrangement::{PerRow, Updates, Weight};
+use crate::dataflow::exchange::Inlet;
+use crate::dataflow::hash::hash_rows;
 use crate::dataflow::operators::aggregate::Layout;
+use crate::dataflow::relation::{Relation, Step, stateless};
 use crate::dataflow::state::Keys;
-use crate::dataflow::state::ranked::{entry, parts};
-use crate::dataflow::{Batches, Control};
+use crate::dataflow::time::Moment;
 use crate::error::Result;
-use crate::expr::aggregate::{Aggregate, Algebra, State, Total};
-use crate::plan::Ranking;
-use crate::types::{Row, Rows, SortKey, Value};
+use crate::expr::aggregate::{Aggregate, Algebra, State};
+use crate::plan::{TopN, Weights};
+use crate::types::{Batch, DataType, Rows, SortKey};
 
-impl IsZero for Total {
-    fn is_zero(&self) -> bool {
-        Total::is_zero(self)
-    }
-}
-
-impl Semigroup for Total {
-    fn plus_equals(&mut self, other: &Self) {
-        self.add_total(other);
-    }
-}
-
-/// Lane 0 counts the group's rows, and each call has the lane after its number.
-fn lanes(calls: &[Aggregate]) -> impl Iterator<Item = (u32, &Aggregate)> {
-    (1..).zip(calls)
-}
-
-/// The result's rows: a group's key, and its values. `batches` are in the layout's form.
-pub(in crate::dataflow) fn aggregate<'o>(
-    batches: Batches<'_>,
-    outer: Scope<'o, u64>,
-    layout: &Rc<Layout>,
+/// `rows` are in the form of `layout`. Gives each group's key and values.
+pub(in crate::dataflow) fn aggregate<'s>(
+    rows: Relation<'s, Moment>,
+    layout: &Layout,
+    weights: Weights,
     control: &Arc<Control>,
-) -> Pairs<'o, u64> {
+) -> Relation<'s, Moment> {
     if layout.calls.is_empty() {
-        return distinct_keys(pack(batches, outer, control, keyed_by(layout.keys())));
+        return distinct(rows, layout.key_types.clone(), control);
     }
-    let (mut totals, mut others) = (totals(batches.clone(), outer, layout), Vec::new());
-    for (lane, call) in
-        lanes(&layout.calls).filter(|(_, call)| call.distinct || call.algebra() != Algebra::Linear)
-    {
-        let inputs = pack(batches.clone(), outer, control, inputs_of(layout, lane));
-        let in_lane = |pairs| {
-            map(pairs, Box::new(move |key, value| (key, joined(&lane.to_be_bytes(), &value))))
-        };
-        match call.algebra() {
-            Algebra::Linear => totals = totals.concat(distinct_totals(inputs, lane, call.clone())),
-            Algebra::Extreme { .. } => others.push(in_lane(heats(inputs, Ranking::RowNumber, 1))),
-            Algebra::Holistic | Algebra::Ordered => others.push(in_lane(inputs)),
-        }
-    }
-    let (calls, is_whole) = (layout.calls.clone(), others.is_empty());
-    let sums = totals.count_total_core::<i64>().map(move |(key, total)| {
-        let mut values = if is_whole { Vec::new() } else { 0_u32.to_be_bytes().to_vec() };
-        let linear = lanes(&calls).filter(|(_, call)| call.algebra() == Algebra::Linear);
-        linear.for_each(|(lane, call)| Rows::pack_value(&total.value(lane, call), &mut values));
-        (key, Row::from_slice(&values))
-    });
-    if is_whole {
-        // A total may change while its values do not.
-        return sums.consolidate();
-    }
-    let (calls, control) = (layout.calls.clone(), Arc::clone(control));
-    let last = move |parts: &[(&Row, i64)], output: &mut Vec<(Row, i64)>| {
-        output.extend(control.or_fail(assemble(&calls, parts)).map(|values| (values, 1)));
+    let call = |call: &Aggregate| {
+        let aggregate = Aggregate { distinct: false, ..call.clone() };
+        // A sum that can be retracted is exact, and so does not depend on the order in which it is added up.
+        let retracts = weights == Weights::Counts || call.algebra() == Algebra::Linear;
+        Call { blank: State::new(&aggregate, retracts), aggregate }
     };
-    reduce(sums.concatenate(others), Box::new(last))
-}
+    let calls: Rc<[Call]> = layout.calls.iter().map(call).collect();
+    let keys = layout.key_types.len();
 
-/// The totals of each batch's groups, for the linear calls without DISTINCT.
-fn totals<'o>(
-    batches: Batches<'_>,
-    outer: Scope<'o, u64>,
-    layout: &Rc<Layout>,
-) -> VecCollection<'o, u64, Row, Total> {
-    let layout = Rc::clone(layout);
-    leave_with(batches, outer, move |batch, time, updates: &mut Vec<(Row, u64, Total)>| {
-        let (mut keys, inputs) = (Keys::default(), &batch.columns[layout.key_types.len()..]);
-        for (row, key) in batch.pack_columns(&layout.keys()).iter().enumerate() {
-            let id = keys.intern(key) as usize;
-            if id == updates.len() {
-                updates.push((Row::from_slice(key), time, Total::default()));
+    let mut parts = Vec::new();
+    let mut whole = Source { inputs: Vec::new(), counts_rows: true };
+    for (number, call) in layout.calls.iter().enumerate() {
+        let types = [&layout.key_types[..], std::slice::from_ref(&call.input.ty)].concat();
+        let inputs = || stateless(rows.clone(), control, keys_with_input(keys, keys + number));
+        let thinned = match (call.algebra(), weights) {
+            (Algebra::Extreme { greatest }, Weights::Counts) => {
+                let order = vec![SortKey::new(keys, greatest)];
+                let first = TopN { partition: layout.keys(), ..TopN::of_all(order, 0, Some(1)) };
+                tournament(inputs(), &types, &first, control)
             }
-            let (total, weight) = (&mut updates[id].2, batch.weight(row));
-            total.add_count(0, weight);
-            for ((lane, call), input) in lanes(&layout.calls).zip(inputs) {
-                if !call.distinct && call.algebra() == Algebra::Linear && !input.is_null(row) {
-                    total.add(lane, call, &input.value(row), weight);
-                }
+            (Algebra::Linear | Algebra::Holistic, _) if call.distinct => {
+                distinct(inputs(), types.clone(), control)
             }
-        }
-    })
-}
-
-/// The inputs of one call that are not NULL, each as an [`entry`] under its group.
-fn inputs_of(layout: &Rc<Layout>, lane: u32) -> Packer {
-    let (layout, index) = (Rc::clone(layout), lane as usize - 1);
-    Box::new(move |batch, give, _| {
-        let column = layout.key_types.len() + index;
-        let order = match layout.calls[index].algebra() {
-            Algebra::Extreme { greatest } => vec![SortKey::new(column, greatest)],
-            _ => Vec::new(),
+            _ => {
+                whole.inputs.push(CallInput { call: number, column: keys + number });
+                continue;
+            }
         };
-        let (keys, order) = (batch.pack_columns(&layout.keys()), SortKey::encode(&order, &batch));
-        let (mut packed, mut value) = (Vec::new(), Vec::new());
-        for (row, input) in
-            batch.columns[column].values().enumerate().filter(|(_, input)| !input.is_null())
-        {
-            packed.clear();
-            Rows::pack_value(&input, &mut packed);
-            entry(order.get(row), &packed, &mut value);
-            give(keys.get(row), &value, batch.weight(row));
-        }
+        let source =
+            Source { inputs: vec![CallInput { call: number, column: keys }], counts_rows: false };
+        parts.push(source.summarize(thinned, Inlet::new(types, layout.keys()), &calls, control));
+    }
+    let scope = rows.scope();
+    parts.push(whole.summarize(rows, layout.inlet([]), &calls, control));
+
+    let value_types: Vec<_> = layout.calls.iter().map(|call| call.ty.clone()).collect();
+    let reduction = Reduction {
+        keys: layout.keys(),
+        result_types: [&layout.key_types[..], &value_types].concat(),
+        reducer: Box::new(GroupRow { value_types }),
+    };
+    reduce(arrange(scope.concatenate(parts)), reduction, control)
+}
+
+/// Keeps the first `keys` columns and one more, of the rows in which that is not NULL.
+fn keys_with_input(keys: usize, input: usize) -> Step {
+    let columns: Vec<_> = (0..keys).chain([input]).collect();
+    Box::new(move |batch, _, out| {
+        let narrow = Batch { marks: None, ..batch.select(&columns) };
+        out.push(match narrow.without_nulls_in(&[keys]) {
+            Some(present) => narrow.filter(present.inner()),
+            None => narrow,
+        });
         Ok(())
     })
 }
 
-fn input_of(entry: &[u8]) -> Value {
-    Rows::unpack_value(&mut parts(entry).1)
+/// What a relation adds to the summaries. Its first columns are the keys.
+struct Source {
+    /// In the order of the calls.
+    inputs: Vec<CallInput>,
+    /// Whether its rows are those of the groups.
+    counts_rows: bool,
 }
 
-fn distinct_totals<'s>(
-    inputs: Pairs<'s, u64>,
-    lane: u32,
-    call: Aggregate,
-) -> VecCollection<'s, u64, Row, Total> {
-    let as_key = |key: Row, input: Row| {
-        let mut both = Vec::new();
-        entry(&key, &input, &mut both);
-        (Row::from_slice(&both), Row::new())
-    };
-    let total = move |((both, _), time, weight): ((Row, Row), u64, i64)| {
-        let ((key, input), mut total) = (parts(&both), Total::default());
-        total.add(lane, &call, &input_of(input), weight);
-        (Row::from_slice(key), time, total)
-    };
-    distinct_keys(map(inputs, Box::new(as_key))).inner.map(total).as_collection()
+struct CallInput {
+    call: usize,
+    column: usize,
 }
 
-/// A group's values from its parts, which are in the order of their lanes.
-fn assemble(calls: &[Aggregate], all: &[(&Row, i64)]) -> Result<Row> {
-    let in_lane = |lane: u32| {
-        let from = all.partition_point(|(part, _)| part[..4] < lane.to_be_bytes()[..]);
-        let own = all[from..].iter().map_while(move |(part, count)| {
-            Some((part.strip_prefix(&lane.to_be_bytes())?, *count))
-        });
-        own.filter(|(_, count)| *count > 0)
-    };
-    let (mut sums, mut values) = (in_lane(0).next().map_or(&[][..], |(sums, _)| sums), Vec::new());
-    for (lane, call) in lanes(calls) {
-        let value = match call.algebra() {
-            Algebra::Linear => Rows::unpack_value(&mut sums),
-            Algebra::Extreme { .. } => {
-                in_lane(lane).next().map(|(first, _)| call.unwrap(&input_of(first))).into()
+impl Source {
+    fn summarize<'s>(
+        self,
+        rows: Relation<'s, Moment>,
+        inlet: Inlet,
+        calls: &Rc<[Call]>,
+        control: &Arc<Control>,
+    ) -> Routed<'s, Moment, Summary> {
+        let (keys, calls) = (inlet.keys.clone(), Rc::clone(calls));
+        let weigh = move |batch: Batch, time| {
+            let groups = Groups::of(&batch, &keys);
+            let mut summaries = Summaries::new(&calls, groups.keys.len);
+            if self.counts_rows {
+                for (row, &group) in groups.of_rows.iter().enumerate() {
+                    summaries.rows[group as usize] += batch.weight(row);
+                }
             }
-            Algebra::Holistic | Algebra::Ordered => {
-                let mut state = State::new(call, true);
-                in_lane(lane).for_each(|(input, count)| state.add(call, &input_of(input), count));
-                state.value(call)?
+            for CallInput { call, column } in &self.inputs {
+                summaries
+                    .add(*call, &batch.columns[*column], &groups.of_rows, |row| batch.weight(row));
             }
+            groups.with_weights(summaries.finish(), time)
         };
-        Rows::pack_value(&value, &mut values);
+        route(rows, inlet, control, Box::new(weigh))
     }
-    Ok(Row::from_vec(values))
+}
+
+/// The different keys of a batch.
+pub(super) struct Groups {
+    pub keys: Batch,
+    /// The number of each row's key among them.
+    pub of_rows: Vec<u32>,
+}
+
+impl Groups {
+    pub fn of(batch: &Batch, keys: &[usize]) -> Groups {
+        let of_rows = Keys::with_capacity(batch.len / 4).intern_all(&batch.pack_columns(keys));
+        let mut first_rows = Vec::new();
+        for (&group, row) in of_rows.iter().zip(0..) {
+            if group as usize == first_rows.len() {
+                first_rows.push(row);
+            }
+        }
+        Groups { keys: batch.select(keys).take(&first_rows), of_rows }
+    }
+
+    /// An update for each key.
+    pub fn with_weights<W: Weight>(self, weights: Vec<W>, time: Moment) -> Updates<Moment, W> {
+        let key_hashes = hash_rows(&self.keys, 0..self.keys.columns.len());
+        Updates::new(self.keys, key_hashes, PerRow::Same(time), PerRow::Each(weights))
+    }
+}
+
+/// Reads a group's row off its summary.
+struct GroupRow {
+    value_types: Vec<DataType>,
+}
+
+impl Reducer<Summary> for GroupRow {
+    fn reduce(
+        &self,
+        inputs: &mut [(&[u8], &Summary)],
+        emit: &mut dyn FnMut(&[u8], i64),
+    ) -> Result<()> {
+        for &(key, summary) in &*inputs {
+            if summary.rows > 0 {
+                let mut row = key.to_vec();
+                for (call, ty) in self.value_types.iter().enumerate() {
+                    Rows::pack_as_cell(&summary.value(call)?, ty, &mut row);
+                }
+                emit(&row, 1);
+            }
+        }
+        Ok(())
+    }
 }

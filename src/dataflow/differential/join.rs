@@ -1,133 +1,226 @@
-//! Every kind of join, from `join_core`.
+//! The regular join inside a recursion, where times are only partly ordered.
 //!
-//! The rows that have a partner are found by joining a side with its distinct *witnesses*: the keys
-//! of the other side, or where there is a condition, its own rows among the pairs that pass. The
-//! rows without a partner are the rest.
+//! It has the same arrangements, search and condition as outside, under differential's driver, which gives each
+//! pair the least time at which both rows are there. "Before" and "after" mean nothing among such times, so the
+//! rows with a partner are found by joining an input with its distinct *witnesses*, and those without are the rest.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
-use differential_dataflow::trace::implementations::ValSpine;
+use arrow_buffer::BooleanBuffer;
+use differential_dataflow::AsCollection;
+use differential_dataflow::lattice::Lattice;
+use differential_dataflow::operators::join::{Fresh, JoinTactic, join_with_tactic};
 
-use super::{Mapper, Moment, Packer, Pairs, distinct_keys, joined, map, transform};
+use super::arrange::{Arranged, arrange, by_time, route};
+use super::reduce::distinct;
 use crate::dataflow::Control;
-use crate::dataflow::operators::join::Joiner;
-use crate::plan::JoinKind;
-use crate::types::{Row, Rows, Value};
+use crate::dataflow::arrangement::{PerRow, Position, Run, Runs, Updates};
+use crate::dataflow::exchange::Inlet;
+use crate::dataflow::operator::PIECE;
+use crate::dataflow::operators::join::{InputLayout, Joiner, Key, paired};
+use crate::dataflow::operators::stateless::selecting;
+use crate::dataflow::relation::{Change, Parcel, Relation, Step, stateless};
+use crate::dataflow::time::Round;
+use crate::error::Result;
+use crate::plan::{JoinKind, Side};
 
-type Index<'s, T> = Arranged<'s, TraceAgent<ValSpine<Row, Row, T, i64>>>;
-
-/// One side's rows by key, and their arrangement, which several joins may share.
-#[derive(Clone)]
-pub(in crate::dataflow) struct JoinInput<'s, T: Moment> {
-    rows: Pairs<'s, T>,
-    index: Index<'s, T>,
-}
-
-impl<'s, T: Moment> JoinInput<'s, T> {
-    pub fn new(rows: Pairs<'s, T>) -> Self {
-        JoinInput { index: rows.clone().arrange_by_key(), rows }
+pub(super) fn join<'s>(
+    joiner: &Joiner,
+    inputs: [Relation<'s, Round>; 2],
+    control: &Arc<Control>,
+) -> Relation<'s, Round> {
+    let inner = Joiner { kind: JoinKind::Inner, ..joiner.clone() };
+    let all_pairs = (joiner.kind.pairs() || joiner.condition.is_some())
+        .then(|| pairs(&inner, inputs.clone(), control));
+    let mut parts = Vec::new();
+    if joiner.kind.pairs() {
+        parts.extend(all_pairs.clone());
     }
+    for side in Side::BOTH {
+        if !joiner.kind.has_lone_rows(side) {
+            continue;
+        }
+        let witnesses = match &all_pairs {
+            Some(all_pairs) if joiner.condition.is_some() => {
+                Witnesses::among(all_pairs, joiner, side)
+            }
+            _ => Witnesses::keys_of(&inputs[side.other()], joiner, side),
+        };
+        let matched = witnesses.vouch_for(inputs[side].clone(), control);
+        let unmatched = inputs[side].clone().concat(matched.clone().negate());
+        parts.push(stateless(matched, control, lone_rows(joiner, side, true)));
+        parts.push(stateless(unmatched, control, lone_rows(joiner, side, false)));
+    }
+    parts.remove(0).concatenate(parts)
 }
 
-/// Packs the rows of one side. A key that can match nothing is replaced by one that the other side
-/// never has, or its row dropped if it has no other use.
-pub(in crate::dataflow) fn join_keyed(joiner: &Joiner, side: usize) -> Packer {
+fn lone_rows(joiner: &Joiner, side: Side, have_partner: bool) -> Step {
     let joiner = joiner.clone();
-    Box::new(move |batch, give, _| {
-        let (keys, unmatchable) = (joiner.keys_of(side, &batch), [u8::MAX - side as u8]);
-        for (row, packed) in batch.pack().iter().enumerate() {
-            if let Some(key) =
-                keys.get(row).or(joiner.kind.keeps_unmatched(side).then_some(&unmatchable))
-            {
-                give(key, packed, batch.weight(row));
-            }
-        }
+    Box::new(move |batch, _, out| {
+        let matched = BooleanBuffer::collect_bool(batch.len, |_| have_partner);
+        out.extend(joiner.lone_rows(side, &batch, &matched));
         Ok(())
     })
 }
 
-fn meet<'s, T: Moment>(
-    left: &Index<'s, T>,
-    right: &Index<'s, T>,
-    pair: fn(&Row, &Row, &Row) -> (Row, Row),
-) -> Pairs<'s, T> {
-    left.clone().join_core(right.clone(), move |key, left, right| Some(pair(key, left, right)))
+/// Rows that prove that a row of one input has a partner, and the join that finds the proof.
+struct Witnesses<'s> {
+    rows: Relation<'s, Round>,
+    columns: Vec<usize>,
+    /// Its left input is that input, and its right the witnesses.
+    joiner: Joiner,
 }
 
-/// The result's rows, each a key followed by its value, and not consolidated.
-pub(in crate::dataflow) fn join<'s, T: Moment>(
-    joiner: &Joiner,
-    sides: [JoinInput<'s, T>; 2],
-    control: &Arc<Control>,
-) -> Pairs<'s, T> {
-    // Here the key is the left row, and the value the right.
-    let pairs = (joiner.kind.pairs() || joiner.condition.is_some()).then(|| {
-        let candidates =
-            meet(&sides[0].index, &sides[1].index, |_, left, right| (left.clone(), right.clone()));
-        let Some(condition) = joiner.condition.clone() else { return candidates };
-        let columns =
-            [0..joiner.types[0].len(), joiner.types[0].len()..joiner.types.concat().len()];
-        let passing: Packer = Box::new(move |batch, give, now| {
-            let batch = batch.filter(&condition.evaluate(&batch, now)?.is(true));
-            let [left, right] =
-                columns.clone().map(|columns| Rows::pack(&batch.columns[columns], batch.len));
-            (0..batch.len).for_each(|row| give(left.get(row), right.get(row), batch.weight(row)));
-            Ok(())
-        });
-        transform(candidates, joiner.types.concat(), control, passing)
-    });
-    let as_key = || -> Mapper { Box::new(|_, row| (row, Row::new())) };
-    // These two have the row as the key.
-    let matched = |side: usize| match pairs.clone().filter(|_| joiner.condition.is_some()) {
-        None => {
-            let witnesses = distinct_keys(sides[1 - side].rows.clone()).arrange_by_key();
-            meet(&sides[side].index, &witnesses, |_, row, _| (row.clone(), Row::new()))
-        }
-        Some(pairs) => {
-            let witnesses = distinct_keys(if side == 0 { pairs } else { map(pairs, as_key()) })
-                .arrange_by_key();
-            meet(
-                &map(sides[side].rows.clone(), as_key()).arrange_by_key(),
-                &witnesses,
-                |row, _, _| (row.clone(), Row::new()),
-            )
-        }
-    };
-    let unmatched = |side: usize, matched: Pairs<'s, T>| {
-        map(sides[side].rows.clone(), as_key()).concat(matched.negate())
-    };
-    let packed = |value: Value, count: usize| {
-        let mut bytes = Vec::new();
-        (0..count).for_each(|_| Rows::pack_value(&value, &mut bytes));
-        Row::from_vec(bytes)
-    };
-    let followed_by =
-        |rows: Pairs<'s, T>, tail: Row| map(rows, Box::new(move |row, _| (row, tail.clone())));
-    match (joiner.kind, pairs.clone()) {
-        (JoinKind::Semi, _) => matched(0),
-        (JoinKind::Anti, _) => unmatched(0, matched(0)),
-        (JoinKind::Mark, _) | (_, None) => {
-            let matched = matched(0);
-            followed_by(unmatched(0, matched.clone()), packed(false.into(), 1))
-                .concat(followed_by(matched, packed(true.into(), 1)))
-        }
-        (kind, Some(pairs)) => {
-            (0..2).filter(|&side| kind.keeps_unmatched(side)).fold(pairs, |all, side| {
-                let nulls = packed(Value::Null, joiner.types[1 - side].len());
-                let pad: Mapper =
-                    Box::new(
-                        move |row, _| {
-                            if side == 0 { (row, nulls.clone()) } else { (nulls.clone(), row) }
-                        },
-                    );
-                all.concat(map(unmatched(side, matched(side)), pad))
-            })
-        }
+impl<'s> Witnesses<'s> {
+    /// Without a condition: the keys of the `other` input.
+    fn keys_of(other: &Relation<'s, Round>, joiner: &Joiner, side: Side) -> Self {
+        let columns = joiner.keys[side.other()].clone();
+        let types = columns.iter().map(|&key| joiner.types[side.other()][key].clone()).collect();
+        let joiner = Joiner {
+            kind: JoinKind::Inner,
+            condition: None,
+            types: [joiner.types[side].clone(), types],
+            keys: [joiner.keys[side].clone(), (0..columns.len()).collect()],
+            strict: [joiner.strict[side].clone(), Vec::new()],
+        };
+        Witnesses { rows: other.clone(), columns, joiner }
+    }
+
+    /// With a condition: the input's own rows among the pairs that pass.
+    fn among(pairs: &Relation<'s, Round>, joiner: &Joiner, side: Side) -> Self {
+        let types = &joiner.types[side];
+        let first = side.first_column(joiner.types[Side::Left].len());
+        let all: Vec<_> = (0..types.len()).collect();
+        let joiner = Joiner {
+            kind: JoinKind::Inner,
+            condition: None,
+            types: [types.clone(), types.clone()],
+            keys: [all.clone(), all],
+            strict: Default::default(),
+        };
+        Witnesses { rows: pairs.clone(), columns: (first..first + types.len()).collect(), joiner }
+    }
+
+    /// Those `rows` that have a witness.
+    fn vouch_for(self, rows: Relation<'s, Round>, control: &Arc<Control>) -> Relation<'s, Round> {
+        let witnesses = stateless(self.rows, control, selecting(self.columns));
+        let witnesses = distinct(witnesses, self.joiner.types[Side::Right].clone(), control);
+        let own_columns = (0..self.joiner.types[Side::Left].len()).collect();
+        stateless(pairs(&self.joiner, [rows, witnesses], control), control, selecting(own_columns))
     }
 }
 
-/// A row in one piece, as its value.
-pub(super) fn as_value<'s, T: Moment>(rows: Pairs<'s, T>) -> Pairs<'s, T> {
-    map(rows, Box::new(|key, value| (Row::new(), joined(&key, &value))))
+/// The inner join.
+fn pairs<'s>(
+    joiner: &Joiner,
+    inputs: [Relation<'s, Round>; 2],
+    control: &Arc<Control>,
+) -> Relation<'s, Round> {
+    let [left, right]: [Arranged<Round, i64>; 2] = Side::BOTH.map(|side| {
+        let layout = InputLayout::new(joiner, side, true);
+        let weigh = Box::new(move |batch, time| layout.updates(batch, time));
+        let inlet = Inlet::new(joiner.types[side].clone(), joiner.keys[side].clone());
+        arrange(route(inputs[side].clone(), inlet, control, weigh))
+    });
+    let tactic = Pairing { joiner: Rc::new(joiner.clone()), control: Arc::clone(control) };
+    join_with_tactic(left, right, "Join", tactic).as_collection()
+}
+
+#[derive(Clone)]
+struct Pairing {
+    joiner: Rc<Joiner>,
+    control: Arc<Control>,
+}
+
+impl JoinTactic<Round, Run<Round, i64>, Run<Round, i64>, Vec<Change<Round>>> for Pairing {
+    fn prep(
+        &mut self,
+        left: Vec<Run<Round, i64>>,
+        right: Vec<Run<Round, i64>>,
+        fresh: Fresh,
+        earliest: Round,
+    ) -> Box<dyn Iterator<Item = Vec<Change<Round>>>> {
+        let (side, changes, other) = match fresh {
+            Fresh::Input0 => (Side::Left, Runs(left), Runs(right)),
+            Fresh::Input1 => (Side::Right, Runs(right), Runs(left)),
+        };
+        let pairing = self.clone();
+        let now = self.control.now(earliest.outer.epoch);
+        let chunks: Vec<_> = changes.chunks().cloned().collect();
+        Box::new(chunks.into_iter().filter_map(move |chunk| {
+            let probe = Probe {
+                joiner: &pairing.joiner,
+                side,
+                changes: chunk.updates(),
+                other: &other,
+                now,
+            };
+            pairing.control.or_fail(probe.pairs())
+        }))
+    }
+}
+
+/// A chunk of one input's changes, and all the updates of the other.
+struct Probe<'a> {
+    joiner: &'a Joiner,
+    side: Side,
+    changes: &'a Updates<Round, i64>,
+    other: &'a Runs<Round, i64>,
+    now: i64,
+}
+
+impl Probe<'_> {
+    fn pairs(&self) -> Result<Vec<Change<Round>>> {
+        let Probe { joiner, side, changes, other, .. } = *self;
+        let located = other.locate(&changes.key_hashes);
+        let (mut rows, mut partners, mut out) = (Vec::new(), Vec::new(), Vec::new());
+        for row in 0..changes.len() {
+            let key = Key { batch: &changes.rows, columns: &joiner.keys[side], row };
+            for partner in located.of(row).iter().flat_map(|&first| other.all_of_hash(first)) {
+                let (batch, columns) = (&other.at(partner).rows, &joiner.keys[side.other()]);
+                if key.equals(Key { batch, columns, row: partner.row as usize }) {
+                    rows.push(row as u32);
+                    partners.push(partner);
+                }
+                if rows.len() == PIECE {
+                    self.emit(std::mem::take(&mut rows), std::mem::take(&mut partners), &mut out)?;
+                }
+            }
+        }
+        self.emit(rows, partners, &mut out)?;
+        Ok(out)
+    }
+
+    /// Gives those pairs of equal keys that pass the condition.
+    fn emit(
+        &self,
+        mut rows: Vec<u32>,
+        mut partners: Vec<Position>,
+        out: &mut Vec<Change<Round>>,
+    ) -> Result<()> {
+        let Probe { joiner, side, changes, other, now } = *self;
+        if let Some(condition) = &joiner.condition
+            && !rows.is_empty()
+        {
+            let read = other.gather(&partners, condition.columns[side.other()].iter().copied());
+            let passes = condition.test(side, &changes.rows, &rows, read, now)?;
+            (rows, partners) = passes.set_indices().map(|at| (rows[at], partners[at])).unzip();
+        }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let (mut times, mut weights) = (Vec::new(), Vec::new());
+        for (&row, &partner) in rows.iter().zip(&partners) {
+            times.push(changes.times.get(row as usize).join(&other.time(partner)));
+            weights.push(changes.weights.get(row as usize).saturating_mul(*other.weight(partner)));
+        }
+        let partners = other.gather(&partners, 0..joiner.types[side.other()].len());
+        let pairs = paired(side, changes.rows.take(&rows), partners.columns).weighted(weights);
+        for (time, pairs) in by_time(pairs, &PerRow::new(times, Round::eq)) {
+            // The order of a recursion's batches does not matter, since all its results are consolidated.
+            out.push((Parcel::new(pairs, 0, 0), time, 1));
+        }
+        Ok(())
+    }
 }

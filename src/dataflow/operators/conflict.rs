@@ -5,12 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keyed;
+use crate::dataflow::watermark::Watermark;
 use crate::error::{Error, Result, Span};
 use crate::formats::row_text;
-use crate::plan::{Node, Ttl};
+use crate::plan::{Node, Side, Ttl};
 use crate::sql::ast::OnConflict;
 use crate::types::{Batch, DataType, Row, Rows, Zone};
 
@@ -77,11 +78,11 @@ impl Operator for ResolveConflicts {
         self.rivals.keys.len()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         self.rivals.expire(tick.now, |_| false);
     }
 
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let ids = self.rivals.touch_all(&batch.pack_columns(&self.key), tick.now);
         let expires = self.ttl.map_or(i64::MAX, |ttl| tick.now.saturating_add(ttl));
         for (index, (row, id)) in batch.pack().iter().zip(ids).enumerate() {
@@ -107,7 +108,7 @@ impl Operator for ResolveConflicts {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         let (mut changes, mut weights) = (Rows::default(), Vec::new());
         for (id, before) in std::mem::take(&mut self.touched) {
             let Rivals { rows, is_touched } = &mut self.rivals[id];

@@ -1,11 +1,12 @@
 //! One row for each key: the first, the last, or the one that a changelog has left.
 
 use crate::dataflow::LateRows;
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, STRIDE, TimeOrder, fetch_all};
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Domain, TopN, Ttl};
+use crate::plan::{Domain, Side, TopN, Ttl};
 use crate::types::{Batch, Blob, Column, DataType, RowStore, Value};
 
 fn numbered(batch: Batch, is_numbered: bool) -> Batch {
@@ -55,11 +56,11 @@ impl Operator for KeepFirst {
         self.waiting.first()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         self.seen.expire(tick.now, |()| false);
     }
 
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
         match self.domain {
             Domain::Event => {
                 self.waiting.push(
@@ -71,9 +72,11 @@ impl Operator for KeepFirst {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        out.extend(self.waiting.release(tick.watermarks[0]).map(|due| self.firsts(&due, tick.now)));
-        Ok(tick.watermarks[0])
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        out.extend(
+            self.waiting.release(tick.watermark().millis()).map(|due| self.firsts(&due, tick.now)),
+        );
+        Ok(tick.watermark())
     }
 
     fn timer(&self) -> Option<i64> {
@@ -177,13 +180,13 @@ impl Operator for KeepLast {
         self.current.keys.len()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         let expired = self.current.expire(tick.now, |_| false);
         self.has_forgotten |= !expired.is_empty();
         self.rows.release(&Vec::from_iter(expired.iter().filter_map(|(_, it)| it.stored())));
     }
 
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
         let ids = self.current.touch_all(&batch.pack_columns(&self.key), tick.now);
         let times = self.time.map(|column| batch.columns[column].ints());
         // For each change: its row among the new and then the replaced ones, its cause, its weight.
@@ -237,8 +240,8 @@ impl Operator for KeepLast {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
-        Ok(tick.watermarks[0])
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
+        Ok(tick.watermark())
     }
 
     fn timer(&self) -> Option<i64> {
@@ -253,7 +256,7 @@ impl Durable for KeepFirst {
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.waiting.extend(from.rows(0, 0, 0)?);
+        self.waiting.extend(from.rows(0, Side::Left, 0)?);
         self.seen.restore(from, 1, |_, ()| ())
     }
 }

@@ -1,10 +1,11 @@
 //! LIMIT on insert-only input. It runs on one worker, counts rows, and ends its output when it has
-//! given the last, which ends a query that reads nothing else.
+//! given the last. That stops whatever works for it alone.
 
-use crate::dataflow::END;
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
+use crate::plan::Side;
 use crate::types::Batch;
 
 pub(in crate::dataflow) struct Limit {
@@ -13,7 +14,7 @@ pub(in crate::dataflow) struct Limit {
 }
 
 impl Operator for Limit {
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, out: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, out: &mut Vec<Batch>) -> Result<()> {
         let skipped = self.skip.min(batch.len as u64);
         let taken = self.take.min(batch.len as u64 - skipped);
         (self.skip, self.take) = (self.skip - skipped, self.take - taken);
@@ -21,8 +22,12 @@ impl Operator for Limit {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
-        Ok(if self.take == 0 { END } else { tick.watermarks[0] })
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
+        Ok(tick.watermark())
+    }
+
+    fn is_complete(&self) -> bool {
+        self.take == 0
     }
 }
 

@@ -17,3 +17,4 @@ pub(super) mod to_changelog;
 pub(super) mod top_n;
 pub(super) mod watermark;
 pub(super) mod window_buffer;
+pub(super) mod windows;

@@ -5,12 +5,13 @@
 //! [detail](crate::formats::CHANGE_DETAIL): a truncate, and a row that keeps some of its old values.
 
 use crate::dataflow::Unmatched;
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::operators::deduplicate::KeepLast;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::watermark::Watermark;
 use crate::error::{Error, Result};
 use crate::formats::{TRUNCATE, row_text};
-use crate::plan::{Detail, Node, Normalize};
+use crate::plan::{Detail, Node, Normalize, Side};
 use crate::types::{Batch, Column, DataType, Field, Value, Zone};
 
 pub(in crate::dataflow) struct KeyedTable {
@@ -95,17 +96,11 @@ impl Operator for KeyedTable {
         self.rows.held()
     }
 
-    fn open(&mut self, tick: &Tick, out: &mut Vec<Batch>) {
-        self.rows.open(tick, out);
+    fn open(&mut self, tick: &Tick) {
+        self.rows.open(tick);
     }
 
-    fn push(
-        &mut self,
-        _: usize,
-        mut batch: Batch,
-        tick: &Tick,
-        out: &mut Vec<Batch>,
-    ) -> Result<()> {
+    fn push(&mut self, _: Side, mut batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
         let details = batch.columns.remove(self.detail_at);
         let (mut changes, mut done) = (Vec::new(), 0);
         let detailed: Vec<usize> = match details.nulls() {
@@ -118,20 +113,20 @@ impl Operator for KeyedTable {
             // The old row must still be there when its values are needed, and the new one replaces it anyway.
             let is_update = !is_truncate && self.follows_own_retraction(&batch, row);
             let end = row - usize::from(is_update);
-            self.rows.push(0, batch.slice(done, end - done), tick, &mut changes)?;
+            self.rows.push(Side::Left, batch.slice(done, end - done), tick, &mut changes)?;
             if is_truncate {
                 self.rows.retract_all(&batch.slice(row, 1), &mut changes);
             } else {
                 let whole = self.completed(batch.slice(row, 1), detail.list())?;
                 let is_forgotten = is_update && self.rows.current_row(&whole).is_none();
                 if is_forgotten {
-                    self.rows.push(0, batch.slice(end, 1), tick, &mut changes)?;
+                    self.rows.push(Side::Left, batch.slice(end, 1), tick, &mut changes)?;
                 }
-                self.rows.push(0, whole, tick, &mut changes)?;
+                self.rows.push(Side::Left, whole, tick, &mut changes)?;
             }
             done = row + 1;
         }
-        self.rows.push(0, batch.slice(done, batch.len - done), tick, &mut changes)?;
+        self.rows.push(Side::Left, batch.slice(done, batch.len - done), tick, &mut changes)?;
         changes.retain(|part| part.len > 0);
         if !changes.is_empty() {
             let mut changes = Batch::concat(&changes);
@@ -144,7 +139,7 @@ impl Operator for KeyedTable {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         self.rows.close(tick, out)
     }
 

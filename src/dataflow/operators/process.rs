@@ -4,13 +4,14 @@
 use std::sync::Arc;
 
 use crate::dataflow::END;
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Timers};
+use crate::dataflow::watermark::Watermark;
 use crate::error::{Error, Result, Span};
 use crate::expr::user::{Bound, KeyProcess, Process, Turn};
 use crate::expr::user_state::{SavedState, with_cure};
-use crate::plan::Node;
+use crate::plan::{Node, Side};
 use crate::types::{Batch, Blob, DataType, NO_WATERMARK, Rows};
 
 /// The tables of its saved entries. Format 1 has the state of each key without its shape.
@@ -82,14 +83,14 @@ impl UserProcess {
 }
 
 impl Operator for UserProcess {
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         self.changes.push(Batch { marks: None, ..batch });
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         let (changes, watermark) =
-            (Batch::concat(&std::mem::take(&mut self.changes)), tick.watermarks[0]);
+            (Batch::concat(&std::mem::take(&mut self.changes)), tick.watermark().millis());
         let mut due = Vec::new();
         let keys =
             if changes.len > 0 { changes.pack_columns(&self.partition) } else { Rows::default() };

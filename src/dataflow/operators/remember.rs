@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::dataflow::Unmatched;
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keyed;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::formats::row_text;
-use crate::plan::{Keeping, Node, Remember};
+use crate::plan::{Keeping, Node, Remember, Side};
 use crate::types::{Batch, DataType, Row, Rows, Zone};
 
 pub(in crate::dataflow) struct RememberRows {
@@ -90,11 +91,11 @@ impl Operator for RememberRows {
         self.copies.keys.len()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         self.has_forgotten |= !self.copies.expire(tick.now, |_| false).is_empty();
     }
 
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
         let ids = self.copies.touch_all(&batch.pack_columns(&self.matched), tick.now);
         let (made, mut changes) = (batch.pack_columns(&self.made), Changes::default());
         for (row, &id) in ids.iter().enumerate() {
@@ -132,8 +133,8 @@ impl Operator for RememberRows {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
-        Ok(tick.watermarks[0])
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
+        Ok(tick.watermark())
     }
 
     fn timer(&self) -> Option<i64> {

@@ -4,43 +4,73 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use crate::connectors::{ChangeKind, Changelog, Writer};
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::consolidate;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
+use crate::plan::{Output, Side};
 use crate::types::{Batch, SortKey};
 
 /// The worker keeps it too, to finish it when the dataflow is over.
 pub(crate) type SharedWriter = Rc<RefCell<Box<dyn Writer>>>;
 
+/// It holds the changes of an updating result until their epoch closes, so that they can cancel and no state
+/// within an epoch is ever shown. Insert-only rows leave with each turn.
 pub(in crate::dataflow) struct Sink {
-    pub updating: bool,
-    pub key: Option<Vec<usize>>,
-    pub order: Vec<SortKey>,
+    updating: bool,
+    key: Option<Vec<usize>>,
+    order: Vec<SortKey>,
     /// None if the rows are not wanted.
-    pub writer: Option<SharedWriter>,
-    pub batches: Vec<Batch>,
+    writer: Option<SharedWriter>,
+    batches: Vec<Batch>,
+}
+
+impl Sink {
+    pub fn new(output: &Output, writer: Option<SharedWriter>) -> Sink {
+        Sink {
+            updating: output.plan.updates.is_some(),
+            key: output.key().map(<[usize]>::to_vec),
+            order: output.order.clone(),
+            writer,
+            batches: Vec::new(),
+        }
+    }
+
+    fn write(&mut self, tick: &Tick) -> Result<()> {
+        let batches = std::mem::take(&mut self.batches);
+        let Some(writer) = &self.writer else { return Ok(()) };
+        let mut writer = writer.borrow_mut();
+        let parts = if self.updating && !batches.is_empty() {
+            vec![changelog(&consolidate(&batches), self.key.as_deref(), &self.order)]
+        } else {
+            batches.into_iter().map(|rows| Changelog { rows, kinds: None }).collect()
+        };
+        for part in parts {
+            if part.rows.len > 0 {
+                writer.write(&part)?;
+            }
+        }
+        writer.flush(tick.watermark().millis(), tick.now)
+    }
 }
 
 impl Operator for Sink {
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.batches.extend(self.writer.is_some().then_some(batch));
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        if self.writer.is_some() {
+            self.batches.push(batch);
+        }
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
-        let batches = std::mem::take(&mut self.batches);
-        if let Some(mut writer) = self.writer.as_deref().map(RefCell::borrow_mut) {
-            let parts = match self.updating && !batches.is_empty() {
-                true => vec![changelog(&consolidate(&batches), self.key.as_deref(), &self.order)],
-                false => batches.into_iter().map(|rows| Changelog { rows, kinds: None }).collect(),
-            };
-            parts
-                .iter()
-                .filter(|part| part.rows.len > 0)
-                .try_for_each(|part| writer.write(part))?;
-            writer.flush(tick.watermarks[0], tick.now)?;
+    fn end_turn(&mut self, tick: &Tick) -> Result<()> {
+        if tick.is_last_turn || !self.updating {
+            self.write(tick)?;
         }
+        Ok(())
+    }
+
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
         Ok(tick.timeless())
     }
 

@@ -1,11 +1,12 @@
 //! ORDER BY, on one worker.
 
 use crate::dataflow::LateRows;
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Emitted, TimeOrder, consolidate, table_of};
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::Domain;
+use crate::plan::{Domain, Side};
 use crate::types::{Batch, Column, DataType, SortKey};
 
 /// Holds a row until the watermark reaches its time.
@@ -48,7 +49,7 @@ impl Operator for TimeSort {
         self.waiting.first()
     }
 
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let (mut rows, mut dues) = (Vec::new(), Vec::new());
         for (row, &time) in batch.columns[self.time].ints().iter().enumerate() {
             let due = match &mut self.emitted {
@@ -73,12 +74,12 @@ impl Operator for TimeSort {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         if let Some(mut due) = self.waiting.release(tick.ordered(self.domain)) {
             due.columns.pop();
             out.push(due);
         }
-        Ok(tick.watermarks[0])
+        Ok(tick.watermark())
     }
 }
 
@@ -103,7 +104,7 @@ impl Operator for FinalSort {
         self.rows
     }
 
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         self.rows += batch.len;
         let retracts = batch.weights.is_some();
         self.changes.push(batch.compacted());
@@ -114,7 +115,7 @@ impl Operator for FinalSort {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         if tick.ended() && !self.changes.is_empty() {
             let table = table_of(&std::mem::take(&mut self.changes));
             out.extend(
@@ -132,7 +133,7 @@ impl Durable for TimeSort {
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.waiting.extend(from.rows(0, 0, 1)?);
+        self.waiting.extend(from.rows(0, Side::Left, 1)?);
         self.emitted = from.common(1)?.pop().flatten();
         Ok(())
     }
@@ -144,7 +145,7 @@ impl Durable for FinalSort {
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.changes = from.rows(0, 0, 0)?;
+        self.changes = from.rows(0, Side::Left, 0)?;
         self.rows = self.changes.iter().map(|batch| batch.len).sum();
         Ok(())
     }

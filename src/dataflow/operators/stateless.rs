@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
-use crate::dataflow::driver::{PIECE, Step};
+use super::windows::WindowFunction;
+use crate::dataflow::operator::PIECE;
+use crate::dataflow::relation::Step;
 use crate::dataflow::state::repeated;
 use crate::error::{Error, Result};
 use crate::expr::Expr;
-use crate::plan::{Node, Operator, Windows};
+use crate::plan::{Node, Operator};
 use crate::types::{Batch, Column, Data, DataType, Value, calendar};
 
 /// The logic of a node with one input for which [`Operator::is_stateless`] holds.
@@ -17,7 +19,7 @@ pub(in crate::dataflow) fn step(node: &Node) -> Step {
             let exprs = items.into_iter().map(|(expr, _)| expr).collect();
             Projection::new(exprs, node.inputs[0].width()).step()
         }
-        Operator::Filter(condition) => filtering(condition, node.width(), &mut []).0,
+        Operator::Filter(condition) => filtering(condition, node.width(), &mut []).step,
         // The readers of insert-only rows do not look at weights.
         Operator::Replicate(column) if node.updates.is_none() => Box::new(move |batch, _, out| {
             let counts = batch.columns[column].ints().to_vec();
@@ -42,22 +44,7 @@ pub(in crate::dataflow) fn step(node: &Node) -> Step {
             unnest(&batch, column, &added, ordinality, outer, out);
             Ok(())
         }),
-        Operator::Window { time, windows, .. } => Box::new(move |batch, _, out| {
-            let (mut rows, mut ends) = (Vec::new(), Vec::new());
-            for (&time, row) in times(&batch.columns[time])?.iter().zip(0..) {
-                let (first, last) = windows.ends(time);
-                ends.extend((first..=last).step_by(windows.step() as usize));
-                rows.resize(ends.len(), row);
-                if rows.len() >= 4 * PIECE || row as usize + 1 == batch.len {
-                    out.push(batch.take(&std::mem::take(&mut rows)).beside(bounds(
-                        &windows,
-                        &std::mem::take(&mut ends),
-                        &added,
-                    )));
-                }
-            }
-            Ok(())
-        }),
+        Operator::Window { .. } => WindowFunction::new(node).step(),
         _ => Box::new(|batch, _, out| {
             out.push(batch);
             Ok(())
@@ -88,13 +75,15 @@ impl Projection {
     }
 }
 
+pub(in crate::dataflow) struct Filter {
+    pub step: Step,
+    /// How many columns it gives.
+    pub width: usize,
+}
+
 /// What the condition has in common with expressions that come `later` is handed on in further
-/// columns, which those are made to read. Gives the width with these too.
-pub(in crate::dataflow) fn filtering(
-    condition: Expr,
-    width: usize,
-    later: &mut [Expr],
-) -> (Step, usize) {
+/// columns, which those are made to read.
+pub(in crate::dataflow) fn filtering(condition: Expr, width: usize, later: &mut [Expr]) -> Filter {
     let mut condition = [condition];
     let repeats = Expr::take_repeats(&mut condition, later, width);
     let handed_on = if later.is_empty() { width } else { width + repeats.len() };
@@ -105,7 +94,15 @@ pub(in crate::dataflow) fn filtering(
         out.push(batch.filter(&passes));
         Ok(())
     });
-    (step, handed_on)
+    Filter { step, width: handed_on }
+}
+
+/// Keeps these columns.
+pub(in crate::dataflow) fn selecting(columns: Vec<usize>) -> Step {
+    Box::new(move |batch, _, out| {
+        out.push(batch.select(&columns));
+        Ok(())
+    })
 }
 
 /// For an operator that does not take [renewals](crate::plan::renewing_nodes).
@@ -143,21 +140,6 @@ pub(in crate::dataflow) fn times(column: &Column) -> Result<Cow<'_, [i64]>> {
         }
         _ => column.ints().into(),
     })
-}
-
-/// `window_start`, `window_end` and `window_time`, which have these `types`.
-pub(super) fn bounds(windows: &Windows, ends: &[i64], types: &[DataType]) -> Vec<Column> {
-    let column = |ty: &DataType, of: fn(&Windows, i64) -> i64| {
-        let runs = ends
-            .chunk_by(|a, b| a == b)
-            .flat_map(|run| std::iter::repeat_n(of(windows, run[0]), run.len()));
-        Column::from_ints(ty.clone(), runs.collect(), None)
-    };
-    vec![
-        column(&types[0], Windows::start),
-        column(&types[1], |_, end| end),
-        column(&types[2], Windows::time),
-    ]
 }
 
 fn unnest(

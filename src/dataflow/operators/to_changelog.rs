@@ -2,12 +2,13 @@
 //! It runs on one worker, holds nothing between epochs, and emits each epoch's changes at its end.
 
 use crate::connectors::{ChangeKind, Changelog};
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::operators::sink::changelog;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::consolidate;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::Node;
+use crate::plan::{Node, Side};
 use crate::types::{Batch, Column, DataType};
 
 pub(in crate::dataflow) struct ToChangelog {
@@ -51,12 +52,12 @@ fn by_origin(changes: &Batch) -> Changelog {
 }
 
 impl Operator for ToChangelog {
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         self.batches.push(batch);
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         let batches = std::mem::take(&mut self.batches);
         if !batches.is_empty() {
             let changes = if self.has_origins {
@@ -68,7 +69,7 @@ impl Operator for ToChangelog {
             let kinds = Column::from_ints(DataType::Int, kinds, None);
             out.extend(changes.rows.beside([kinds]).pieces(PIECE));
         }
-        Ok(tick.watermarks[0])
+        Ok(tick.watermark())
     }
 }
 

@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use super::stateless::times;
 use crate::connectors::Timing;
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::watermark::Watermark;
 use crate::dataflow::{Arrival, Disbelieved, END, EndOfProbation, FutureGuard, Horizon};
 use crate::error::Result;
 use crate::expr::Expr;
+use crate::plan::Side;
 use crate::sync::lock;
 use crate::types::{Batch, Marks, NO_WATERMARK, Origin};
 
@@ -49,7 +51,7 @@ impl ApplyWatermark {
 }
 
 impl Operator for ApplyWatermark {
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
         times(&batch.columns[self.time])?;
         let made = self.expr.evaluate(&batch, tick.now)?;
         let horizon = Horizon::now(Some(Timing::DEFAULT_MAX_AHEAD));
@@ -73,11 +75,11 @@ impl Operator for ApplyWatermark {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
         if let Some(end) = self.end_of_probation().filter(|end| end.time <= tick.now) {
             self.watermark = end.watermark;
         }
-        Ok(self.watermark.min(END - 1))
+        Ok(Watermark::from_millis(self.watermark.min(END - 1)))
     }
 
     fn timer(&self) -> Option<i64> {

@@ -6,7 +6,7 @@ use crate::dataflow::LateRows;
 use crate::dataflow::saved::{Restoring, Saving};
 use crate::dataflow::state::split_by;
 use crate::error::Result;
-use crate::plan::{Domain, Windows};
+use crate::plan::{Domain, Side, Windows};
 use crate::types::Batch;
 
 pub(super) struct WindowBuffer {
@@ -24,7 +24,7 @@ impl WindowBuffer {
     }
 
     /// Files each row under the `window_end` in its column `end`, and gives the windows touched.
-    pub fn push(&mut self, input: usize, mut batch: Batch, end: usize) -> Vec<i64> {
+    pub fn push(&mut self, input: Side, mut batch: Batch, end: usize) -> Vec<i64> {
         if self.domain == Domain::Event {
             batch = self.late.admit(batch, end, |end| self.windows.closes_at(end));
         }
@@ -54,17 +54,17 @@ impl WindowBuffer {
     }
 
     pub fn save(&self, out: &mut Saving) {
-        (0..2).for_each(|input| {
-            out.rows(input, self.open.values().flat_map(|it| &it[usize::from(input)]))
-        });
+        for input in Side::BOTH {
+            out.rows(input as u8, self.open.values().flat_map(|window| &window[input]));
+        }
     }
 
     /// `ends` has the column of `window_end` for each input.
     pub fn restore(&mut self, from: &Restoring, ends: &[usize]) -> Result<()> {
-        for (input, &end) in ends.iter().enumerate() {
-            from.rows(input as u8, input, 0)?
-                .into_iter()
-                .for_each(|rows| _ = self.push(input, rows, end));
+        for (input, &end) in Side::BOTH.into_iter().zip(ends) {
+            for rows in from.rows(input as u8, input, 0)? {
+                self.push(input, rows, end);
+            }
         }
         Ok(())
     }

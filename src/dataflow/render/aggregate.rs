@@ -1,66 +1,65 @@
 //! Builds an aggregate: the steps that prepare its rows where they are, and the operator for its groups.
 
 use super::Renderer;
-use crate::dataflow::driver::Operator as Logic;
+use crate::dataflow::Relation;
+use crate::dataflow::driver::Input;
+use crate::dataflow::operator::Operator;
 use crate::dataflow::operators::aggregate::{
     Layout, RunningAggregate, SessionAggregate, WindowAggregate, placing,
 };
 use crate::dataflow::operators::stateless::Projection;
-use crate::dataflow::{Batches, differential};
-use crate::plan::*;
+use crate::plan::{AggregateStrategy, Aggregation, Engine, Node, Preparation};
 use crate::types::DataType;
 
 impl<'s> Renderer<'_, '_, 's> {
-    pub(super) fn aggregate(&mut self, node: &Node, aggregation: &Aggregation) -> Batches<'s> {
+    pub(super) fn aggregate(&mut self, node: &Node, aggregation: &Aggregation) -> Relation<'s> {
         let input = &node.inputs[0];
-        let windowing = match &aggregation.strategy {
-            AggregateStrategy::Windowed(it) => Some(it.clone()),
-            _ => None,
-        };
-        let time = windowing.as_ref().map(|it| match it.placement {
-            Placement::ByTime(column) | Placement::ByEnd(column) => column,
-        });
+        let windowing = aggregation.windowing();
+        let time = windowing.map(|windowing| windowing.placement.column());
         let (mut layout, exprs) = Layout::of(aggregation, input, time);
-        let is_differential =
-            aggregation.strategy == AggregateStrategy::Running(Engine::Differential);
-        let (combining, is_wider) = (layout.combining(), exprs.len() > input.width());
         let shaping = Projection::new(exprs, input.width());
-        // Many calls on few columns are computed after the exchange, which then moves less.
-        let is_exchanged = windowing.is_none() && !is_differential && !aggregation.keys.is_empty();
-        if is_exchanged && is_wider && combining.is_none() {
-            let logic =
+        if aggregation.preparation == Preparation::None {
+            let operator =
                 RunningAggregate::new(layout, aggregation, Some(shaping), self.renews(node));
-            return self.keyed(node, &aggregation.keys, Box::new(logic));
+            return self.keyed(node, &aggregation.keys, Box::new(operator));
         }
         let rows = self.rows_for(node, 0);
         let mut rows = self.stateless(rows, shaping.step());
-        if is_differential {
-            let rows = self.retain(node, rows, layout.inlet([]).types);
-            let groups = differential::aggregate(rows, self.outer, &layout, &self.shared.control);
-            return self.unpack(groups, node);
+        if let AggregateStrategy::Running(Engine::Differential(weights)) = aggregation.strategy {
+            return self.differential_aggregate(node, rows, &layout, weights);
         }
-        if let Some(it) = windowing.clone() {
-            if let (Shape::Session { .. }, Placement::ByTime(time)) =
-                (&it.windows.shape, &it.placement)
-            {
-                let inlet = layout.inlet([input.fields[*time].ty.clone()]);
+        if let Some(windowing) = windowing {
+            if windowing.finds_sessions() {
+                let inlet = layout.inlet([input.fields[windowing.placement.column()].ty.clone()]);
                 let (is_ordered, late) = (self.in_source_order(input), self.late(node));
-                let logic = SessionAggregate::new(layout, it, node.types(), is_ordered, late);
-                return self.stateful(node, "", vec![(rows, inlet)], Box::new(logic));
+                let operator = SessionAggregate::new(
+                    layout,
+                    windowing.clone(),
+                    node.types(),
+                    is_ordered,
+                    late,
+                );
+                return self.stateful(node, vec![Input { rows, inlet }], Box::new(operator));
             }
-            rows = self.stateless(rows, placing(it, self.late(node)));
+            rows = self.stateless(rows, placing(windowing.clone(), self.late(node)));
         }
-        // Saved state has one form, for any number of workers.
-        let combines = self.inner.peers() > 1 || self.registry.is_some();
-        if let Some((last, combining)) = combining.filter(|_| combines) {
-            (layout, rows) = (last, self.stateless(rows, combining));
+        if aggregation.preparation == Preparation::Partial {
+            rows = self.stateless(rows, layout.combining());
+            layout = layout.of_partial_results();
         }
-        let inlet =
-            layout.inlet(windowing.iter().flat_map(|_| [DataType::BigInt, DataType::BigInt]));
-        let logic: Box<dyn Logic> = match windowing {
-            Some(windowing) => Box::new(WindowAggregate::new(layout, windowing, node.types())),
-            None => Box::new(RunningAggregate::new(layout, aggregation, None, self.renews(node))),
-        };
-        self.stateful(node, "", vec![(rows, inlet)], logic)
+        match windowing {
+            Some(windowing) => {
+                // The ends of the first and the last window of each row.
+                let inlet = layout.inlet([DataType::BigInt, DataType::BigInt]);
+                let operator: Box<dyn Operator> =
+                    Box::new(WindowAggregate::new(layout, windowing.clone(), node.types()));
+                self.stateful(node, vec![Input { rows, inlet }], operator)
+            }
+            None => {
+                let inlet = layout.inlet([]);
+                let operator = RunningAggregate::new(layout, aggregation, None, self.renews(node));
+                self.stateful(node, vec![Input { rows, inlet }], Box::new(operator))
+            }
+        }
     }
 }

@@ -79,8 +79,12 @@ impl<S: Default> Keyed<S> {
     /// The number of a key that a checkpoint holds with this expiry.
     pub fn insert(&mut self, key: &[u8], expiry: Option<i64>) -> u32 {
         let id = self.touch(key, 0);
-        self.expiry.set_or_cancel(id, expiry);
+        self.set_expiry(id, expiry);
         id
+    }
+
+    pub fn set_expiry(&mut self, id: u32, expiry: Option<i64>) {
+        self.expiry.set_or_cancel(id, expiry);
     }
 
     pub fn next_expiry(&self) -> Option<i64> {

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hasher};
 use foldhash::fast::RandomState;
 
 use super::{STRIDE, fetch_all};
-use crate::dataflow::mixing::{GOLDEN, fold};
+use crate::dataflow::hash::{GOLDEN, fold};
 use crate::types::Rows;
 
 /// Numbers keys in the order of their arrival, and uses the numbers of removed ones again. Nothing

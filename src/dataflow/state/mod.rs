@@ -3,11 +3,13 @@
 mod keyed;
 mod keys;
 pub(super) mod ranked;
+mod repeater;
 mod time_order;
 mod timers;
 
 pub(super) use keyed::Keyed;
 pub(super) use keys::Keys;
+pub(super) use repeater::Repeater;
 pub(super) use time_order::{Emitted, TimeOrder};
 pub(super) use timers::Timers;
 

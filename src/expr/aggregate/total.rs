@@ -1,6 +1,6 @@
 //! Exact sums, from which a retraction removes just what its row added.
 //!
-//! A [`Total`] is a sparse vector of integers, so it can be a weight in differential dataflow. A
+//! A [`Total`] is a sparse vector of integers, so the order in which it is added up does not matter. A
 //! float goes in as fixed point: its mantissa is added to the limb that its exponent names.
 
 use arrow_buffer::i256;
@@ -29,10 +29,6 @@ const SQUARES: u32 = SUM + LIMBS;
 const LIMBS: u32 = 70;
 
 impl Total {
-    pub fn is_zero(&self) -> bool {
-        self.terms.is_empty()
-    }
-
     fn add_term(&mut self, slot: u32, amount: i128) {
         match self.terms.binary_search_by_key(&slot, |term| term.0) {
             Ok(at) if self.terms[at].1 == -amount => _ = self.terms.remove(at),

@@ -117,6 +117,10 @@ impl Format for Parquet {
         }
     }
 
+    fn count_rows(&self, path: &std::path::Path) -> Option<u64> {
+        read::count_rows(path)
+    }
+
     fn messages(&self, _: &Arc<Projection>) -> Result<Box<dyn Messages>> {
         Err(only_files())
     }

@@ -28,6 +28,14 @@ fn reading<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T> {
     outcome.unwrap_or_else(|_| Err("it is damaged".to_owned())).map_err(not_parquet)
 }
 
+/// None for a file that cannot be read, which is reported once its rows are wanted.
+pub(super) fn count_rows(path: &Path) -> Option<u64> {
+    let file = File::open(path).ok()?;
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let footer = reading(|| ArrowReaderMetadata::load(&file, options)).ok()?;
+    footer.metadata().file_metadata().num_rows().try_into().ok()
+}
+
 /// With a `zone`, each timestamp is read as the wall time that its instant has there.
 pub(super) fn open(
     path: &Path,

@@ -5,9 +5,11 @@
 //! through it as extra columns and is then joined back.
 
 use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
 
 use super::*;
 use crate::expr::Op;
+use crate::plan::node::rebuild;
 
 /// Joins `right` to `left`. `captured` gives, over `left`, what `right` mentions by `scope`.
 pub(super) fn join(
@@ -48,6 +50,35 @@ pub(super) fn join(
     let pairs = join.kind.pairs();
     let plan = Node::new(Operator::Join(join), vec![Arc::clone(left), wide], span);
     Ok(if pairs { plan.select(0..left.width() + right.width()) } else { plan })
+}
+
+/// Moves those `conditions` that read only the input of a LATERAL subquery in front of it. Its domain shares that
+/// input, so no later rewrite could, and the domain of a comma join would come from the whole cross product.
+///
+/// Gives the scope's new plan and lateral inputs.
+pub(super) fn filter_lateral_inputs(
+    scope: &Scope,
+    conditions: &mut Vec<Expr>,
+) -> (Plan, Vec<Plan>) {
+    if scope.lateral_inputs.is_empty() {
+        return (Arc::clone(&scope.plan), Vec::new());
+    }
+    let mut filtered = Vec::new();
+    let Ok(mut roots) = rebuild::<Infallible>(&[Arc::clone(&scope.plan)], |node, inputs| {
+        let rebuilt = node.with_inputs(inputs);
+        if !scope.lateral_inputs.iter().any(|input| input.id() == node.id()) {
+            return Ok(rebuilt);
+        }
+        let is_movable = |condition: &mut Expr| {
+            condition.reads_only(|column| column < node.width())
+                && !condition.is_volatile()
+                && !condition.any(&|op| matches!(op, Op::Outer { .. } | Op::Pending(_)))
+        };
+        let input = rebuilt.filter(conditions.extract_if(.., is_movable).collect());
+        filtered.push(Arc::clone(&input));
+        Ok(input)
+    });
+    (roots.remove(0), filtered)
 }
 
 fn mentions(expr: &Expr, scope: usize) -> bool {
@@ -139,7 +170,7 @@ impl Correlation<'_> {
                 let same =
                     values.iter().enumerate().map(|(i, value)| value.clone().same_as(theirs(i)));
                 join.condition = Expr::and(same.chain([join.condition.clone()]).collect());
-                if join.kind.keeps_unmatched(1) {
+                if join.kind.keeps_unmatched(Side::Right) {
                     let either = values
                         .iter()
                         .enumerate()

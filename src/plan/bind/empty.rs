@@ -8,20 +8,24 @@ use super::*;
 pub(super) fn is_empty(plan: &Plan) -> bool {
     let mut empty = HashSet::new();
     for node in post_order([plan]) {
-        let lacks = |side: usize| empty.contains(&node.inputs[side].id());
+        let lacks = |side: Side| empty.contains(&node.inputs[side].id());
         let has_no_rows = match &node.op {
-            Operator::Filter(condition) => lacks(0) || condition.is_never_true(),
-            Operator::Limit { count, .. } => lacks(0) || *count == Some(0),
-            Operator::TopN(top) => lacks(0) || top.limit <= top.offset,
-            Operator::Aggregate(aggregation) => lacks(0) && !aggregation.keys.is_empty(),
+            Operator::Filter(condition) => lacks(Side::Left) || condition.is_never_true(),
+            Operator::Limit { count, .. } => lacks(Side::Left) || *count == Some(0),
+            Operator::TopN(top) => lacks(Side::Left) || top.limit <= top.offset,
+            Operator::Aggregate(aggregation) => lacks(Side::Left) && !aggregation.keys.is_empty(),
             Operator::Project(_)
             | Operator::Unnest { .. }
             | Operator::Window { .. }
-            | Operator::Over(_) => lacks(0),
-            Operator::Union => (0..node.inputs.len()).all(lacks),
+            | Operator::Over(_) => lacks(Side::Left),
+            Operator::Union => node.inputs.iter().all(|input| empty.contains(&input.id())),
             Operator::Join(join) => {
-                let has_no_pairs = lacks(0) || lacks(1) || join.condition.is_never_true();
-                has_no_pairs && (0..2).all(|side| lacks(side) || !join.kind.keeps_unmatched(side))
+                let has_no_pairs =
+                    lacks(Side::Left) || lacks(Side::Right) || join.condition.is_never_true();
+                has_no_pairs
+                    && Side::BOTH
+                        .into_iter()
+                        .all(|side| lacks(side) || !join.kind.keeps_unmatched(side))
             }
             _ => false,
         };

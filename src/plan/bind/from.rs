@@ -138,11 +138,20 @@ impl Binder<'_> {
             if is_lateral { left.clone() } else { Scope { columns: Vec::new(), ..left.clone() } };
         let (right, id, captured) =
             self.inside(&visible, |binder| binder.table(&clause.right, hints))?;
-        if !captured.is_empty() && kind.keeps_unmatched(1) {
+        if !captured.is_empty() && kind.keeps_unmatched(Side::Right) {
             return Err(Error::sql(
                 "the right side of a RIGHT or FULL join cannot mention the left",
             )
             .at(&captured[0].1));
+        }
+        if kind.keeps_unmatched(Side::Right) {
+            // A condition on a side that is padded does not filter that side's input.
+            left.lateral_inputs.clear();
+        } else if !captured.is_empty()
+            && matches!(clause.left.kind, TableKind::Join(_))
+            && !self.catalog.settings.plans_as_format_1
+        {
+            left.lateral_inputs.push(Arc::clone(&left.plan));
         }
         let captured: Vec<_> =
             captured.iter().map(|(column, _)| left.plan.column(*column)).collect();
@@ -185,9 +194,10 @@ impl Binder<'_> {
         clause: &'static str,
     ) -> Result<Scope> {
         let mut binder = ExprBinder::new(self, &scope, Clause::of_rows(clause));
-        let condition = binder.condition(condition)?;
-        let plan = binder.filter(&scope.plan, condition)?.select(0..scope.plan.width());
-        Ok(Scope { plan, ..scope })
+        let mut conditions = binder.condition(condition)?.into_conjuncts();
+        let (plan, lateral_inputs) = decorrelate::filter_lateral_inputs(&scope, &mut conditions);
+        let plan = binder.filter(&plan, Expr::and(conditions))?.select(0..scope.plan.width());
+        Ok(Scope { plan, lateral_inputs, ..scope })
     }
 
     /// Shows each pair of USING columns once, before the others.

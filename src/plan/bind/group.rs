@@ -65,6 +65,7 @@ impl Groups {
             columns.extend(input.width()..input.width() + 3);
             input = input.then(
                 Operator::Window {
+                    in_pieces: false,
                     time: *time,
                     windows: windows.clone(),
                     partition,

@@ -9,6 +9,8 @@ pub(super) struct Scope {
     pub plan: Plan,
     /// In the order of `*`.
     pub columns: Vec<Named>,
+    /// The joins in `plan` that a LATERAL subquery is run for, the smallest first. Each has its first columns.
+    pub lateral_inputs: Vec<Plan>,
 }
 
 #[derive(Clone)]
@@ -61,7 +63,8 @@ pub(super) type Mentions = Vec<(usize, Span)>;
 impl Scope {
     pub fn new(plan: Plan, table: Option<&str>) -> Scope {
         let named = |(index, field): (usize, &Field)| Named::new(table, field.name.clone(), index);
-        Scope { columns: plan.fields.iter().enumerate().map(named).collect(), plan }
+        let columns = plan.fields.iter().enumerate().map(named).collect();
+        Scope { plan, columns, lateral_inputs: Vec::new() }
     }
 
     /// The names of both sides, for a plan with the columns of both.
@@ -70,7 +73,8 @@ impl Scope {
             .columns
             .iter()
             .map(|it| Named { index: it.index + self.plan.width(), ..it.clone() });
-        Scope { plan, columns: self.columns.iter().cloned().chain(shifted).collect() }
+        let columns = self.columns.iter().cloned().chain(shifted).collect();
+        Scope { plan, columns, lateral_inputs: self.lateral_inputs.clone() }
     }
 
     /// The columns of `*`, as a plan.

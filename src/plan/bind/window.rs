@@ -122,7 +122,13 @@ impl Binder<'_> {
             partition_by.iter().map(|key| scope.index_of(key)).collect::<Result<_>>()?;
         // The columns of an earlier window would be ambiguous beside the new ones.
         let plan = scope.plan.then(
-            Operator::Window { time: column, windows, partition, form: WindowForm::Timed },
+            Operator::Window {
+                time: column,
+                windows,
+                partition,
+                form: WindowForm::Timed,
+                in_pieces: false,
+            },
             &time.span,
         );
         let (old, new) = plan.fields.split_at(scope.plan.width());

@@ -11,16 +11,18 @@ impl Chooser<'_> {
         span: &Span,
     ) -> Result<Plan> {
         let Some((end, windows, domain)) = window_among(input, &aggregation.keys) else {
-            aggregation.ttl = self.ttl(aggregation.ttl);
+            aggregation.ttl = if input.iterates { None } else { self.ttl(aggregation.ttl) };
             // Differential knows no order of arrival, and would keep every row for the sake of a TTL.
             let ordered = aggregation.calls.iter().any(|call| call.algebra() == Algebra::Ordered);
             let is_distinct = aggregation.calls.is_empty() && !aggregation.keys.is_empty();
-            aggregation.strategy = match self.settings.batch_mode && !is_distinct {
-                true => AggregateStrategy::Final,
-                false if ordered || aggregation.ttl.is_some() => {
-                    AggregateStrategy::Running(Engine::Own)
-                }
-                false => AggregateStrategy::Running(self.engine(&[input])),
+            aggregation.strategy = if self.settings.batch_mode && !is_distinct {
+                AggregateStrategy::Final
+            } else if input.iterates
+                || self.settings.force_differential && !ordered && aggregation.ttl.is_none()
+            {
+                AggregateStrategy::Running(Engine::Differential(Weights::Counts))
+            } else {
+                AggregateStrategy::Running(Engine::Own)
             };
             return Ok(input.then(Operator::Aggregate(aggregation), span));
         };
@@ -90,7 +92,8 @@ fn fuse(
         placement: Placement::ByTime(time),
         ..windowing.clone()
     });
-    let fused = Aggregation { keys, calls: aggregation.calls.clone(), strategy, ttl: None };
+    let fused =
+        Aggregation { keys, calls: aggregation.calls.clone(), strategy, ..Aggregation::default() };
     Some(plan.then(Operator::Aggregate(fused), span).select(order))
 }
 
@@ -153,7 +156,12 @@ pub(super) fn gather_sessions(node: &Plan, input: &Plan) -> Option<Plan> {
         early_fire: None,
     };
     let strategy = AggregateStrategy::Windowed(windowing);
-    let sessions = Aggregation { keys: partition.clone(), calls: vec![rows], strategy, ttl: None };
+    let sessions = Aggregation {
+        keys: partition.clone(),
+        calls: vec![rows],
+        strategy,
+        ..Aggregation::default()
+    };
     let (bounds, first) = (partition.len() + 1, partition.len() + 4);
     let unnest = Operator::Unnest { column: partition.len(), ordinality: false, outer: false };
     let plan = input.then(Operator::Aggregate(sessions), &node.span).then(unnest, &node.span);

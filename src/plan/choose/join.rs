@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::expr::{Comparison, Kernel};
+use crate::plan::joins::keys::{KeyPair, join_on_pairs};
 
 impl Chooser<'_> {
     pub(super) fn join(&self, mut join: Join, inputs: [&Plan; 2], span: &Span) -> Result<Plan> {
@@ -36,49 +37,32 @@ impl Chooser<'_> {
                 join.ttl = [None; 2];
                 JoinStrategy::Lookup
             }
-            _ => window
-                .or_else(|| self.interval_strategy(join.kind, &mut conditions, inputs))
-                .unwrap_or_else(|| {
-                    join.ttl = join.ttl.map(|hint| self.ttl(hint));
-                    let is_plain = join.kind == JoinKind::Inner && join.ttl == [None; 2];
-                    JoinStrategy::Regular(if is_plain {
-                        self.engine(&inputs)
-                    } else {
-                        Engine::Differential
-                    })
-                }),
+            _ => {
+                match window.or_else(|| self.interval_strategy(join.kind, &mut conditions, inputs))
+                {
+                    Some(bounded_by_time) => bounded_by_time,
+                    None => {
+                        // A recursion forgets nothing, since any row may be needed in a later round.
+                        let iterates = left.iterates || right.iterates;
+                        join.ttl =
+                            join.ttl.map(|hint| if iterates { None } else { self.ttl(hint) });
+                        JoinStrategy::Regular(JoinVariant::Arranged)
+                    }
+                }
+            }
         };
         if let JoinStrategy::Interval { times, .. } = join.strategy {
             sides =
                 [with_fresh_time(left, times[0]), with_fresh_time(right, times[1] - left.width())];
         }
 
-        let mut pairs: Vec<_> = conditions.iter().map(|it| key_pair(it, left.width())).collect();
+        let mut pairs: Vec<_> = conditions.iter().map(|it| KeyPair::of(it, left.width())).collect();
         if temporal == Some(Domain::Event) {
             keep_version_key(&mut pairs, right, span)?;
         }
-        let others = conditions.into_iter().zip(&pairs).filter(|(_, pair)| pair.is_none());
-        join.condition = Expr::and(others.map(|(condition, _)| condition).collect());
-
-        // Computed keys become columns at the end of their sides, and are dropped again afterwards.
-        let pairs: Vec<_> = pairs.into_iter().flatten().collect();
-        let [(wide_left, left_keys), (wide_right, right_keys)] = [0, 1]
-            .map(|side| sides[side].extend(pairs.iter().map(|pair| pair.sides[side].clone())));
-        let (kind, split) = (join.kind, wide_left.width());
-        let mut op = Operator::Join(join);
-        op.renumber(
-            |column| if column < left.width() { column } else { column - left.width() + split },
-        );
-        if let Operator::Join(join) = &mut op {
-            let key = |i: usize| JoinKey {
-                columns: [left_keys[i], split + right_keys[i]],
-                nulls_match: pairs[i].nulls_match,
-            };
-            join.keys = (0..pairs.len()).map(key).collect();
-        }
-        let added = if kind.pairs() { right.width() } else { usize::from(kind == JoinKind::Mark) };
-        Ok(Node::new(op, vec![wide_left, wide_right], span)
-            .select((0..left.width()).chain(split..split + added)))
+        let joined = join_on_pairs(join, conditions, pairs, sides.each_ref(), span);
+        // The columns that say whether a version is valid have served.
+        Ok(if temporal.is_some() { joined.select(0..left.width() + right.width()) } else { joined })
     }
 
     /// A join on both bounds of the same windows.
@@ -90,7 +74,7 @@ impl Chooser<'_> {
         let columns =
             |pair: KeyPair| Some([pair.sides[0].as_column()?, pair.sides[1].as_column()?]);
         let pairs =
-            conditions.iter().filter_map(|it| key_pair(it, left.width())).filter_map(columns);
+            conditions.iter().filter_map(|it| KeyPair::of(it, left.width())).filter_map(columns);
         let (lefts, rights): (Vec<_>, Vec<_>) =
             pairs.filter(|[a, b]| left.roles[*a] == right.roles[*b]).map(|[a, b]| (a, b)).unzip();
         let (left_end, windows, domain) = window_among(left, &lefts)?;
@@ -146,27 +130,6 @@ impl Chooser<'_> {
             })
         })
     }
-}
-
-struct KeyPair {
-    /// Each over its own input.
-    sides: [Expr; 2],
-    nulls_match: bool,
-}
-
-fn key_pair(condition: &Expr, split: usize) -> Option<KeyPair> {
-    let (name @ ("=" | "IS NOT DISTINCT FROM"), [a, b]) = condition.as_call()? else { return None };
-    let only_on = |expr: &Expr, right: bool| {
-        expr.reads_only(|column| (column >= split) == right)
-            && !expr.reads_only(|_| false)
-            && !expr.is_volatile()
-    };
-    let (left, right) =
-        [(a, b), (b, a)].into_iter().find(|(a, b)| only_on(a, false) && only_on(b, true))?;
-    Some(KeyPair {
-        sides: [left.clone(), right.renumber(|column| column - split)],
-        nulls_match: name != "=",
-    })
 }
 
 /// All the versions behind a versioned table or view, where `node` would give only the latest.
@@ -262,7 +225,7 @@ fn invented(
     };
     let (mut keys, mut others) = (Vec::new(), Vec::new());
     for condition in conditions {
-        let key = key_pair(condition, left.width()).and_then(
+        let key = KeyPair::of(condition, left.width()).and_then(
             |KeyPair { sides: [key, column], .. }| {
                 Some((columns[column.as_column()?].0.as_column()?, key))
             },

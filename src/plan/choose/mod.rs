@@ -3,9 +3,11 @@
 
 mod aggregate;
 mod join;
+mod variants;
 
 use std::sync::Arc;
 
+pub(super) use self::variants::variants;
 use super::node::rebuild;
 use super::pattern::Recognize;
 use super::*;
@@ -44,9 +46,9 @@ impl Chooser<'_> {
         match op {
             Operator::Aggregate(aggregation) => self.aggregate(aggregation, input, span),
             Operator::Join(join) => self.join(join, [input, &inputs[1]], span),
-            Operator::Window { time, windows, partition, form } => {
+            Operator::Window { time, windows, partition, form, in_pieces } => {
                 let (input, form) = self.window_input(input, time, &windows, form, span)?;
-                Ok(input.then(Operator::Window { time, windows, partition, form }, span))
+                Ok(input.then(Operator::Window { time, windows, partition, form, in_pieces }, span))
             }
             Operator::TopN(top) => Ok(self.top_n(top, input, span)),
             Operator::Over(over) => Ok(self.over(over, input, span)),
@@ -73,8 +75,10 @@ impl Chooser<'_> {
                     format!("FROM_CHANGELOG needs insert-only rows, but {clause} updates them");
                 Err(Error::sql(message).at(span))
             }
-            Operator::Recursive { id, .. } => {
-                check_recursion(&inputs[1], id).map(|()| Node::new(op, inputs, span))
+            Operator::Recursive { .. } => {
+                let recursive = Node::new(op, inputs, span);
+                check_recursion(&Recursion::of(&recursive))?;
+                Ok(recursive)
             }
             op => Ok(Node::new(op, inputs, span)),
         }
@@ -83,15 +87,6 @@ impl Chooser<'_> {
     /// A hint overrides the setting, and zero means for ever.
     fn ttl(&self, hint: Ttl) -> Ttl {
         hint.or(self.settings.state_ttl).filter(|&ttl| ttl > 0 && !self.settings.batch_mode)
-    }
-
-    /// Only differential can iterate, so what is part of a recursion runs there.
-    fn engine(&self, inputs: &[&Plan]) -> Engine {
-        if self.settings.force_differential || inputs.iter().any(|input| input.iterates) {
-            Engine::Differential
-        } else {
-            Engine::Own
-        }
     }
 
     /// `CURRENT_WATERMARK` names a time attribute, but reads only the row's mark.
@@ -170,10 +165,16 @@ impl Chooser<'_> {
             (Some((end, windows, domain)), _) => TopNStrategy::Window { end, windows, domain },
             (_, Some((domain, false))) => TopNStrategy::KeepFirst(domain),
             (_, Some((domain, true))) => TopNStrategy::KeepLast(domain),
-            _ if input.updates.is_some() && top.ttl.is_some() => {
-                TopNStrategy::Running(Engine::Differential)
+            // Differential forgets no row that is not retracted, and this variant ranks ties as it would.
+            _ if top.ttl.is_some()
+                && (input.updates.is_some() || self.settings.force_differential) =>
+            {
+                TopNStrategy::Running(TopNVariant::Expiring)
             }
-            _ => TopNStrategy::Running(self.engine(&[input])),
+            _ if self.settings.force_differential => {
+                TopNStrategy::Running(TopNVariant::Differential(Weights::Counts))
+            }
+            _ => TopNStrategy::Running(TopNVariant::Updating),
         };
         input.then(Operator::TopN(top), span)
     }
@@ -250,18 +251,18 @@ impl Chooser<'_> {
 }
 
 /// A fixed point exists only if more rows so far never mean fewer rows in the next round.
-fn check_recursion(step: &Plan, id: usize) -> Result<()> {
-    let inside = recursive_nodes(step, id);
-    for node in post_order([step]).iter().filter(|node| inside.contains(&node.id())) {
-        let is_inside = |side: usize| inside.contains(&node.inputs[side].id());
+fn check_recursion(recursion: &Recursion) -> Result<()> {
+    for node in &recursion.parts {
+        let is_inside =
+            |side: Side| recursion.parts.iter().any(|it| it.id() == node.inputs[side].id());
         let is_allowed = match &node.op {
             Operator::Previous { .. } => true,
             Operator::Aggregate(it) => {
                 it.calls.is_empty() && matches!(it.strategy, AggregateStrategy::Running(_))
             }
-            Operator::Join(Join { kind, strategy: JoinStrategy::Regular(_), .. }) => {
-                (0..2).all(|side| !is_inside(side) || !kind.keeps_unmatched(1 - side))
-            }
+            Operator::Join(Join { kind, strategy: JoinStrategy::Regular(_), .. }) => Side::BOTH
+                .into_iter()
+                .all(|side| !is_inside(side) || !kind.keeps_unmatched(side.other())),
             op => op.is_stateless(),
         };
         if !is_allowed {

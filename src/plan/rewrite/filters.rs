@@ -85,37 +85,42 @@ impl Pusher {
 
     fn push_into_join(&mut self, node: &Plan, mut join: Join, mut above: Vec<Expr>) -> Plan {
         let split = node.inputs[0].width();
-        let on_side = |side: usize| move |column: usize| usize::from(column >= split) == side;
+        let on_side = |side: Side| move |column: usize| Side::of_column(column, split) == side;
         if join.kind.pairs() {
             // A side's unmatched rows are of no use if their padding fails a condition.
             let rejects = |side| above.iter().any(|it| it.rejects_nulls(&on_side(side)));
-            join.kind =
-                match [0, 1].map(|side| join.kind.keeps_unmatched(side) && !rejects(1 - side)) {
-                    [false, false] => JoinKind::Inner,
-                    [true, false] => JoinKind::Left,
-                    [false, true] => JoinKind::Right,
-                    [true, true] => JoinKind::Full,
-                };
+            join.kind = match Side::BOTH
+                .map(|side| join.kind.keeps_unmatched(side) && !rejects(side.other()))
+            {
+                [false, false] => JoinKind::Inner,
+                [true, false] => JoinKind::Left,
+                [false, true] => JoinKind::Right,
+                [true, true] => JoinKind::Full,
+            };
         }
         let mut on = join.condition.into_conjuncts();
         if join.kind == JoinKind::Inner {
             on.extend(above.extract_if(.., |it| !it.is_volatile()));
         }
         on.extend(on.iter().flat_map(common_conjuncts).collect::<Vec<_>>());
-        let inputs = [0, 1].map(|side| {
+        let inputs = Side::BOTH.map(|side| {
             let local = |it: &mut Expr| !it.is_volatile() && it.reads_only(on_side(side));
             let mut below = Vec::new();
             // A version that fails a condition still replaces the one before it.
-            if side == 0 || !matches!(join.strategy, JoinStrategy::AsOf(_)) {
+            if side == Side::Left || !matches!(join.strategy, JoinStrategy::AsOf(_)) {
                 if !join.kind.keeps_unmatched(side) {
                     below.extend(on.extract_if(.., local));
                 }
-                if !join.kind.keeps_unmatched(1 - side) && (side == 0 || join.kind.pairs()) {
+                if !join.kind.keeps_unmatched(side.other())
+                    && (side == Side::Left || join.kind.pairs())
+                {
                     below.extend(above.extract_if(.., local));
                 }
             }
-            let below =
-                below.iter().map(|it| it.renumber(|column| column - side * split)).collect();
+            let below = below
+                .iter()
+                .map(|it| it.renumber(|column| column - side.first_column(split)))
+                .collect();
             self.push(&node.inputs[side], below)
         });
         join.condition = Expr::and(on);
@@ -179,7 +184,7 @@ fn as_top_n(over: &Over, rank: usize, conditions: &mut Vec<Expr>) -> Option<TopN
         offset: first.max(1) as u64 - 1,
         limit: last.max(0) as u64,
         numbered: true,
-        strategy: TopNStrategy::Running(Engine::Own),
+        strategy: TopNStrategy::Running(TopNVariant::Updating),
         ttl: None,
     })
 }

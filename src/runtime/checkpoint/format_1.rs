@@ -45,18 +45,8 @@ impl From<Manifest> for store::Manifest {
         let tables = tables.into_iter().map(SavedTable::from).collect();
         let writers =
             writers.into_iter().map(|prepared| SavedWriter { kind: None, prepared }).collect();
-        let began_in_format_1 = number > 0;
-        store::Manifest {
-            job,
-            query,
-            number,
-            is_finished,
-            token,
-            files,
-            tables,
-            writers,
-            began_in_format_1,
-        }
+        let planning = store::Planning { is_of_format_1: number > 0, ..Default::default() };
+        store::Manifest { job, query, number, is_finished, token, files, tables, writers, planning }
     }
 }
 

@@ -15,8 +15,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::store::Planning;
 use self::store::SavedWriter;
-pub(super) use self::store::{Manifest, Store, began_in_format_1};
+pub(super) use self::store::{Manifest, Store, saved_planning};
 pub(super) use self::undo::UndoingWriter;
 use super::{Job, Message};
 use crate::connectors::Recovery;
@@ -235,7 +236,10 @@ impl<'a> Checkpointer<'a> {
             writers,
             tables: self.job.feed.saved_tables()?,
             job: self.last.job,
-            began_in_format_1: self.last.began_in_format_1,
+            planning: Planning {
+                is_of_format_1: self.last.planning.is_of_format_1,
+                table_sizes: self.job.shared.plan.settings.table_sizes.clone(),
+            },
             query: self.last.query.clone(),
         };
         if let Some(store) = self.store {

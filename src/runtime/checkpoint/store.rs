@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::format_1;
-use crate::dataflow::Section;
+use crate::dataflow::{Section, upgrade_format_1};
 use crate::error::{Error, Result};
+use crate::plan::{JobPlan, TableSizes};
 use crate::runtime::bookmarks::SavedTable;
 use crate::types::Blob;
 
@@ -35,8 +36,15 @@ pub(in crate::runtime) struct Manifest {
     pub tables: Vec<SavedTable>,
     /// One for each output.
     pub writers: Vec<SavedWriter>,
+    pub planning: Planning,
+}
+
+/// What a job's plan depends on besides its SQL.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Planning {
     /// See [`Settings::plans_as_format_1`](crate::catalog::Settings::plans_as_format_1).
-    pub began_in_format_1: bool,
+    pub is_of_format_1: bool,
+    pub table_sizes: TableSizes,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -59,7 +67,7 @@ impl Manifest {
             files: 0,
             tables,
             writers,
-            began_in_format_1: false,
+            planning: Planning::default(),
         }
     }
 }
@@ -115,21 +123,27 @@ fn read_manifest(path: &Path) -> Result<Manifest> {
     manifest.map_err(|_| damaged(path, "cannot be decoded"))
 }
 
-/// False also if the checkpoint cannot be read, which the job reports when it starts.
-pub(in crate::runtime) fn began_in_format_1(folder: &Path) -> bool {
-    read_manifest(&folder.join(MANIFEST)).is_ok_and(|manifest| manifest.began_in_format_1)
+/// The default also if the checkpoint cannot be read, which the job reports when it starts.
+pub(in crate::runtime) fn saved_planning(folder: &Path) -> Planning {
+    read_manifest(&folder.join(MANIFEST)).map(|manifest| manifest.planning).unwrap_or_default()
 }
 
-fn read_state(path: &Path) -> Result<Vec<Section>> {
+/// What one worker has saved.
+struct StateFile {
+    format: u32,
+    sections: Vec<Section>,
+}
+
+fn read_state(path: &Path) -> Result<StateFile> {
     let bytes = read(path)?;
-    let ((_, mut rest), mut sections) = (content_of(path, &bytes)?, Vec::new());
+    let ((format, mut rest), mut sections) = (content_of(path, &bytes)?, Vec::new());
     while !rest.is_empty() {
         let section;
         (section, rest) =
             postcard::take_from_bytes(rest).map_err(|_| damaged(path, "cannot be decoded"))?;
         sections.push(section);
     }
-    Ok(sections)
+    Ok(StateFile { format, sections })
 }
 
 /// Passes bytes on to a file and sums them. It keeps the cause of a failure, which postcard drops.
@@ -225,10 +239,15 @@ impl Store {
         read_manifest(&path).map(Some)
     }
 
-    pub fn state(&self, manifest: &Manifest) -> Result<Vec<Section>> {
-        let files =
-            (0..manifest.files).map(|worker| read_state(&self.state_path(manifest.token, worker)));
-        Ok(files.collect::<Result<Vec<Vec<_>>>>()?.into_iter().flatten().collect())
+    /// The state of the operators of `plan`, from all workers.
+    pub fn state(&self, manifest: &Manifest, plan: &JobPlan) -> Result<Vec<Section>> {
+        let mut all = Vec::new();
+        for worker in 0..manifest.files {
+            let StateFile { format, sections } =
+                read_state(&self.state_path(manifest.token, worker))?;
+            all.extend(if format == 1 { upgrade_format_1(sections, plan)? } else { sections });
+        }
+        Ok(all)
     }
 
     pub fn write_state(

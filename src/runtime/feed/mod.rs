@@ -249,7 +249,8 @@ impl Feed {
             && open.peek().is_some()
             && open.all(|&partition| {
                 ledger.partitions[partition].is_own
-                    && cutting.readers.partition(partition).is_cut_short()
+                    && (cutting.readers.is_abandoned(partition)
+                        || cutting.readers.partition(partition).is_cut_short())
             })
     }
 
@@ -303,6 +304,11 @@ impl Feed {
         drop((cutting, ledger));
         self.control.wake();
         Ok(())
+    }
+
+    /// Reads no more of a scan, from the next epoch on.
+    pub fn abandon(&self, scan: usize) {
+        lock(&self.cutting).readers.abandon(scan);
     }
 
     /// The next chunk of `epoch`. None once it has all been handed out.

@@ -275,7 +275,8 @@ fn metrics_tell_each_operators_rows_state_watermark_and_late_rows() {
         (window.rows_in, window.rows_out, window.state_size, window.watermark, window.late_rows),
         (5, 1, 2, Some(1000), 1)
     );
-    assert_eq!((join.rows_in, join.rows_out, join.state_size), (4, 1, 4));
+    // Table `t` has ended, so the join keeps none of the windows.
+    assert_eq!((join.rows_in, join.rows_out, join.state_size), (4, 1, 3));
     assert!(!window.time.is_zero() && !join.time.is_zero());
     assert!(job.take_warnings().concat().contains("table `e`, row 5"));
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::scalar::{and, column};
+use super::scalar::{and, column, or};
 use super::*;
 
 /// The query's rows, each after the values around it.
@@ -61,7 +61,7 @@ impl Generator {
                 self.limited(input, outer, width)
             }
             22 => self.shared(outer),
-            _ => self.select(outer, width),
+            _ => self.comma_join(outer),
         }
     }
 
@@ -109,6 +109,7 @@ impl Generator {
             0 => self.condition(scope),
             1 => and(self.link(scope, own, split), self.link(scope, own, split)),
             2 | 3 => and(self.link(scope, own, split), self.condition(scope)),
+            4 => or(self.link(scope, own, split), self.link(scope, own, split)),
             _ => self.link(scope, own, split),
         };
         self.budget = budget;
@@ -161,6 +162,35 @@ impl Generator {
                 rows.extend(alone.map(|row| pair(&vec![None; left.width], row)));
             }
             rows.retain(|row| filter.iter().all(|filter| filter.holds(db, row)));
+            rows.iter().map(|row| values_of(&items, db, row)).collect()
+        })
+    }
+
+    /// Three tables, of which the first two have no condition between them.
+    fn comma_join(&mut self, outer: &Scope) -> Query {
+        let (mut inputs, mut from, mut scope) = (Vec::new(), Vec::new(), outer.to_vec());
+        let mut starts = Vec::new();
+        for _ in 0..3 {
+            starts.push(scope.len());
+            let input = self.query(outer);
+            let (sql, wider) = self.alias(&input, &scope);
+            scope = wider;
+            inputs.push(input);
+            from.push(sql);
+        }
+        let filter =
+            and(self.on(&scope, starts[0], starts[2]), self.on(&scope, starts[1], starts[2]));
+        let items: Vec<_> = starts.iter().map(|&start| column(&scope, start)).collect();
+        let sql = format!("SELECT {} FROM {} WHERE {}", texts(&items), list(from), filter.sql);
+        Query::new(sql, items.len(), move |db, outer| {
+            let mut rows = vec![outer.to_vec()];
+            for input in &inputs {
+                let more = (input.rows)(db, outer);
+                let beside =
+                    |row: &Row| Vec::from_iter(more.iter().map(|it| [&row[..], it].concat()));
+                rows = rows.iter().flat_map(beside).collect();
+            }
+            rows.retain(|row| filter.holds(db, row));
             rows.iter().map(|row| values_of(&items, db, row)).collect()
         })
     }

@@ -47,6 +47,10 @@ pub fn and(a: Expr, b: Expr) -> Expr {
     binary("($a AND $b)", a, b, |a, b| all([a, b]))
 }
 
+pub fn or(a: Expr, b: Expr) -> Expr {
+    binary("($a OR $b)", a, b, |a, b| any([a, b]))
+}
+
 impl Generator {
     /// Mostly a column, and mostly of the innermost tables.
     pub fn number(&mut self, scope: &Scope) -> Expr {
@@ -82,9 +86,7 @@ impl Generator {
     pub fn condition(&mut self, scope: &Scope) -> Expr {
         match self.choices.below(14) {
             0 => and(self.condition(scope), self.condition(scope)),
-            1 | 2 => binary("($a OR $b)", self.condition(scope), self.condition(scope), |a, b| {
-                any([a, b])
-            }),
+            1 | 2 => or(self.condition(scope), self.condition(scope)),
             3 => unary("(NOT $a)", self.condition(scope), not),
             4 => unary("($a IS NULL)", self.number(scope), |a| Some(a.is_none().into())),
             5 => unary("($a IS NOT NULL)", self.number(scope), |a| Some(a.is_some().into())),

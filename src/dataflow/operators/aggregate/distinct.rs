@@ -9,7 +9,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 
-use crate::dataflow::mixing::{GOLDEN, fold};
+use crate::dataflow::hash::{GOLDEN, fold};
 use crate::types::Column;
 
 pub(super) const MOST_CALLS: usize = u32::BITS as usize;

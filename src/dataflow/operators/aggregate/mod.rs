@@ -2,6 +2,7 @@
 
 mod distinct;
 mod members;
+mod open_slices;
 mod running;
 mod session;
 mod states;
@@ -15,8 +16,8 @@ pub(in crate::dataflow) use session::SessionAggregate;
 pub(in crate::dataflow) use window::{WindowAggregate, placing};
 
 use self::table::Table;
-use crate::dataflow::driver::Step;
 use crate::dataflow::exchange::Inlet;
+use crate::dataflow::relation::Step;
 use crate::expr::Expr;
 use crate::expr::aggregate::Aggregate;
 use crate::plan::{Aggregation, Node};
@@ -61,17 +62,22 @@ impl Layout {
         self.key_types.len() + self.calls.len()
     }
 
-    /// If the calls allow it: a step that aggregates each batch by itself, so that a hot key
-    /// crosses to its worker once, and the layout that finishes the job. Columns after the calls'
-    /// are further keys.
-    pub fn combining(self: &Rc<Self>) -> Option<(Rc<Layout>, Step)> {
+    /// The layout that finishes the job which [`combining`](Self::combining) has begun.
+    pub fn of_partial_results(&self) -> Rc<Layout> {
+        let combiner = |(call, column): (&Aggregate, usize)| {
+            call.combiner(column).expect("the plan has two phases only for calls that combine")
+        };
+        let calls = self.calls.iter().zip(self.key_types.len()..).map(combiner).collect();
+        Rc::new(Layout { key_types: self.key_types.clone(), calls, retracts: false })
+    }
+
+    /// The step that aggregates each batch by itself. Columns after the calls' are further keys.
+    pub fn combining(self: &Rc<Self>) -> Step {
         let (keys, width) = (self.key_types.len(), self.width());
-        let calls = self.calls.iter().zip(keys..).map(|(call, column)| call.combiner(column));
-        let calls = calls.collect::<Option<_>>().filter(|_| !self.retracts)?;
-        let first = Rc::clone(self);
-        let step: Step = Box::new(move |batch, _, out| {
+        let layout = Rc::clone(self);
+        Box::new(move |batch, _, out| {
             let key_columns: Vec<_> = (0..keys).chain(width..batch.columns.len()).collect();
-            let mut table = Table::new(Rc::clone(&first), batch.len / 4);
+            let mut table = Table::new(Rc::clone(&layout), batch.len / 4);
             // A key that is the same in all rows, as a day or a window mostly is, tells none apart.
             let varies = |key: &usize| !batch.columns[*key].is_plainly_constant();
             let varying: Vec<_> = key_columns.iter().copied().filter(varies).collect();
@@ -87,7 +93,6 @@ impl Layout {
             columns.splice(keys..keys, table.values(&(0..rows.len() as u32).collect::<Vec<_>>())?);
             out.push(Batch::new(columns, rows.len()));
             Ok(())
-        });
-        Some((Rc::new(Layout { key_types: self.key_types.clone(), calls, retracts: false }), step))
+        })
     }
 }

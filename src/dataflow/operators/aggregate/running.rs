@@ -6,13 +6,14 @@ use std::rc::Rc;
 use super::Layout;
 use super::members::Members;
 use super::table::Table;
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::operators::stateless::Projection;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Timers;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Algebra};
-use crate::plan::{AggregateStrategy, Aggregation, Ttl};
+use crate::plan::{AggregateStrategy, Aggregation, Side, Ttl};
 use crate::types::Batch;
 
 pub(in crate::dataflow) struct RunningAggregate {
@@ -68,7 +69,7 @@ impl Operator for RunningAggregate {
         self.table.len()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         while let Some(id) = self.expiry.pop(tick.now) {
             if let Some(members) = &mut self.members {
                 members.forget(self.table.key(id));
@@ -77,7 +78,7 @@ impl Operator for RunningAggregate {
         }
     }
 
-    fn push(&mut self, _: usize, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         if let Some(shaping) = &self.shaping {
             batch = shaping.apply(batch, tick.now)?;
         }
@@ -88,7 +89,7 @@ impl Operator for RunningAggregate {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         if let Some(ttl) = self.ttl {
             for &id in self.table.changed() {
                 if self.table.exists(id) {

@@ -12,13 +12,14 @@ use std::rc::Rc;
 
 use super::Layout;
 use crate::dataflow::LateRows;
-use crate::dataflow::driver::{Operator, PIECE, Tick, held};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::operators::stateless::times;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Timers};
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::expr::aggregate::State;
-use crate::plan::{Domain, Shape, Windowing, Windows};
+use crate::plan::{Domain, Shape, Side, Windowing, Windows};
 use crate::types::{Batch, DataType, Rows, Value, calendar};
 
 pub(in crate::dataflow) struct SessionAggregate {
@@ -222,7 +223,7 @@ impl Operator for SessionAggregate {
         self.sessions[id].iter().any(|session| session.is_changed).then_some(time)
     }
 
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let keys = batch.pack_columns(&self.layout.keys());
         if let Some(delay) = self.windowing.early_fire {
             self.early.get_or_insert((tick.now.saturating_add(delay), Vec::new()));
@@ -252,8 +253,8 @@ impl Operator for SessionAggregate {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        let time = tick.reached(self.windowing.domain, 0);
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        let time = tick.reached(self.windowing.domain);
         // A key is only taken up to its own timer, so that sessions leave in the order of their ends.
         while let Some((due, id)) = self.timers.first(time) {
             self.timers.pop(time);
@@ -273,7 +274,7 @@ impl Operator for SessionAggregate {
         }
         let (rows, weights) = std::mem::take(&mut self.results);
         out.extend(Batch::unpack(&self.types, rows.iter()).weighted(weights).pieces(PIECE));
-        Ok(held(tick.watermarks[0], self.forgotten_at(1)))
+        Ok(tick.watermark().held_back(self.forgotten_at(1)))
     }
 
     fn timer(&self) -> Option<i64> {

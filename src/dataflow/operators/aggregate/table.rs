@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Layout;
 use super::states::{Saved, States};
-use crate::dataflow::driver::PIECE;
+use crate::dataflow::operator::PIECE;
 use crate::dataflow::saved::misfit;
 use crate::dataflow::state::Keys;
 use crate::error::Result;

@@ -2,22 +2,25 @@
 //!
 //! A slice is the rows that belong to the same run of windows, and is named by the ends of the
 //! first and the last. A row that is late for its first windows simply joins a slice with a shorter
-//! run. When a window closes, its slices are merged and emitted, and each moves on to its next
+//! run. When a window closes, its slices are merged and emitted, and each stays for the next
 //! window or is forgotten. Windows that are revised are each one slice, kept for as long as allowed.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use super::Layout;
+use super::open_slices::OpenSlices;
 use super::table::Table;
 use crate::dataflow::LateRows;
-use crate::dataflow::driver::{Operator, Step, Tick, held};
-use crate::dataflow::operators::stateless::{bounds, times};
+use crate::dataflow::operator::{Operator, Tick};
+use crate::dataflow::operators::stateless::times;
+use crate::dataflow::operators::windows::bounds;
+use crate::dataflow::relation::Step;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::split_by;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Domain, Placement, Windowing};
+use crate::plan::{Domain, Placement, Side, Windowing};
 use crate::types::{Batch, Column, DataType};
 
 /// Replaces a batch's last column, its time or its window's end, by the two ends of each row's
@@ -70,8 +73,11 @@ pub(in crate::dataflow) struct WindowAggregate {
     windowing: Windowing,
     /// The types of the window columns that it adds, if it adds them.
     added: Vec<DataType>,
-    /// By the end of the next window that they belong to, and of the last.
+    /// Those that no closed window has had, by the ends of their first window and of their last.
     slices: BTreeMap<(i64, i64), Table>,
+    /// The others. They are all in the window that ends at `next_end`.
+    open: OpenSlices,
+    next_end: i64,
     /// The processing time at which open windows next give their results.
     early: Option<i64>,
 }
@@ -80,6 +86,8 @@ impl WindowAggregate {
     pub fn new(layout: Rc<Layout>, windowing: Windowing, mut types: Vec<DataType>) -> Self {
         WindowAggregate {
             added: types.split_off(layout.width()),
+            open: OpenSlices::new(Rc::clone(&layout), windowing.windows.step()),
+            next_end: i64::MIN,
             layout,
             windowing,
             slices: BTreeMap::new(),
@@ -97,31 +105,33 @@ impl WindowAggregate {
         }));
     }
 
+    /// The end of the first window that has rows.
+    fn first_end(&self) -> Option<i64> {
+        if self.open.is_empty() {
+            self.slices.keys().next().map(|(end, _)| *end)
+        } else {
+            Some(self.next_end)
+        }
+    }
+
     /// Fires the first window, if it closes by `time`.
     fn fire(&mut self, time: i64, out: &mut Vec<Batch>) -> Result<bool> {
-        let first = self.slices.keys().next().map(|(end, _)| *end);
-        let Some(end) = first.filter(|&end| self.windowing.windows.closes_at(end) <= time) else {
+        let Some(end) =
+            self.first_end().filter(|&end| self.windowing.windows.closes_at(end) <= time)
+        else {
             return Ok(false);
         };
-        let slices: Vec<_> = self.slices.extract_if(..=(end, i64::MAX), |_, _| true).collect();
-        let results = if let [(_, only)] = &slices[..] {
-            only.rows()?
-        } else {
-            let mut all = Table::new(Rc::clone(&self.layout), 0);
-            slices.iter().for_each(|(_, slice)| all.merge(slice));
-            all.rows()?
-        };
+        self.open_slices_of(end);
+        let results = self.open.close(end)?;
         self.emit(results, end, out);
-        for ((_, last), mut slice) in slices.into_iter().filter(|((_, last), _)| *last > end) {
-            match self.slices.entry((end + self.windowing.windows.step(), last)) {
-                Entry::Vacant(entry) => _ = entry.insert(slice),
-                Entry::Occupied(mut entry) => {
-                    slice.merge(entry.get());
-                    entry.insert(slice);
-                }
-            }
-        }
+        self.next_end = end + self.windowing.windows.step();
         Ok(true)
+    }
+
+    fn open_slices_of(&mut self, end: i64) {
+        for ((_, last), slice) in self.slices.extract_if(..=(end, i64::MAX), |_, _| true) {
+            self.open.add(last, slice);
+        }
     }
 
     fn revise(&mut self, time: i64, now: i64, out: &mut Vec<Batch>) -> Result<()> {
@@ -146,18 +156,22 @@ impl WindowAggregate {
 
 impl Operator for WindowAggregate {
     fn held(&self) -> usize {
-        self.slices.values().map(Table::len).sum()
+        self.slices.values().chain(self.open.iter().map(|(_, slice)| slice)).map(Table::len).sum()
     }
 
     fn awaited(&mut self) -> Option<i64> {
-        let unsent = self
-            .slices
-            .iter()
-            .find(|(_, slice)| !self.windowing.revises() || !slice.changed().is_empty());
-        unsent.map(|((end, _), _)| self.windowing.windows.closes_at(*end))
+        let end = if self.windowing.revises() {
+            self.slices
+                .iter()
+                .find(|(_, slice)| !slice.changed().is_empty())
+                .map(|((end, _), _)| *end)
+        } else {
+            self.first_end()
+        };
+        end.map(|end| self.windowing.windows.closes_at(end))
     }
 
-    fn push(&mut self, _: usize, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let ends = batch.columns.split_off(self.layout.width());
         let (firsts, lasts) = (ends[0].ints(), ends[1].ints());
         for (slice, rows) in split_by(&batch, |row| (firsts[row], lasts[row])) {
@@ -171,21 +185,27 @@ impl Operator for WindowAggregate {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        let time = tick.reached(self.windowing.domain, 0);
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
         if self.windowing.revises() {
-            self.revise(time, tick.now, out)?;
-        } else {
-            while self.fire(time, out)? {}
+            return Ok(false);
         }
-        Ok(held(tick.watermarks[0], self.windowing.allowed_lateness))
+        self.fire(tick.reached(self.windowing.domain), out)
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        if self.windowing.revises() {
+            self.revise(tick.reached(self.windowing.domain), tick.now, out)?;
+        } else if !self.open.is_empty() {
+            // A checkpoint knows a slice by its two ends, which an open one must not share with another.
+            self.open_slices_of(self.next_end);
+        }
+        Ok(tick.watermark().held_back(self.windowing.allowed_lateness))
     }
 
     fn timer(&self) -> Option<i64> {
-        let first =
-            self.slices.keys().next().filter(|_| self.windowing.domain == Domain::Processing);
+        let first = self.first_end().filter(|_| self.windowing.domain == Domain::Processing);
         first
-            .map(|(end, _)| self.windowing.windows.closes_at(*end) + 1)
+            .map(|end| self.windowing.windows.closes_at(end) + 1)
             .into_iter()
             .chain(self.early)
             .min()
@@ -194,7 +214,8 @@ impl Operator for WindowAggregate {
 
 impl Durable for WindowAggregate {
     fn save(&self, out: &mut Saving) {
-        for (ends, slice) in &self.slices {
+        let open = self.open.iter().map(|(last, slice)| ((self.next_end, last), slice));
+        for (ends, slice) in open.chain(self.slices.iter().map(|(ends, slice)| (*ends, slice))) {
             slice.save().for_each(|(_, key, group)| out.entry(0, key, &(ends, group)));
         }
         out.common(1, &self.early);

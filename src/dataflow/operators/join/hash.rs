@@ -1,24 +1,22 @@
-//! The inner join of insert-only inputs. It holds each side's rows for as long as the other side
+//! The inner join of insert-only inputs, which is faster on hash tables than on arrangements. It holds each side's rows for as long as the other side
 //! may bring partners, and emits a pair as soon as its second row arrives. A side that has a
 //! [`Horizon`] keeps its rows in a few stores one after another, and forgets a whole store at a time.
 
 use super::{JoinKeys, Joiner, paired};
-use crate::dataflow::END;
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keys;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::expr::Expr;
-use crate::plan::Horizon;
+use crate::plan::{Horizon, Side};
 use crate::types::{Batch, DataType, RowStore};
 
 pub(in crate::dataflow) struct HashJoin {
     joiner: Joiner,
-    test: Option<Test>,
     sides: [Vec<Store>; 2],
     horizons: [Option<Horizon>; 2],
-    /// Whether each input ended in an earlier epoch.
-    has_ended: [bool; 2],
+    /// Whether the left input ended in an earlier epoch.
+    left_has_ended: bool,
     /// The batch in hand, which may have more partners than one piece can hold.
     probing: Option<Probe>,
 }
@@ -41,10 +39,15 @@ struct Store {
 }
 
 struct Probe {
-    side: usize,
+    side: Side,
     batch: Batch,
-    /// For each store, the rows that still have partners to meet, from the last, each with the next.
-    pending: Vec<Vec<(u32, u32)>>,
+    /// For each store, the rows that still have partners to meet, from the last.
+    pending: Vec<Vec<Pending>>,
+}
+
+struct Pending {
+    row: u32,
+    next_partner: u32,
 }
 
 impl Store {
@@ -65,47 +68,31 @@ impl Store {
     }
 
     /// The rows that have partners here, from the last, each with its first.
-    fn first_partners(&self, keys: &JoinKeys) -> Vec<(u32, u32)> {
-        // The key of a row that can match nothing has no partners.
-        let ids = self.keys.find_all(&keys.rows).into_iter().zip(0..keys.rows.len() as u32);
-        let mut found = Vec::with_capacity(ids.len());
-        found.extend(ids.rev().filter_map(|(id, row)| Some((row, self.newest[id? as usize]))));
-        found.retain(|(_, partner)| *partner != NOWHERE);
-        found
-    }
-}
-
-/// A join's condition, over just the columns that it reads. The others are fetched only for the
-/// pairs that pass.
-struct Test {
-    columns: [Vec<usize>; 2],
-    condition: Expr,
-}
-
-impl Test {
-    fn new(condition: &Expr, split: usize) -> Test {
-        let (read, condition) = condition.narrowed();
-        let (left, right): (Vec<_>, Vec<_>) = read.into_iter().partition(|&column| column < split);
-        Test {
-            columns: [left, right.into_iter().map(|column| column - split).collect()],
-            condition,
+    fn first_partners(&self, keys: &JoinKeys) -> Vec<Pending> {
+        let mut found = Vec::with_capacity(keys.rows.len());
+        for (row, id) in self.keys.find_all(&keys.rows).into_iter().enumerate().rev() {
+            if let Some(id) = id {
+                found.push(Pending { row: row as u32, next_partner: self.newest[id as usize] });
+            }
         }
+        // The key of a row that can match nothing has no partners.
+        found.retain(|pending| pending.next_partner != NOWHERE);
+        found
     }
 }
 
 impl HashJoin {
     pub fn new(joiner: Joiner, horizons: [Option<Horizon>; 2]) -> Self {
         HashJoin {
-            test: joiner.condition.as_ref().map(|it| Test::new(it, joiner.types[0].len())),
             joiner,
             sides: Default::default(),
             horizons,
-            has_ended: [false; 2],
+            left_has_ended: false,
             probing: None,
         }
     }
 
-    fn insert(&mut self, side: usize, batch: &Batch, keys: &JoinKeys) {
+    fn insert(&mut self, side: Side, batch: &Batch, keys: &JoinKeys) {
         let (stores, horizon) = (&mut self.sides[side], self.horizons[side].as_ref());
         let may_begin = horizon.is_some() && stores.len() < MOST_STORES;
         if stores.last().is_none_or(|last| may_begin && last.rows.len() >= LEAST_ROWS) {
@@ -123,13 +110,17 @@ impl Operator for HashJoin {
         self.sides.iter().flatten().map(|store| store.rows.len()).sum()
     }
 
-    fn push(&mut self, side: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, side: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let batch = Batch { marks: None, ..batch };
         let keys = self.joiner.keys_of(side, &batch);
         let pending =
-            self.sides[1 - side].iter().map(|store| store.first_partners(&keys)).collect();
-        // The right input comes first in an epoch, so it must be kept for the left's last rows.
-        if [tick.watermarks[1] != END, !self.has_ended[0]][side] {
+            self.sides[side.other()].iter().map(|store| store.first_partners(&keys)).collect();
+        let partners_may_follow = match side {
+            Side::Left => !tick.watermarks[Side::Right].is_end(),
+            // The right input comes first in a turn, so the left's last rows are still to come.
+            Side::Right => !self.left_has_ended,
+        };
+        if partners_may_follow {
             self.insert(side, &batch, &keys);
         }
         self.probing = Some(Probe { side, batch, pending });
@@ -138,42 +129,40 @@ impl Operator for HashJoin {
 
     fn resume(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
         let Some(Probe { side, batch, pending }) = &mut self.probing else { return Ok(false) };
-        let mut stores = self.sides[1 - *side].iter_mut().zip(pending);
+        let mut stores = self.sides[side.other()].iter_mut().zip(pending);
         let Some((store, pending)) = stores.rfind(|(_, pending)| !pending.is_empty()) else {
             self.probing = None;
             return Ok(false);
         };
         let (mut rows, mut partners) = (Vec::with_capacity(PIECE), Vec::with_capacity(PIECE));
         while rows.len() < PIECE
-            && let Some((row, partner)) = pending.last_mut()
+            && let Some(Pending { row, next_partner }) = pending.last_mut()
         {
             rows.push(*row);
-            partners.push(*partner);
-            *partner = store.older[*partner as usize];
-            pending.pop_if(|(_, next)| *next == NOWHERE);
+            partners.push(*next_partner);
+            *next_partner = store.older[*next_partner as usize];
+            pending.pop_if(|last| last.next_partner == NOWHERE);
         }
-        if let Some(Test { columns, condition }) = &self.test {
-            let others = store.rows.gather_columns(&partners, &columns[1 - *side]);
-            let pairs = paired(*side, batch.select(&columns[*side]).take(&rows), others.columns);
-            let passes = condition.evaluate(&pairs, tick.now)?.is(true);
+        if let Some(condition) = &self.joiner.condition {
+            let others = store.rows.gather_columns(&partners, &condition.columns[side.other()]);
+            let passes = condition.test(*side, batch, &rows, others, tick.now)?;
             (rows, partners) = passes.set_indices().map(|at| (rows[at], partners[at])).unzip();
         }
         out.push(paired(*side, batch.take(&rows), store.rows.gather(&partners).columns));
         Ok(true)
     }
 
-    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<i64> {
-        for (side, (stores, horizon)) in self.sides.iter_mut().zip(&self.horizons).enumerate() {
-            let watermark = tick.watermarks[1 - side];
-            let has_passed = |store: &Store| {
-                horizon
-                    .as_ref()
-                    .zip(store.latest)
-                    .is_some_and(|(it, time)| it.has_passed(time, watermark))
-            };
-            stores.retain(|store| watermark != END && !has_passed(store));
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
+        for side in Side::BOTH {
+            let watermark = tick.watermarks[side.other()];
+            if watermark.is_end() {
+                self.sides[side].clear();
+            } else if let Some(horizon) = &self.horizons[side] {
+                let has_passed = |time| horizon.has_passed(time, watermark.millis());
+                self.sides[side].retain(|store| !store.latest.is_some_and(has_passed));
+            }
         }
-        self.has_ended = tick.watermarks.map(|watermark| watermark == END);
+        self.left_has_ended = tick.watermarks[Side::Left].is_end();
         Ok(tick.timeless())
     }
 }
@@ -188,7 +177,7 @@ impl Durable for HashJoin {
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        for side in 0..2 {
+        for side in Side::BOTH {
             for batch in from.rows(side as u8, side, 0)? {
                 self.insert(side, &batch, &self.joiner.keys_of(side, &batch));
             }

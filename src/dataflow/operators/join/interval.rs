@@ -7,26 +7,30 @@ use std::collections::VecDeque;
 
 use arrow_buffer::BooleanBuffer;
 
-use super::Joiner;
+use super::{Candidate, JoinKeys, Joiner};
 use crate::dataflow::LateRows;
-use crate::dataflow::driver::{Operator, PIECE, Tick, held};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Timers};
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::Domain;
+use crate::plan::{Domain, Side};
 use crate::types::Batch;
 
 pub(in crate::dataflow) struct IntervalJoin {
     joiner: Joiner,
     domain: Domain,
     late: LateRows,
-    sides: [Side; 2],
+    inputs: [Input; 2],
+    /// The batch in hand, which may have more partners than one piece can hold.
+    probing: Option<Probe>,
 }
 
-struct Side {
+struct Input {
     time: usize,
     /// How long after one of these rows its partners lie, at least and at most.
-    reach: [i64; 2],
+    least_reach: i64,
+    most_reach: i64,
     /// In the order of time.
     rows: Keyed<VecDeque<Entry>>,
     /// At the time of each key's first row.
@@ -41,6 +45,79 @@ struct Entry {
     matched: bool,
 }
 
+struct Probe {
+    side: Side,
+    batch: Batch,
+    keys: JoinKeys,
+    /// The first row that has not met its partners yet.
+    next_row: usize,
+    matched: Vec<bool>,
+}
+
+/// Where a partner is held: under which key, and in which place among that key's rows.
+struct Held {
+    key: u32,
+    place: usize,
+}
+
+impl Input {
+    fn new(time: usize, least_reach: i64, most_reach: i64) -> Input {
+        Input {
+            time,
+            least_reach,
+            most_reach,
+            rows: Keyed::new(None),
+            timers: Timers::default(),
+            len: 0,
+        }
+    }
+
+    /// Up to where its rows can meet no more partners, once the other input has `reached` a watermark. A row at
+    /// the watermark is not late.
+    fn finished(&self, reached: Watermark) -> Watermark {
+        reached.held_back(self.most_reach + 1)
+    }
+
+    /// The watermark of the other input at which a row of this time is finished.
+    fn finishes_at(&self, time: i64) -> i64 {
+        time.saturating_add(self.most_reach + 1)
+    }
+
+    fn insert(&mut self, probe: &Probe, now: i64) {
+        let times = probe.batch.columns[self.time].ints();
+        self.len += probe.batch.len;
+        for (row, packed) in probe.batch.pack().iter().enumerate() {
+            // A NULL key is kept like any other, since nothing looks it up.
+            let id = self.rows.touch(probe.keys.rows.get(row), now);
+            let (entries, time) = (&mut self.rows[id], times[row]);
+            let is_last = entries.back().is_none_or(|last| last.time <= time);
+            let at = if is_last {
+                entries.len()
+            } else {
+                entries.partition_point(|entry| entry.time <= time)
+            };
+            entries.insert(at, Entry { time, row: packed.into(), matched: probe.matched[row] });
+            if at == 0 {
+                self.timers.set(id, time);
+            }
+        }
+    }
+
+    /// Forgets the rows up to `time`, and calls `visit` with each.
+    fn forget(&mut self, time: i64, mut visit: impl FnMut(Entry)) {
+        while let Some(id) = self.timers.pop(time) {
+            let entries = &mut self.rows[id];
+            let gone = entries.drain(..entries.partition_point(|entry| entry.time <= time));
+            self.len -= gone.len();
+            gone.for_each(&mut visit);
+            match entries.front().map(|first| first.time) {
+                Some(time) => self.timers.set(id, time),
+                None => _ = self.rows.remove(id),
+            }
+        }
+    }
+}
+
 impl IntervalJoin {
     pub fn new(
         joiner: Joiner,
@@ -49,165 +126,126 @@ impl IntervalJoin {
         domain: Domain,
         late: LateRows,
     ) -> Self {
-        let side = |time, reach| Side {
-            time,
-            reach,
-            rows: Keyed::new(None),
-            timers: Timers::default(),
-            len: 0,
-        };
         let [left, right] = joiner.on_sides(times);
-        IntervalJoin {
-            joiner,
-            domain,
-            late,
-            sides: [side(left, [low, high]), side(right, [-high, -low])],
-        }
+        let inputs = [Input::new(left, low, high), Input::new(right, -high, -low)];
+        IntervalJoin { joiner, domain, late, inputs, probing: None }
     }
 
-    /// Rows of `side` up to this time can meet no more partners. One at the watermark is not late.
-    fn finished(&self, side: usize, time: i64) -> i64 {
-        held(time, self.sides[side].reach[1] + 1)
+    /// Joins the next rows of the batch in hand, until they have had about a piece of candidates.
+    fn meet_partners(&mut self, probe: &mut Probe, now: i64, out: &mut Vec<Batch>) -> Result<()> {
+        let (own, other) = (&self.inputs[probe.side], &self.inputs[probe.side.other()].rows);
+        let times = probe.batch.columns[own.time].ints();
+        let (mut candidates, mut held) = (Vec::new(), Vec::new());
+        while probe.next_row < probe.batch.len && candidates.len() < PIECE {
+            let row = probe.next_row;
+            probe.next_row += 1;
+            let Some(key) = probe.keys.find(row, &other.keys) else { continue };
+            let from = times[row].saturating_add(own.least_reach);
+            let to = times[row].saturating_add(own.most_reach);
+            let first = other[key].partition_point(|entry| entry.time < from);
+            for (entry, place) in
+                other[key].range(first..).take_while(|it| it.time <= to).zip(first..)
+            {
+                candidates.push(Candidate { row: row as u32, partner: &entry.row });
+                held.push(Held { key, place });
+            }
+        }
+        let passed = self.joiner.probe(probe.side, &probe.batch, &candidates, now, out)?;
+        for &at in &passed {
+            probe.matched[candidates[at].row as usize] = true;
+        }
+        for Held { key, place } in passed.into_iter().map(|at| &held[at]) {
+            self.inputs[probe.side.other()].rows[*key][*place].matched = true;
+        }
+        Ok(())
     }
 }
 
 impl Operator for IntervalJoin {
     fn held(&self) -> usize {
-        self.sides.iter().map(|side| side.len).sum()
+        self.inputs.iter().map(|input| input.len).sum()
     }
 
     fn awaited(&mut self) -> Option<i64> {
-        let padded = self
-            .sides
-            .iter_mut()
-            .enumerate()
-            .filter(|(side, _)| self.joiner.kind.keeps_unmatched(*side));
-        let due = |(_, side): (_, &mut Side)| {
-            let (time, id) = side.timers.first(i64::MAX)?;
-            side.rows[id]
-                .iter()
-                .any(|entry| !entry.matched)
-                .then(|| time.saturating_add(side.reach[1] + 1))
-        };
-        padded.filter_map(due).min()
+        let mut times = Vec::new();
+        for side in Side::BOTH {
+            let input = &mut self.inputs[side];
+            if self.joiner.kind.keeps_unmatched(side)
+                && let Some((time, id)) = input.timers.first(i64::MAX)
+                && input.rows[id].iter().any(|entry| !entry.matched)
+            {
+                times.push(input.finishes_at(time));
+            }
+        }
+        times.into_iter().min()
     }
 
-    fn push(
-        &mut self,
-        side: usize,
-        mut batch: Batch,
-        tick: &Tick,
-        out: &mut Vec<Batch>,
-    ) -> Result<()> {
-        let Side { time, reach, .. } = self.sides[side];
+    fn push(&mut self, side: Side, mut batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        assert!(self.probing.is_none(), "a batch is pushed once the last is through");
         if self.domain == Domain::Event {
-            batch = self.late.admit(batch, time, |time| time.saturating_add(1));
+            batch = self.late.admit(batch, self.inputs[side].time, |time| time.saturating_add(1));
         }
         batch.marks = None;
-        let (keys, times) = (self.joiner.keys_of(side, &batch), batch.columns[time].ints());
-        let (mut matched, mut row) = (vec![false; batch.len], 0);
-        while row < batch.len {
-            let other = &self.sides[1 - side].rows;
-            let (mut candidates, mut places) = (Vec::new(), Vec::new());
-            while row < batch.len && candidates.len() < PIECE {
-                if let Some(id) = keys.find(row, &other.keys) {
-                    let [from, to] = reach.map(|distance| times[row].saturating_add(distance));
-                    let first = other[id].partition_point(|entry| entry.time < from);
-                    for (entry, at) in
-                        other[id].range(first..).take_while(|entry| entry.time <= to).zip(first..)
-                    {
-                        candidates.push((row as u32, &entry.row[..]));
-                        places.push((row, id, at));
-                    }
-                }
-                row += 1;
-            }
-            let mut passed = Vec::new();
-            self.joiner.probe(
-                side,
-                &batch,
-                &candidates,
-                tick.now,
-                &mut |at| passed.push(places[at]),
-                out,
-            )?;
-            for (row, id, at) in passed {
-                matched[row] = true;
-                self.sides[1 - side].rows[id][at].matched = true;
-            }
-        }
-        let own = &mut self.sides[side];
-        own.len += batch.len;
-        for (row, packed) in batch.pack().iter().enumerate() {
-            // A NULL key is kept like any other, since nothing looks it up.
-            let id = own.rows.touch(keys.rows.get(row), tick.now);
-            let (entries, time) = (&mut own.rows[id], times[row]);
-            let is_last = entries.back().is_none_or(|last| last.time <= time);
-            let at = if is_last {
-                entries.len()
-            } else {
-                entries.partition_point(|entry| entry.time <= time)
-            };
-            entries.insert(at, Entry { time, row: packed.into(), matched: matched[row] });
-            if at == 0 {
-                own.timers.set(id, time);
-            }
-        }
+        let (keys, matched) = (self.joiner.keys_of(side, &batch), vec![false; batch.len]);
+        self.probing = Some(Probe { side, batch, keys, next_row: 0, matched });
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        let mut watermark = i64::MAX;
-        for side in 0..2 {
+    fn resume(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        let Some(mut probe) = self.probing.take() else { return Ok(false) };
+        self.meet_partners(&mut probe, tick.now, out)?;
+        if probe.next_row < probe.batch.len {
+            self.probing = Some(probe);
+        } else {
+            self.inputs[probe.side].insert(&probe, tick.now);
+        }
+        Ok(true)
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        let mut watermark = Watermark::End;
+        for side in Side::BOTH {
+            let (input, of_other) = (&mut self.inputs[side], tick.watermarks[side.other()]);
             // The clock is like a watermark here: a row may still come at that very time.
-            let is_clock = i64::from(self.domain == Domain::Processing);
-            let time = tick.reached(self.domain, 1 - side).saturating_add(is_clock);
-            let finished = self.finished(side, time);
-            let (own, mut unmatched) = (&mut self.sides[side], Vec::new());
-            while let Some(id) = own.timers.pop(finished) {
-                let entries = &mut own.rows[id];
-                let gone = entries.drain(..entries.partition_point(|entry| entry.time <= finished));
-                own.len -= gone.len();
-                unmatched.extend(
-                    gone.filter(|entry| !entry.matched && self.joiner.kind.keeps_unmatched(side)),
-                );
-                match entries.front().map(|first| first.time) {
-                    Some(time) => own.timers.set(id, time),
-                    None => _ = own.rows.remove(id),
+            let is_by_clock = self.domain == Domain::Processing && !of_other.is_end();
+            let reached = if is_by_clock { Watermark::At(tick.now) } else { of_other };
+            let mut unmatched = Vec::new();
+            input.forget(input.finished(reached).millis(), |entry| {
+                if !entry.matched && self.joiner.kind.keeps_unmatched(side) {
+                    unmatched.push(entry);
                 }
-            }
+            });
             unmatched.sort_by_key(|entry| entry.time);
             for piece in unmatched.chunks(PIECE) {
-                let rows = Batch::unpack(
-                    &self.joiner.types[side],
-                    piece.iter().map(|entry| &entry.row[..]),
-                );
-                out.extend(self.joiner.settle(side, &rows, &BooleanBuffer::new_unset(rows.len)));
+                let rows =
+                    Batch::unpack(&self.joiner.types[side], piece.iter().map(|it| &it.row[..]));
+                out.extend(self.joiner.lone_rows(side, &rows, &BooleanBuffer::new_unset(rows.len)));
             }
-            watermark = watermark
-                .min(held(tick.watermarks[side], 1))
-                .min(self.finished(side, tick.watermarks[1 - side]));
+            watermark =
+                watermark.min(tick.watermarks[side].held_back(1)).min(input.finished(of_other));
         }
         Ok(watermark)
     }
 
     fn timer(&self) -> Option<i64> {
-        let due = |side: &Side| Some(side.timers.next()?.saturating_add(side.reach[1] + 1));
-        self.sides.iter().filter_map(due).min().filter(|_| self.domain == Domain::Processing)
+        if self.domain != Domain::Processing {
+            return None;
+        }
+        self.inputs.iter().filter_map(|input| Some(input.finishes_at(input.timers.next()?))).min()
     }
 }
 
 impl Durable for IntervalJoin {
     fn save(&self, out: &mut Saving) {
-        self.sides
-            .iter()
-            .zip(0..)
-            .for_each(|(side, table)| side.rows.save(out, table, |_, rows| rows));
+        for side in Side::BOTH {
+            self.inputs[side].rows.save(out, side as u8, |_, rows| rows);
+        }
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        for (Side { rows, timers, len, .. }, table) in self.sides.iter_mut().zip(0..) {
-            rows.restore(from, table, |id, entries: VecDeque<Entry>| {
+        for side in Side::BOTH {
+            let Input { rows, timers, len, .. } = &mut self.inputs[side];
+            rows.restore(from, side as u8, |id, entries: VecDeque<Entry>| {
                 timers.set_or_cancel(id, entries.front().map(|first| first.time));
                 *len += entries.len();
                 entries

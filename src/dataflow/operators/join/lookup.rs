@@ -7,14 +7,14 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::Joiner;
-use crate::dataflow::END;
-use crate::dataflow::driver::{Operator, Tick};
+use super::{Candidate, Joiner};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keyed;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Node, Ttl};
-use crate::types::{Batch, NO_WATERMARK, Row};
+use crate::plan::{Node, Side, Ttl};
+use crate::types::{Batch, Row};
 
 /// The packed rows of the table that have one key. Left rows share them until the key changes.
 type Partners = Rc<Vec<Box<[u8]>>>;
@@ -26,6 +26,8 @@ pub(in crate::dataflow) struct LookupJoin {
     is_read_anew: bool,
     /// The left rows that wait for the end of the table, if it is to be waited for.
     waiting: Option<Vec<Batch>>,
+    /// The left rows that are being joined, which may have more partners than one piece can hold.
+    due: VecDeque<Batch>,
     /// By the whole left row. None if those are never retracted.
     joined: Option<Keyed<Joined>>,
     /// Whether a TTL takes entries of `joined`. Otherwise a row that is missing there was joined before
@@ -48,30 +50,37 @@ impl LookupJoin {
             table: Keyed::new(None),
             is_read_anew,
             waiting: node.inputs[1].bounded.then(Vec::new),
+            due: VecDeque::new(),
             joined: node.inputs[0].updates.is_some().then(|| Keyed::new(ttl)),
             forgets: ttl.is_some(),
         }
     }
 
-    fn join(&mut self, batch: &Batch, now: i64, out: &mut Vec<Batch>) -> Result<()> {
-        let keys = self.joiner.keys_of(0, batch);
+    /// Joins the first rows of a batch, until they have had a few pieces of candidates. Gives how many that were.
+    fn join_some(&mut self, batch: &Batch, now: i64, out: &mut Vec<Batch>) -> Result<usize> {
+        const ENOUGH: usize = 8 * PIECE;
+        let keys = self.joiner.keys_of(Side::Left, batch);
         let current = |row: usize| keys.find(row, &self.table.keys).map(|id| &self.table[id]);
+        let mut done = 0;
         let Some(joined) = &mut self.joined else {
             let mut candidates = Vec::new();
-            for row in 0..batch.len {
-                let partners = current(row).into_iter().flat_map(|partners| partners.iter());
-                candidates.extend(partners.map(|partner| (row as u32, &partner[..])));
+            while done < batch.len && candidates.len() < ENOUGH {
+                let partners = current(done).into_iter().flat_map(|partners| partners.iter());
+                candidates.extend(partners.map(|partner| Candidate { row: done as u32, partner }));
+                done += 1;
             }
-            return self.joiner.look_up(batch, &candidates, now, out);
+            self.joiner.look_up(&batch.slice(0, done), &candidates, now, out)?;
+            return Ok(done);
         };
 
         // Each copy of a row may have had other partners, so the copies are joined one by one.
         let (mut rows, mut weights, mut all_partners) = (Vec::new(), Vec::new(), Vec::new());
-        for (row, packed) in batch.pack().iter().enumerate() {
-            let (id, weight) = (joined.touch(packed, now), batch.weight(row));
-            joined[id].key = Row::from_slice(keys.rows.get(row));
+        let (packed, mut pairs) = (batch.pack(), 0);
+        while done < batch.len && pairs < ENOUGH {
+            let (id, weight) = (joined.touch(packed.get(done), now), batch.weight(done));
+            joined[id].key = Row::from_slice(keys.rows.get(done));
             for _ in 0..weight.abs() {
-                let present = current(row).cloned().unwrap_or_default();
+                let present = current(done).cloned().unwrap_or_default();
                 let partners = if weight > 0 {
                     joined[id].partners.push_back(Rc::clone(&present));
                     present
@@ -82,23 +91,26 @@ impl LookupJoin {
                 } else {
                     present
                 };
-                rows.push(row as u32);
+                rows.push(done as u32);
                 weights.push(weight.signum());
+                pairs += partners.len();
                 all_partners.push(partners);
             }
             if joined[id].partners.is_empty() {
                 joined.remove(id);
             }
+            done += 1;
         }
         let mut candidates = Vec::new();
         for (partners, row) in all_partners.iter().zip(0..) {
-            candidates.extend(partners.iter().map(|partner| (row, &partner[..])));
+            candidates.extend(partners.iter().map(|partner| Candidate { row, partner }));
         }
-        self.joiner.look_up(&batch.take(&rows).weighted(weights), &candidates, now, out)
+        self.joiner.look_up(&batch.take(&rows).weighted(weights), &candidates, now, out)?;
+        Ok(done)
     }
 
     fn update(&mut self, batch: &Batch, now: i64) {
-        let keys = self.joiner.keys_of(1, batch);
+        let keys = self.joiner.keys_of(Side::Right, batch);
         for (row, packed) in batch.pack().iter().enumerate() {
             let Some(id) = keys.get(row).map(|key| self.table.touch(key, now)) else { continue };
             let rows = Rc::make_mut(&mut self.table[id]);
@@ -119,26 +131,39 @@ impl Operator for LookupJoin {
         self.table.keys.len() + waiting + self.joined.as_ref().map_or(0, |it| it.keys.len())
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         if let Some(joined) = &mut self.joined {
             joined.expire(tick.now, |_| false);
         }
     }
 
-    fn push(&mut self, side: usize, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
-        match &mut self.waiting {
-            _ if side == 1 => self.update(&batch, tick.now),
-            Some(waiting) => waiting.push(batch.compacted()),
-            None => self.join(&batch, tick.now, out)?,
+    fn push(&mut self, side: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        match (side, &mut self.waiting) {
+            (Side::Right, _) => self.update(&batch, tick.now),
+            (Side::Left, Some(waiting)) => waiting.push(batch.compacted()),
+            (Side::Left, None) => self.due.push_back(batch),
         }
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        for batch in self.waiting.take_if(|_| tick.watermarks[1] == END).unwrap_or_default() {
-            self.join(&batch, tick.now, out)?;
+    fn end_turn(&mut self, tick: &Tick) -> Result<()> {
+        if tick.watermarks[Side::Right].is_end() {
+            self.due.extend(self.waiting.take().into_iter().flatten());
         }
-        Ok(if self.waiting.is_some() { NO_WATERMARK } else { tick.watermarks[0] })
+        Ok(())
+    }
+
+    fn resume(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        let Some(batch) = self.due.pop_front() else { return Ok(false) };
+        let done = self.join_some(&batch, tick.now, out)?;
+        if done < batch.len {
+            self.due.push_front(batch.slice(done, batch.len - done));
+        }
+        Ok(true)
+    }
+
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
+        Ok(if self.waiting.is_some() { Watermark::None } else { tick.watermarks[Side::Left] })
     }
 
     fn timer(&self) -> Option<i64> {
@@ -162,7 +187,7 @@ impl Durable for LookupJoin {
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
         if let Some(waiting) = &mut self.waiting {
-            *waiting = from.rows(0, 0, 0)?;
+            *waiting = from.rows(0, Side::Left, 0)?;
         }
         if !self.is_read_anew {
             self.table.restore(from, 1, |_, rows| rows)?;

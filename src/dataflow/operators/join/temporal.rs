@@ -11,13 +11,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Joiner;
+use super::{Candidate, Joiner};
 use crate::dataflow::LateRows;
-use crate::dataflow::driver::{Operator, Tick, held};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, TimeOrder, Timers};
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::Ttl;
+use crate::plan::{Side, Ttl};
 use crate::types::{Batch, NO_WATERMARK};
 
 pub(in crate::dataflow) struct TemporalJoin {
@@ -83,7 +84,7 @@ impl TemporalJoin {
             joiner,
             times,
             late,
-            waiting: TimeOrder::new(times[0], &[]),
+            waiting: TimeOrder::new(times[Side::Left], &[]),
             histories: Keyed::new(ttl),
             has_ttl: ttl.is_some(),
             deletions: Timers::default(),
@@ -92,9 +93,9 @@ impl TemporalJoin {
     }
 
     fn add_versions(&mut self, batch: &Batch, now: i64) {
-        let (keys, packed) = (self.joiner.keys_of(1, batch), batch.pack());
+        let (keys, packed) = (self.joiner.keys_of(Side::Right, batch), batch.pack());
         let origin = |row: usize| batch.marks.as_ref().map(|marks| marks.origins[row]);
-        for (row, &time) in batch.columns[self.times[1]].ints().iter().enumerate() {
+        for (row, &time) in batch.columns[self.times[Side::Right]].ints().iter().enumerate() {
             // The old half of an update ends nothing: its version holds until the new one starts.
             let next = row + 1;
             let is_replaced = next < batch.len
@@ -107,7 +108,7 @@ impl TemporalJoin {
             let id = self.histories.touch(key, now);
             let versions = &mut self.histories[id].versions;
             // The deletion of an upsert stream may have no time, and then follows all that is known.
-            let time = match batch.columns[self.times[1]].is_null(row) {
+            let time = match batch.columns[self.times[Side::Right]].is_null(row) {
                 true => batch
                     .watermark(row)
                     .max(versions.last().map_or(NO_WATERMARK, |it| it.time))
@@ -150,7 +151,7 @@ impl TemporalJoin {
 
     /// Counts left rows that begin to wait at `now`. None is for those of a checkpoint, which renew no key.
     fn add_waiting(&mut self, rows: &Batch, now: Option<i64>) {
-        let keys = self.joiner.keys_of(0, rows);
+        let keys = self.joiner.keys_of(Side::Left, rows);
         for key in (0..rows.len).filter_map(|row| keys.get(row)) {
             let known = self.histories.keys.find(key).filter(|_| now.is_none());
             let id = known.unwrap_or_else(|| self.histories.touch(key, now.unwrap_or(0)));
@@ -164,7 +165,7 @@ impl Operator for TemporalJoin {
         self.histories.keys.len() + self.waiting.len()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         for (id, _) in self.histories.expire(tick.now, |history| history.waiting > 0) {
             self.deletions.cancel(id);
         }
@@ -178,12 +179,12 @@ impl Operator for TemporalJoin {
         Some(self.waiting.first()?.saturating_add(1))
     }
 
-    fn push(&mut self, side: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        if side == 1 {
+    fn push(&mut self, side: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        if side == Side::Right {
             self.add_versions(&batch, tick.now);
             return Ok(());
         }
-        let rows = self.late.admit(batch, self.times[0], |time| time.saturating_add(1));
+        let rows = self.late.admit(batch, self.times[Side::Left], |time| time.saturating_add(1));
         if self.has_ttl {
             self.add_waiting(&rows, Some(tick.now));
         }
@@ -191,13 +192,16 @@ impl Operator for TemporalJoin {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        self.released = tick.watermarks[0].min(held(tick.watermarks[1], 1));
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        let released = tick.watermarks[Side::Left].min(tick.watermarks[Side::Right].held_back(1));
+        self.released = released.millis();
         if let Some(due) = self.waiting.release(self.released) {
-            let (keys, times) = (self.joiner.keys_of(0, &due), due.columns[self.times[0]].ints());
+            let (keys, times) =
+                (self.joiner.keys_of(Side::Left, &due), due.columns[self.times[Side::Left]].ints());
             let version = |row: usize| {
                 let versions = &self.histories[keys.find(row, &self.histories.keys)?].versions;
-                Some((row as u32, versions[valid_at(versions, times[row])?].row.as_deref()?))
+                let partner = versions[valid_at(versions, times[row])?].row.as_deref()?;
+                Some(Candidate { row: row as u32, partner })
             };
             self.joiner.look_up(
                 &due,
@@ -218,7 +222,7 @@ impl Operator for TemporalJoin {
         while let Some(id) = self.deletions.pop(self.released) {
             self.tidy(id);
         }
-        Ok(self.released)
+        Ok(released)
     }
 }
 
@@ -230,7 +234,7 @@ impl Durable for TemporalJoin {
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
         self.histories.restore(from, 1, |_, versions| History { versions, waiting: 0 })?;
-        let waiting = from.rows(0, 0, 0)?;
+        let waiting = from.rows(0, Side::Left, 0)?;
         if self.has_ttl {
             waiting.iter().for_each(|rows| self.add_waiting(rows, None));
         }

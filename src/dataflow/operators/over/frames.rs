@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::shift::{self, NonNulls, Target};
 use crate::error::Result;
 use crate::expr::Expr;
-use crate::expr::aggregate::State;
+use crate::expr::aggregate::{Aggregate, Kind, State};
 use crate::plan::{Offset, Over, OverCall, Ranking, Shift};
 use crate::types::{Batch, Column, DataType, Row, Rows, SortKey, Value};
 
@@ -30,11 +30,9 @@ impl Inputs {
         let mut calls = over.calls.clone();
         let exprs: Vec<_> =
             calls.iter_mut().flat_map(OverCall::inputs_mut).map(|input| input.clone()).collect();
-        let measures = !over.frame.rows
-            && over.frame.bounds.iter().flatten().any(|bound| !matches!(bound, Value::Int(_)));
         Ok(Inputs {
             keys: SortKey::encode(&over.order, batch),
-            range: measures.then(|| batch.columns[over.order[0].column].clone()),
+            range: measures_distances(over).then(|| batch.columns[over.order[0].column].clone()),
             columns: Expr::evaluate_all(&exprs, batch, now)?,
             without_nulls: shifts(over)
                 .filter(|(shift, _)| shift.ignores_nulls)
@@ -42,6 +40,11 @@ impl Inputs {
                 .collect(),
         })
     }
+}
+
+pub(super) fn measures_distances(over: &Over) -> bool {
+    let is_distance = |bound: &Value| !matches!(bound, Value::Int(_));
+    !over.frame.rows && over.frame.bounds.iter().flatten().any(is_distance)
 }
 
 /// Each call, with the place of its first input among those of all the calls.
@@ -57,6 +60,13 @@ fn calls(over: &Over) -> impl Iterator<Item = (&OverCall, usize)> {
 fn shifts(over: &Over) -> impl Iterator<Item = (&Shift, usize)> {
     calls(over).filter_map(|(call, input)| match call {
         OverCall::Shift(shift) => Some((shift, input)),
+        _ => None,
+    })
+}
+
+fn aggregates(over: &Over) -> impl Iterator<Item = (&Aggregate, usize)> {
+    calls(over).filter_map(|(call, input)| match call {
+        OverCall::Aggregate(call) => Some((call, input)),
         _ => None,
     })
 }
@@ -91,9 +101,63 @@ pub(super) struct Frames {
     /// One for each LAG or LEAD with IGNORE NULLS. A checkpoint has them in a table of their own.
     #[serde(skip)]
     pub non_nulls: Vec<NonNulls>,
+    /// The rows of the partition before position 0.
+    #[serde(skip)]
+    rows_before: usize,
+}
+
+/// What later rows need to know of the first rows of a partition.
+pub(super) struct Prefix {
+    rows: usize,
+    peer_groups: usize,
+    /// One for each aggregate, if their frame starts with the partition.
+    states: Vec<State>,
+}
+
+impl Prefix {
+    /// That of no rows.
+    pub fn new(over: &Over) -> Prefix {
+        let states = Self::aggregates(over).map(|(call, _)| State::new(call, false)).collect();
+        Prefix { rows: 0, peer_groups: 0, states }
+    }
+
+    fn aggregates(over: &Over) -> impl Iterator<Item = (&Aggregate, usize)> {
+        aggregates(over).filter(|_| over.frame.bounds[0].is_none())
+    }
+
+    /// Whether its size is known not to grow with its rows.
+    pub fn is_small(over: &Over) -> bool {
+        Self::aggregates(over)
+            .all(|(call, _)| !call.keeps_inputs(false) && !matches!(call.kind, Kind::User(_)))
+    }
+
+    pub fn add(&mut self, over: &Over, inputs: &Inputs, row: usize, is_new_peer_group: bool) {
+        self.rows += 1;
+        self.peer_groups += usize::from(is_new_peer_group);
+        for (state, (call, input)) in self.states.iter_mut().zip(Self::aggregates(over)) {
+            state.add(call, &inputs.columns[input].value(row), 1);
+        }
+    }
+
+    pub fn copy(&self, over: &Over) -> Prefix {
+        let mut copy =
+            Prefix { rows: self.rows, peer_groups: self.peer_groups, ..Prefix::new(over) };
+        if self.rows > 0 {
+            let states = copy.states.iter_mut().zip(&self.states);
+            for ((own, other), (call, _)) in states.zip(Self::aggregates(over)) {
+                own.merge(call, other);
+            }
+        }
+        copy
+    }
 }
 
 impl Frames {
+    /// For the rows that follow a prefix.
+    pub fn after(Prefix { rows, peer_groups, states }: Prefix) -> Frames {
+        Frames { rows_before: rows, groups: peer_groups, states, ..Frames::default() }
+    }
+
     pub fn push(&mut self, inputs: &Inputs, row: usize) {
         let position = self.end();
         self.non_nulls.resize_with(inputs.without_nulls.len(), NonNulls::default);
@@ -138,12 +202,7 @@ impl Frames {
             return Ok(false);
         }
         let Some(shifted) = self.shifted_values(over, is_whole) else { return Ok(false) };
-        if position == self.peers.end {
-            let key = &self.row(position).key;
-            self.peers =
-                position..(position..end).find(|&other| self.row(other).key != *key).unwrap_or(end);
-            self.groups += 1;
-        }
+        self.find_peers();
         self.slide(over);
         let (mut states, mut shifted) = (self.states.iter(), shifted.into_iter());
         for call in &over.calls {
@@ -153,8 +212,8 @@ impl Frames {
                     states.next().map(|state| state.value(call)).transpose()?.into()
                 }
                 OverCall::Shift(_) => shifted.next().into(),
-                OverCall::Rank(Ranking::RowNumber) => count(position + 1),
-                OverCall::Rank(Ranking::Rank) => count(self.peers.start + 1),
+                OverCall::Rank(Ranking::RowNumber) => count(self.rows_before + position + 1),
+                OverCall::Rank(Ranking::Rank) => count(self.rows_before + self.peers.start + 1),
                 OverCall::Rank(Ranking::DenseRank) => count(self.groups),
                 OverCall::PercentRank => {
                     Value::Float(self.peers.start as f64 / (end - 1).max(1) as f64)
@@ -190,6 +249,22 @@ impl Frames {
         Ok(true)
     }
 
+    /// Passes over the next row without working out its results.
+    pub fn skip(&mut self) {
+        self.find_peers();
+        self.next += 1;
+    }
+
+    fn find_peers(&mut self) {
+        let (position, end) = (self.next, self.end());
+        if position == self.peers.end {
+            let key = &self.row(position).key;
+            self.peers =
+                position..(position..end).find(|&other| self.row(other).key != *key).unwrap_or(end);
+            self.groups += 1;
+        }
+    }
+
     /// The next row's result for each LAG and LEAD. None while one of them needs a row to come.
     fn shifted_values(&self, over: &Over, is_whole: bool) -> Option<SmallVec<[Value; 2]>> {
         let (mut values, mut non_nulls) = (SmallVec::new(), self.non_nulls.iter());
@@ -218,11 +293,7 @@ impl Frames {
 
     /// Moves the frame to that of the next row.
     fn slide(&mut self, over: &Over) {
-        let aggregates = calls(over).filter_map(|(call, input)| match call {
-            OverCall::Aggregate(call) => Some((call, input)),
-            _ => None,
-        });
-        let aggregates: SmallVec<[_; 8]> = aggregates.collect();
+        let aggregates: SmallVec<[_; 8]> = aggregates(over).collect();
         if aggregates.is_empty() {
             return;
         }

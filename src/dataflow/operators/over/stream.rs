@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
 use super::frames::{Frames, Inputs, result_types};
-use crate::dataflow::driver::{Operator, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving, misfit};
 use crate::dataflow::state::{Emitted, Keyed, TimeOrder, Timers};
+use crate::dataflow::watermark::Watermark;
 use crate::dataflow::{END, LateRows};
 use crate::error::Result;
-use crate::plan::{Domain, Over};
+use crate::plan::{Domain, Over, Side};
 use crate::types::{Batch, Column, DataType, Marks, Rows, Value, calendar};
 
 pub(in crate::dataflow) struct StreamingOver {
@@ -177,11 +178,11 @@ impl Operator for StreamingOver {
         self.waiting.first()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         self.keys.expire(tick.now, |key| key.waiting > 0 || !key.unanswered.is_empty());
     }
 
-    fn push(&mut self, _: usize, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let time = self.over.order[0].column;
         if self.domain == Domain::Event && !self.keeps_stragglers {
             batch = self.late.admit(batch, time, |time| time);
@@ -228,7 +229,7 @@ impl Operator for StreamingOver {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         let (mut answered, mut due) =
             (Answered::default(), Batch::unpack(&self.types, [].into_iter()));
         if let Some(released) = self.waiting.release(tick.ordered(self.domain)) {
@@ -242,11 +243,12 @@ impl Operator for StreamingOver {
             self.keys[id].answer(&self.over, true, &mut answered)?;
         }
         out.push(self.output(due, answered));
-        while let Some(id) = self.forgetting.pop(tick.reached(self.domain, 0)) {
+        while let Some(id) = self.forgetting.pop(tick.reached(self.domain)) {
             self.keys.remove(id);
         }
-        let hold = self.holds.first(tick.watermarks[0]).filter(|_| self.domain == Domain::Event);
-        Ok(hold.map_or(tick.watermarks[0], |(time, _)| time - 1))
+        let hold =
+            self.holds.first(tick.watermark().millis()).filter(|_| self.domain == Domain::Event);
+        Ok(hold.map_or(tick.watermark(), |(time, _)| Watermark::from_millis(time - 1)))
     }
 
     fn timer(&self) -> Option<i64> {
@@ -281,7 +283,7 @@ impl Durable for StreamingOver {
         for id in Vec::from_iter(self.keys.keys.ids()) {
             self.keys[id].frames.restore(&self.over)?;
         }
-        for mut batch in from.rows(0, 0, 3)? {
+        for mut batch in from.rows(0, Side::Left, 3)? {
             // The keys have new numbers.
             let keys = batch.pack_columns(&self.over.partition);
             let ids: Option<_> =

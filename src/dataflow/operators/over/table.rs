@@ -1,46 +1,138 @@
-//! OVER in any order, on rows that may change. It holds every row with its results, works out a
-//! partition again when it has changed, and emits the rows whose results differ. In batch mode it
-//! does so once, at the end.
+//! OVER in any order, on rows that may change. It holds every row with its results, and emits the rows whose
+//! results differ. In batch mode it does so once, at the end.
+//!
+//! A small partition is worked out again whenever it has changed. A large one is [indexed](super::indexed).
 
-use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::frames::{Frames, Inputs};
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use super::indexed::IndexedPartition;
+use super::reach::Reach;
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keyed;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Node, Over};
-use crate::types::{Batch, DataType, Row, Rows, SortKey};
+use crate::plan::{Node, Over, Side};
+use crate::types::{Batch, DataType, Row, Rows, SortKey, Value};
+
+/// A partition with more rows is indexed, if its calls have a limited reach.
+const MOST_UNINDEXED: usize = 32;
 
 pub(in crate::dataflow) struct TableOver {
     over: Over,
+    /// None where an index would save nothing.
+    reach: Option<Reach>,
     /// Of the input, and then of the results.
     types: Vec<DataType>,
     partitions: Keyed<Partition>,
     changed: Vec<u32>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Partition {
-    /// In order, followed by those that have come since it was last worked out.
+    indexed: Option<Box<IndexedPartition>>,
+    /// The rows that are not indexed: in order, followed by those that have come since it was last worked out.
     entries: Vec<Entry>,
-    retracted: HashMap<Box<[u8]>, i64>,
+    retractions: Option<Box<Retractions>>,
     is_changed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
-    key: Row,
-    row: Box<[u8]>,
+struct SavedPartition<'a> {
+    entries: Cow<'a, [Entry]>,
+    retracted: HashMap<Box<[u8]>, i64>,
+    is_changed: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub key: Row,
+    pub row: Box<[u8]>,
     /// As they were emitted. Empty if they have not been.
-    results: Row,
+    pub results: Row,
+}
+
+/// The rows that have been retracted since a partition was last worked out.
+#[derive(Default)]
+pub(super) struct Retractions {
+    copies: HashMap<Box<[u8]>, i64>,
+    /// One for each copy, if the partition is indexed.
+    pub sort_keys: Vec<Row>,
+}
+
+impl Retractions {
+    /// Uses up a retraction of this row, if there is one.
+    pub fn take(&mut self, row: &[u8]) -> bool {
+        let Some(copies) = self.copies.get_mut(row).filter(|it| **it > 0) else { return false };
+        *copies -= 1;
+        true
+    }
+}
+
+/// Collects how the results of some partitions change.
+pub(super) struct Revision<'a> {
+    pub over: &'a Over,
+    types: &'a [DataType],
+    now: i64,
+    gone: Rows,
+    come: Rows,
+    /// Room for the results of one row.
+    values: Vec<Value>,
+    packed: Vec<u8>,
+}
+
+impl<'a> Revision<'a> {
+    fn new(over: &'a Over, types: &'a [DataType], now: i64) -> Self {
+        let (gone, come, values, packed) = Default::default();
+        Revision { over, types, now, gone, come, values, packed }
+    }
+
+    pub fn unpack<'r>(&self, rows: impl Iterator<Item = &'r [u8]>) -> Batch {
+        let types = &self.types[..self.types.len() - self.over.calls.len()];
+        Batch::unpack(types, Vec::from_iter(rows).into_iter())
+    }
+
+    pub fn inputs<'r>(&self, rows: impl Iterator<Item = &'r [u8]>) -> Result<Inputs> {
+        Inputs::new(self.over, &self.unpack(rows), self.now)
+    }
+
+    pub fn retract(&mut self, row: &[u8], results: &[u8]) {
+        if !results.is_empty() {
+            self.gone.push_with(|bytes| bytes.extend(row.iter().chain(results)));
+        }
+    }
+
+    /// Works out the next row of `frames`, and replaces its `results` if they differ.
+    pub fn revise(&mut self, frames: &mut Frames, row: &[u8], results: &mut Row) -> Result<()> {
+        frames.next(self.over, true, &mut self.values)?;
+        self.packed.clear();
+        for value in self.values.drain(..) {
+            Rows::pack_value(&value, &mut self.packed);
+        }
+        if results[..] != self.packed {
+            self.retract(row, results);
+            *results = Row::from_slice(&self.packed);
+            self.come.push_with(|bytes| bytes.extend(row.iter().chain(&results[..])));
+        }
+        Ok(())
+    }
+
+    fn emit(self, out: &mut Vec<Batch>) {
+        let gone = Batch::unpack(self.types, self.gone.iter()).weighted(vec![-1; self.gone.len()]);
+        out.extend(gone.pieces(PIECE));
+        out.extend(Batch::unpack(self.types, self.come.iter()).pieces(PIECE));
+    }
 }
 
 impl TableOver {
     pub fn new(over: Over, node: &Node) -> Self {
         TableOver {
             partitions: Keyed::new(over.ttl),
+            reach: Reach::of(&over).filter(|_| !over.is_final),
             over,
             types: node.types(),
             changed: Vec::new(),
@@ -49,61 +141,42 @@ impl TableOver {
 
     /// Works out several partitions together, since most are small.
     fn recompute(&mut self, ids: &[u32], now: i64, out: &mut Vec<Batch>) -> Result<()> {
-        let (mut gone, mut come) = (Rows::default(), Rows::default());
-        let add = |rows: &mut Rows, entry: &Entry| {
-            rows.push_with(|bytes| {
-                [&entry.row[..], &entry.results]
-                    .iter()
-                    .for_each(|part| bytes.extend_from_slice(part))
-            });
-        };
+        let mut revision = Revision::new(&self.over, &self.types, now);
         for &id in ids {
-            let Partition { entries, retracted, is_changed } = &mut self.partitions[id];
-            let mut retracted = std::mem::take(retracted);
-            let is_retracted = |entry: &mut Entry| {
-                retracted.get_mut(&entry.row).filter(|n| **n > 0).map(|n| *n -= 1).is_some()
-            };
-            entries
-                .extract_if(.., is_retracted)
-                .filter(|entry| !entry.results.is_empty())
-                .for_each(|entry| add(&mut gone, &entry));
-            entries.sort_by(|a, b| a.key.cmp(&b.key));
-            *is_changed = false;
-        }
-        let rows: Vec<_> = ids
-            .iter()
-            .flat_map(|&id| &self.partitions[id].entries)
-            .map(|entry| &entry.row[..])
-            .collect();
-        let input = Batch::unpack(
-            &self.types[..self.types.len() - self.over.calls.len()],
-            rows.into_iter(),
-        );
-        let (inputs, mut rows) = (Inputs::new(&self.over, &input, now)?, 0..);
-        let (mut results, mut packed) = (Vec::new(), Vec::new());
-        for &id in ids {
-            let (entries, mut frames) = (&mut self.partitions[id].entries, Frames::default());
-            rows.by_ref().take(entries.len()).for_each(|row| frames.push(&inputs, row));
-            for entry in &mut *entries {
-                frames.next(&self.over, true, &mut results)?;
-                packed.clear();
-                results.drain(..).for_each(|value| Rows::pack_value(&value, &mut packed));
-                if entry.results[..] != packed {
-                    if !entry.results.is_empty() {
-                        add(&mut gone, entry);
-                    }
-                    entry.results = Row::from_slice(&packed);
-                    add(&mut come, entry);
+            let partition = &mut self.partitions[id];
+            partition.is_changed = false;
+            let mut retractions = *partition.retractions.take().unwrap_or_default();
+            if partition.indexed.is_none() {
+                for gone in partition.entries.extract_if(.., |entry| retractions.take(&entry.row)) {
+                    revision.retract(&gone.row, &gone.results);
                 }
+                partition.entries.sort_by(|a, b| a.key.cmp(&b.key));
             }
-            if entries.is_empty() {
+            let is_large = partition.indexed.is_some() || partition.entries.len() > MOST_UNINDEXED;
+            if let Some(reach) = self.reach.as_ref().filter(|_| is_large) {
+                let arrived = std::mem::take(&mut partition.entries);
+                let indexed = partition.indexed.get_or_insert_default();
+                indexed.apply(arrived, retractions, reach, &mut revision)?;
+            }
+        }
+        let entries = ids.iter().flat_map(|&id| &self.partitions[id].entries);
+        let inputs = revision.inputs(entries.map(|entry| &entry.row[..]))?;
+        let mut first_input = 0;
+        for &id in ids {
+            let Partition { entries, indexed, .. } = &mut self.partitions[id];
+            let mut frames = Frames::default();
+            for row in first_input..first_input + entries.len() {
+                frames.push(&inputs, row);
+            }
+            first_input += entries.len();
+            for entry in &mut *entries {
+                revision.revise(&mut frames, &entry.row, &mut entry.results)?;
+            }
+            if entries.is_empty() && indexed.as_ref().is_none_or(|it| it.is_empty()) {
                 self.partitions.remove(id);
             }
         }
-        out.extend(
-            Batch::unpack(&self.types, gone.iter()).weighted(vec![-1; gone.len()]).pieces(PIECE),
-        );
-        out.extend(Batch::unpack(&self.types, come.iter()).pieces(PIECE));
+        revision.emit(out);
         Ok(())
     }
 }
@@ -113,11 +186,11 @@ impl Operator for TableOver {
         self.partitions.keys.len()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         self.partitions.expire(tick.now, |_| false);
     }
 
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let (partitions, keys) =
             (batch.pack_columns(&self.over.partition), SortKey::encode(&self.over.order, &batch));
         for (row, packed) in batch.pack().iter().enumerate() {
@@ -130,7 +203,13 @@ impl Operator for TableOver {
             };
             partition.entries.extend((0..weight).map(entry));
             if weight < 0 {
-                *partition.retracted.entry(packed.into()).or_default() -= weight;
+                let retractions = partition.retractions.get_or_insert_default();
+                *retractions.copies.entry(packed.into()).or_default() -= weight;
+                if partition.indexed.is_some() {
+                    retractions
+                        .sort_keys
+                        .extend((weight..0).map(|_| Row::from_slice(keys.get(row))));
+                }
             }
             if !std::mem::replace(&mut partition.is_changed, true) {
                 self.changed.push(id);
@@ -139,7 +218,7 @@ impl Operator for TableOver {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         if !self.over.is_final || tick.ended() {
             std::mem::take(&mut self.changed)
                 .chunks(256)
@@ -155,13 +234,28 @@ impl Operator for TableOver {
 
 impl Durable for TableOver {
     fn save(&self, out: &mut Saving) {
-        self.partitions.save(out, 0, |_, partition| partition);
+        self.partitions.save(out, 0, |_, partition| SavedPartition {
+            // An indexed partition is worked out in every epoch, so it has no other entries between two.
+            entries: match &partition.indexed {
+                Some(indexed) => indexed.entries().collect(),
+                None => Cow::Borrowed(&partition.entries[..]),
+            },
+            retracted: partition
+                .retractions
+                .as_ref()
+                .map(|it| it.copies.clone())
+                .unwrap_or_default(),
+            is_changed: partition.is_changed,
+        });
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.partitions.restore(from, 0, |id, partition: Partition| {
-            self.changed.extend(partition.is_changed.then_some(id));
-            partition
+        self.partitions.restore(from, 0, |id, saved: SavedPartition| {
+            let SavedPartition { entries, retracted: copies, is_changed } = saved;
+            self.changed.extend(is_changed.then_some(id));
+            let retractions = (!copies.is_empty())
+                .then(|| Box::new(Retractions { copies, sort_keys: Vec::new() }));
+            Partition { indexed: None, entries: entries.into_owned(), retractions, is_changed }
         })
     }
 }

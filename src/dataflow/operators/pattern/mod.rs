@@ -18,13 +18,14 @@ use self::search::{Halt, Search};
 use self::workspace::Workspace;
 use super::stateless::times;
 use crate::catalog::Settings;
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::{Keyed, Keys, TimeOrder, Timers};
+use crate::dataflow::watermark::Watermark;
 use crate::dataflow::{END, LateRows};
 use crate::error::{Error, Result};
 use crate::plan::pattern::{ReadKind, Recognize};
-use crate::plan::{Domain, Node};
+use crate::plan::{Domain, Node, Side};
 use crate::sql::ast::RowsPerMatch;
 use crate::types::{Batch, Column, DataType, Field, SortKey, Value, text};
 
@@ -211,7 +212,7 @@ impl Operator for MatchRecognize {
         self.waiting.first().into_iter().chain(deadline.map(|(time, _)| time)).min()
     }
 
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let plan = &self.program.plan;
         if let Some(marks) = batch.marks.as_ref().filter(|_| !plan.partition.is_empty()) {
             self.steps.extend(marks.watermarks.chunk_by(|a, b| a == b).map(|same| same[0]));
@@ -228,7 +229,7 @@ impl Operator for MatchRecognize {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         self.workspace.now = tick.now;
         let due = match self.program.plan.domain {
             Some(domain) => {
@@ -245,8 +246,11 @@ impl Operator for MatchRecognize {
         due.iter()
             .flat_map(|due| due.pieces(PIECE))
             .try_for_each(|piece| self.feed(&piece, out))?;
-        let reached =
-            self.program.plan.domain.map_or(tick.timeless(), |domain| tick.reached(domain, 0));
+        let reached = self
+            .program
+            .plan
+            .domain
+            .map_or(tick.timeless().millis(), |domain| tick.reached(domain));
         if reached == END {
             for id in 0..self.searches.keys.slots() as u32 {
                 self.searches[id]
@@ -266,7 +270,7 @@ impl Operator for MatchRecognize {
         self.flush(out);
         let hold =
             self.holds.first(reached).filter(|_| self.program.plan.domain == Some(Domain::Event));
-        Ok(hold.map_or(tick.watermarks[0], |(time, _)| time - 1))
+        Ok(hold.map_or(tick.watermark(), |(time, _)| Watermark::from_millis(time - 1)))
     }
 
     fn timer(&self) -> Option<i64> {
@@ -288,8 +292,8 @@ impl Durable for MatchRecognize {
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
         match self.program.plan.domain {
-            Some(_) => self.waiting.extend(from.rows(0, 0, 0)?),
-            None => self.unsorted = from.rows(0, 0, 0)?,
+            Some(_) => self.waiting.extend(from.rows(0, Side::Left, 0)?),
+            None => self.unsorted = from.rows(0, Side::Left, 0)?,
         }
         self.steps = from.common::<Vec<i64>>(2)?.concat();
         self.steps.sort_unstable();

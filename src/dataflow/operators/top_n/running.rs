@@ -4,11 +4,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{numbered, shown};
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::Keyed;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Ranking, TopN};
+use crate::plan::{Ranking, Side, TopN};
 use crate::types::{Batch, Blob, DataType, RowStore, SortKey};
 
 pub(in crate::dataflow) struct RunningTopN {
@@ -160,13 +161,13 @@ impl Operator for RunningTopN {
         self.partitions.keys.len()
     }
 
-    fn open(&mut self, tick: &Tick, _: &mut Vec<Batch>) {
+    fn open(&mut self, tick: &Tick) {
         let expired = self.partitions.expire(tick.now, |_| false);
         let rows = expired.iter().flat_map(|(_, partition)| partition.stored());
         self.rows.release(&Vec::from_iter(rows.map(|(_, row, _)| row)));
     }
 
-    fn push(&mut self, _: usize, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), tick.now);
         for ((key, id), row) in SortKey::encode(&self.top.order, &batch).iter().zip(ids).zip(0..) {
             let (partition, key) = (&mut self.partitions[id], Key::new(key));
@@ -182,7 +183,7 @@ impl Operator for RunningTopN {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         self.store_new_rows();
         let (mut gone, mut come) = (std::mem::take(&mut self.evicted), Vec::new());
         let evicted: Vec<_> = gone.iter().map(|(row, _)| *row).collect();

@@ -1,17 +1,18 @@
 //! Top-N on input that retracts. It holds every row, in order, since any may move up, and each epoch
-//! emits how the first `limit` of each partition have changed.
+//! emits how the first `limit` of each partition have changed. A TTL takes a whole partition.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::{numbered, shown};
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::ranked::{entry, leaders, parts};
 use crate::dataflow::state::{Keyed, fetch_all};
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Ranking, TopN};
-use crate::types::{Batch, DataType, SortKey, add_count};
+use crate::plan::{Ranking, Side, TopN};
+use crate::types::{Batch, DataType, Rows, SortKey, Value, add_count};
 
 /// A row as an [`entry`], after the first bytes of that as a number. Those decide most comparisons,
 /// and spare them a look at memory far away.
@@ -27,14 +28,22 @@ impl AsRef<[u8]> for Ranked {
 /// Each row with its count.
 type Partition = BTreeMap<Ranked, i64>;
 
-/// A row of the result, what it shows of its rank, and its count.
-type Leader = (Ranked, u64, i64);
+/// A row of the result.
+struct Leader {
+    row: Ranked,
+    /// What the result shows of its rank: see [`shown`].
+    rank: u64,
+    count: i64,
+}
 
 /// So many partitions are fetched from memory together, each with up to so many of its first rows.
 const FETCHED: usize = 16;
 
-/// A partition, a row and a weight.
-type Change = (u32, Ranked, i64);
+struct Change {
+    partition: u32,
+    row: Ranked,
+    weight: i64,
+}
 
 pub(in crate::dataflow) struct UpdatingTopN {
     top: TopN,
@@ -47,11 +56,11 @@ pub(in crate::dataflow) struct UpdatingTopN {
 
 impl UpdatingTopN {
     pub fn new(top: TopN, types: Vec<DataType>) -> Self {
-        UpdatingTopN { top, types, partitions: Keyed::new(None), held: 0, changes: Vec::new() }
+        UpdatingTopN { partitions: Keyed::new(top.ttl), top, types, held: 0, changes: Vec::new() }
     }
 
-    fn note(&mut self, batch: &Batch) {
-        let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), 0);
+    fn note(&mut self, batch: &Batch, now: i64) {
+        let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), now);
         let (keys, mut bytes) = (SortKey::encode(&self.top.order, batch), Vec::new());
         for (row, (packed, id)) in batch.pack().iter().zip(ids).enumerate() {
             entry(keys.get(row), packed, &mut bytes);
@@ -59,8 +68,36 @@ impl UpdatingTopN {
             head[..length].copy_from_slice(&bytes[..length]);
             let head = u128::from_be_bytes(head);
             let ranked = Ranked([(head >> 64) as u64, head as u64], bytes[..].into());
-            self.changes.push((id, ranked, batch.weight(row)));
+            self.changes.push(Change { partition: id, row: ranked, weight: batch.weight(row) });
         }
+    }
+
+    /// The epoch's net change of each row, in order.
+    fn take_changes(&mut self) -> Vec<Change> {
+        let mut changes = std::mem::take(&mut self.changes);
+        let order = |a: &Change, b: &Change| (a.partition, &a.row).cmp(&(b.partition, &b.row));
+        if self.top.ttl.is_none() {
+            changes.sort_unstable_by(order);
+        } else {
+            // The retraction of a row that has expired is dropped, so the order of a row's changes counts.
+            changes.sort_by(order);
+            for of_row in changes.chunk_by_mut(|a, b| order(a, b).is_eq()) {
+                let mut count =
+                    self.partitions[of_row[0].partition].get(&of_row[0].row).copied().unwrap_or(0);
+                for change in of_row {
+                    change.weight = change.weight.max(-count);
+                    count += change.weight;
+                }
+            }
+        }
+        changes.dedup_by(|later, first| {
+            let is_same = order(later, first).is_eq();
+            if is_same {
+                first.weight += later.weight;
+            }
+            is_same
+        });
+        changes
     }
 
     /// Gives by how much the copies of the row have changed, of which there are never fewer than none.
@@ -75,7 +112,7 @@ impl UpdatingTopN {
     /// Whether the result has all of a partition's rows, without ranks, before and after `changes`.
     fn shows_all(&self, id: u32, changes: &[Change]) -> bool {
         let (top, rows) = (&self.top, &self.partitions[id]);
-        let counts = || rows.values().chain(changes.iter().map(|change| &change.2));
+        let counts = || rows.values().chain(changes.iter().map(|change| &change.weight));
         (top.numbered, top.offset) == (false, 0)
             && rows.len() as u64 <= top.limit.min(64)
             && counts().map(|&count| count.max(0) as u64).sum::<u64>() <= top.limit
@@ -83,13 +120,13 @@ impl UpdatingTopN {
 
     /// Whether the result is full before the first of `changes`, which are in order.
     fn hides_all(&self, id: u32, changes: &[Change]) -> bool {
-        let earlier = self.partitions[id].iter().take_while(|(row, _)| row.0 < changes[0].1.0);
+        let earlier = self.partitions[id].iter().take_while(|(row, _)| row.0 < changes[0].row.0);
         let places = earlier.filter(|(_, count)| **count > 0).take(self.top.limit as usize).count();
         self.top.ranking == Ranking::RowNumber && places as u64 == self.top.limit
     }
 
     fn fetch(&self, changes: &[&[Change]]) {
-        let partitions = || changes.iter().map(|changes| &self.partitions[changes[0].0]);
+        let partitions = || changes.iter().map(|changes| &self.partitions[changes[0].partition]);
         fetch_all(partitions().map(|rows| rows.len() as i64));
         fetch_all(partitions().map(|rows| rows.first_key_value().map_or(0, |(_, count)| *count)));
         let rows = partitions().flat_map(|rows| rows.keys().take(FETCHED));
@@ -105,8 +142,8 @@ impl UpdatingTopN {
             let ranks = (0..count as u64).map(|copy| shown(top, first + copy * step));
             for (copy, shown) in ranks.filter(|&shown| shown > 0).enumerate() {
                 match out.last_mut() {
-                    Some(last) if copy > 0 && last.1 == shown => last.2 += 1,
-                    _ => out.push((row.clone(), shown, 1)),
+                    Some(last) if copy > 0 && last.rank == shown => last.count += 1,
+                    _ => out.push(Leader { row: row.clone(), rank: shown, count: 1 }),
                 }
             }
         });
@@ -114,9 +151,9 @@ impl UpdatingTopN {
 
     fn emit(&self, rows: &[Leader], out: &mut Vec<Batch>) {
         for piece in rows.chunks(PIECE) {
-            fetch_all(piece.iter().map(|it| it.0.1.last().map_or(0, |&byte| byte.into())));
-            let rows = Batch::unpack(&self.types, piece.iter().map(|it| parts(it.0.as_ref()).1));
-            let (ranks, weights) = piece.iter().map(|it| (it.1 as i64, it.2)).unzip();
+            fetch_all(piece.iter().map(|it| it.row.1.last().map_or(0, |&byte| byte.into())));
+            let rows = Batch::unpack(&self.types, piece.iter().map(|it| parts(it.row.as_ref()).1));
+            let (ranks, weights) = piece.iter().map(|it| (it.rank as i64, it.count)).unzip();
             out.push(numbered(&self.top, rows, ranks).weighted(weights));
         }
     }
@@ -125,15 +162,15 @@ impl UpdatingTopN {
 /// Gives each row whose count differs between two ordered lists, with the difference, and empties them.
 fn compare(before: &mut Vec<Leader>, after: &mut Vec<Leader>, mut give: impl FnMut(Leader)) {
     let mut after = after.drain(..).peekable();
-    for (row, shown, count) in before.drain(..) {
-        let is_row = |new: &Leader| Rc::ptr_eq(&new.0.1, &row.1) || new.0 == row;
-        let precedes = |new: &Leader| if is_row(new) { new.1 < shown } else { new.0 < row };
+    for Leader { row, rank, count } in before.drain(..) {
+        let is_row = |new: &Leader| Rc::ptr_eq(&new.row.1, &row.1) || new.row == row;
+        let precedes = |new: &Leader| if is_row(new) { new.rank < rank } else { new.row < row };
         while let Some(new) = after.next_if(precedes) {
             give(new);
         }
-        let now = after.next_if(|new| new.1 == shown && is_row(new)).map_or(0, |new| new.2);
+        let now = after.next_if(|new| new.rank == rank && is_row(new)).map_or(0, |new| new.count);
         if now != count {
-            give((row, shown, now - count));
+            give(Leader { row, rank, count: now - count });
         }
     }
     after.for_each(give);
@@ -144,40 +181,47 @@ impl Operator for UpdatingTopN {
         self.held
     }
 
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.note(&batch);
+    fn open(&mut self, tick: &Tick) {
+        for (_, rows) in self.partitions.expire(tick.now, |_| false) {
+            self.held -= rows.len();
+        }
+    }
+
+    fn timer(&self) -> Option<i64> {
+        self.partitions.next_expiry()
+    }
+
+    fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        self.note(&batch, tick.now);
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        let mut changes = std::mem::take(&mut self.changes);
-        changes.sort_unstable();
-        changes.dedup_by(|later, first| {
-            let is_same = (later.0, &later.1) == (first.0, &first.1);
-            first.2 += if is_same { later.2 } else { 0 };
-            is_same
-        });
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        let changes = self.take_changes();
         let [mut before, mut after, mut gone, mut come]: [Vec<Leader>; 4] = Default::default();
-        let mut give = |it: Leader| match it.2 {
+        let mut give = |it: Leader| match it.count {
             ..0 => gone.push(it),
             0 => {}
             1.. => come.push(it),
         };
-        let by_partition: Vec<_> = changes.chunk_by(|a, b| a.0 == b.0).collect();
+        let by_partition: Vec<_> = changes.chunk_by(|a, b| a.partition == b.partition).collect();
         for (number, changes) in by_partition.iter().enumerate() {
             if number.is_multiple_of(FETCHED) {
                 self.fetch(&by_partition[number..by_partition.len().min(number + FETCHED)]);
             }
-            let (id, net) = (changes[0].0, changes.iter().filter(|change| change.2 != 0));
-            if self.shows_all(id, changes) {
-                net.for_each(|(_, row, weight)| {
-                    give((row.clone(), 1, self.apply(id, row.clone(), *weight)))
-                });
-            } else if self.hides_all(id, changes) {
-                net.for_each(|(_, row, weight)| _ = self.apply(id, row.clone(), *weight));
-            } else {
+            let id = changes[0].partition;
+            let shows_all = self.shows_all(id, changes);
+            let must_compare = !shows_all && !self.hides_all(id, changes);
+            if must_compare {
                 self.list(id, &mut before);
-                net.for_each(|(_, row, weight)| _ = self.apply(id, row.clone(), *weight));
+            }
+            for change in changes.iter().filter(|change| change.weight != 0) {
+                let count = self.apply(id, change.row.clone(), change.weight);
+                if shows_all {
+                    give(Leader { row: change.row.clone(), rank: 1, count });
+                }
+            }
+            if must_compare {
                 self.list(id, &mut after);
                 compare(&mut before, &mut after, &mut give);
             }
@@ -191,17 +235,28 @@ impl Operator for UpdatingTopN {
     }
 }
 
+/// Under a TTL, each row is saved with its partition's time of expiry.
 impl Durable for UpdatingTopN {
     fn save(&self, out: &mut Saving) {
-        let rows = self.partitions.keys.ids().flat_map(|id| &self.partitions[id]);
-        rows.for_each(|(row, count)| out.row(0, parts(row.as_ref()).1, *count));
+        for id in self.partitions.keys.ids() {
+            for (row, count) in &self.partitions[id] {
+                let mut packed = parts(row.as_ref()).1.to_vec();
+                if let Some(expiry) = self.partitions.expiry_of(id) {
+                    Rows::pack_value(&Value::Int(expiry), &mut packed);
+                }
+                out.row(0, &packed, *count);
+            }
+        }
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        for batch in from.rows(0, 0, 0)? {
-            self.note(&batch);
-            for (id, row, weight) in std::mem::take(&mut self.changes) {
-                self.apply(id, row, weight);
+        for mut batch in from.rows(0, Side::Left, usize::from(self.top.ttl.is_some()))? {
+            let expiries = batch.columns.split_off(self.types.len()).pop();
+            self.note(&batch, 0);
+            for (row, change) in std::mem::take(&mut self.changes).into_iter().enumerate() {
+                self.partitions
+                    .set_expiry(change.partition, expiries.as_ref().map(|it| it.ints()[row]));
+                self.apply(change.partition, change.row, change.weight);
             }
         }
         Ok(())

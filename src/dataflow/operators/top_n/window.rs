@@ -2,12 +2,13 @@
 
 use super::numbered;
 use crate::dataflow::LateRows;
-use crate::dataflow::driver::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::operators::window_buffer::WindowBuffer;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::table_of;
+use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Domain, Node, Role, TopN, Windows};
+use crate::plan::{Domain, Node, Role, Side, TopN, Windows};
 use crate::types::{Batch, SortKey};
 
 /// Holds the rows of each open window, and ranks them when it closes. Insert-only rows that can no
@@ -85,8 +86,8 @@ impl Operator for WindowTopN {
         self.buffer.awaited()
     }
 
-    fn push(&mut self, _: usize, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        for end in self.buffer.push(0, batch, self.end) {
+    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        for end in self.buffer.push(Side::Left, batch, self.end) {
             let held = &self.buffer.open[&end][0];
             let newer: usize = held[1..].iter().map(|batch| batch.len.max(16)).sum();
             if !self.updating && newer > held[0].len.max(PIECE) {
@@ -97,12 +98,12 @@ impl Operator for WindowTopN {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<i64> {
-        while let Some([changes, _]) = self.buffer.pop(tick.reached(self.buffer.domain, 0)) {
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        while let Some([changes, _]) = self.buffer.pop(tick.reached(self.buffer.domain)) {
             let (rows, ranks) = self.rank(&changes, self.top.offset);
             out.push(numbered(&self.top, rows, ranks));
         }
-        Ok(tick.watermarks[0])
+        Ok(tick.watermark())
     }
 
     fn timer(&self) -> Option<i64> {

@@ -1,0 +1,69 @@
+//! Builds a join.
+
+use super::Renderer;
+use crate::dataflow::Relation;
+use crate::dataflow::arrangement::Arrangement;
+use crate::dataflow::driver::Input;
+use crate::dataflow::operator::Operator;
+use crate::dataflow::operators::join::{
+    ArrangedInput, HashJoin, InputLayout, IntervalJoin, Joiner, LookupJoin, RegularJoin,
+    TemporalJoin, Traits, WindowJoin,
+};
+use crate::plan::{Join, JoinStrategy, JoinVariant, Node, Side};
+
+impl<'s> Renderer<'_, '_, 's> {
+    pub(super) fn join(&mut self, node: &Node, join: &Join) -> Relation<'s> {
+        let (joiner, late) = (Joiner::new(join, node), self.late(node));
+        let mut inputs = Vec::new();
+        for (side, inlet) in Side::BOTH.into_iter().zip(joiner.inlets()) {
+            inputs.push(Input { rows: self.input(node, side), inlet });
+        }
+        let operator: Box<dyn Operator> = match join.strategy.clone() {
+            JoinStrategy::Regular(JoinVariant::Arranged) => {
+                Box::new(self.regular_join(node, join, joiner))
+            }
+            JoinStrategy::Regular(JoinVariant::Hash { horizons }) => {
+                Box::new(HashJoin::new(joiner, *horizons))
+            }
+            JoinStrategy::Regular(JoinVariant::InRecursion) => {
+                unreachable!("a recursion builds its own parts")
+            }
+            JoinStrategy::Interval { times, bounds, domain } => {
+                Box::new(IntervalJoin::new(joiner, times, bounds, domain, late))
+            }
+            JoinStrategy::Window { ends, windows, domain } => {
+                Box::new(WindowJoin::new(joiner, ends, windows, domain, late))
+            }
+            JoinStrategy::Temporal { times } => {
+                Box::new(TemporalJoin::new(joiner, times, join.ttl[Side::Right], late))
+            }
+            JoinStrategy::Lookup | JoinStrategy::AsOf(_) => {
+                let is_read_anew = self.shared.read_anew.contains(&node.inputs[Side::Right].id());
+                Box::new(LookupJoin::new(joiner, node, join.ttl[Side::Left], is_read_anew))
+            }
+        };
+        self.stateful(node, inputs, operator)
+    }
+
+    fn regular_join(&mut self, node: &Node, join: &Join, joiner: Joiner) -> RegularJoin {
+        // A TTL takes rows out, and each join has its own times for that. A join that is read anew is not
+        // restored, so it must not find the rows that another has restored.
+        let has_ttl = join.ttl != [None; 2];
+        let is_private = has_ttl || self.shared.read_anew.contains(&node.id());
+        let inputs = Side::BOTH.map(|side| {
+            let input = &node.inputs[side];
+            let layout = InputLayout::new(&joiner, side, has_ttl || input.updates.is_some());
+            if is_private {
+                return ArrangedInput::new(layout, Arrangement::new());
+            }
+            let shared = self.arrangements.entry((input.id(), layout.clone()));
+            ArrangedInput::new(layout, shared.or_insert_with(Arrangement::new).clone())
+        });
+        let is_insert_only = node.updates.is_none();
+        RegularJoin::new(
+            joiner,
+            inputs,
+            Traits { ttl: join.ttl, renews: self.renews(node), is_insert_only },
+        )
+    }
+}
