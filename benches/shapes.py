@@ -20,6 +20,7 @@ ROWS_A_SECOND = 100
 HOP = "HOP(TABLE a, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '1' HOUR)"
 SUMS = "(SELECT id / 2 AS id, SUM(v) AS v FROM a GROUP BY id / 2)"
 SHAPES = {
+    "plain": "SELECT a.id, b.v FROM a JOIN b ON a.k = b.k",
     "not-in": "SELECT id, v FROM a WHERE (k, n) NOT IN (SELECT k, n FROM b)",
     "all": "SELECT id, v FROM a WHERE v > ALL (SELECT v - 1000 FROM b)",
     "any": "SELECT id, v FROM a WHERE v > ANY (SELECT v FROM b)",

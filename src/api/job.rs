@@ -58,7 +58,7 @@ pub struct Job {
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {
-    /// How the query's result has changed, all of one epoch.
+    /// How the query's result has changed in one epoch. Only an insert-only result may give several for an epoch.
     Changes(Changes),
     /// Whole lines from a table with the `print` connector, or the plan of an `EXPLAIN ANALYZE`.
     #[non_exhaustive]

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 
 use timely::communication::Allocator;
 
-use super::checkpoint::{self, Past, Planning};
+use super::checkpoint::{self, Planning, StartingPoint};
 use super::cluster::{self, Mesh, Pipes, Terms};
 use super::feed::Feed;
 use super::outputs::{console, open_writers};
-use super::worker::{self, Outfit};
+use super::worker::{self, WorkerSetup};
 use super::{Handle, Job, Message, Rejects, RunOptions, Running, Workers};
 use crate::catalog::Settings;
 use crate::connectors::local_path;
@@ -92,7 +92,7 @@ fn terms(
     plan: &JobPlan,
     options: &RunOptions,
     hosts: usize,
-    past: Option<&Past>,
+    start: Option<&StartingPoint>,
 ) -> Terms {
     let machine = format!("{} on {}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
     let zone = &plan.settings.zone;
@@ -106,7 +106,7 @@ fn terms(
         ("codec", if plan.settings.trusts_peers { "abomonation" } else { "checked" }.to_owned()),
         (
             "checkpoint",
-            past.map_or("none".to_owned(), |past| format!("number {}", past.manifest.number)),
+            start.map_or("none".to_owned(), |start| format!("number {}", start.manifest.number)),
         ),
     ];
     Terms { job, facts }
@@ -120,16 +120,16 @@ pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
     let number = options.jobs.load(SeqCst) + 1;
     let is_first = options.cluster.as_ref().is_none_or(|cluster| cluster.process == 0);
     let folder = options.state.as_ref().map(|folder| job_folder(folder, number));
-    let past = match folder {
-        Some(folder) => Some(Past::open(folder, &plan.digest, is_first)?),
-        None => asks_for_checkpoints(&plan).then(Past::without_folder),
+    let start = match folder {
+        Some(folder) => Some(StartingPoint::open(folder, &plan.digest, is_first)?),
+        None => asks_for_checkpoints(&plan).then(StartingPoint::without_folder),
     };
     let is_resumable = options.state.is_some();
-    let warning = (past.is_some() && !is_resumable).then(|| NOT_KEPT.to_owned());
-    let is_finished = past.as_ref().is_some_and(|past| past.manifest.is_finished);
+    let warning = (start.is_some() && !is_resumable).then(|| NOT_KEPT.to_owned());
+    let is_finished = start.as_ref().is_some_and(|start| start.manifest.is_finished);
     let cluster = options.cluster.as_ref().filter(|_| !is_finished);
     let connect = |it: &cluster::Cluster| {
-        let terms = terms(number, &plan, &options, it.hosts.len(), past.as_ref());
+        let terms = terms(number, &plan, &options, it.hosts.len(), start.as_ref());
         Mesh::connect(it, &terms, &options.should_stop_waiting)
     };
     let (mesh, pipes) = cluster.map(connect).transpose()?.unzip();
@@ -138,15 +138,15 @@ pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
         None => Control::new(),
     });
     options.script.announce(plan.creates());
-    let feed = Arc::new(Feed::new(&plan, &options, &control, past.is_some(), mesh));
-    feed.ledger().notes.extend(past.as_ref().and_then(note));
+    let feed = Arc::new(Feed::new(&plan, &options, &control, start.is_some(), mesh));
+    feed.ledger().notes.extend(start.as_ref().and_then(note));
     let shared = Shared::new(plan, Arc::clone(&control), options.workers, options.rejects);
     let rejects = options.rejects.then(Rejects::default);
     let job = Arc::new(Job { shared, feed, rejects, postpones_checkpoints: false.into() });
     let (sender, messages) = mpsc::sync_channel(BACKLOG);
-    let workers = match past {
-        Some(past) if is_finished => complete(&job, &past, is_first).map(|()| None),
-        past => run(&job, past, pipes, sender).map(Some),
+    let workers = match start {
+        Some(start) if is_finished => complete(&job, &start, is_first).map(|()| None),
+        start => run(&job, start, pipes, sender).map(Some),
     };
     let workers = workers.inspect_err(|error| {
         control.fail(error.clone());
@@ -165,7 +165,7 @@ fn asks_for_checkpoints(plan: &JobPlan) -> bool {
     settings.checkpoint_interval.is_some() && !settings.batch_mode && plan.can_be_resumed()
 }
 
-fn note(Past { store, manifest }: &Past) -> Option<String> {
+fn note(StartingPoint { store, manifest }: &StartingPoint) -> Option<String> {
     let folder = store.as_ref()?.folder.display();
     match manifest.number {
         0 => None,
@@ -177,39 +177,39 @@ fn note(Past { store, manifest }: &Past) -> Option<String> {
 }
 
 /// A finished job may have been killed while its sinks were publishing.
-fn complete(job: &Arc<Job>, past: &Past, is_first: bool) -> Result<()> {
-    if is_first && !past.is_committed() {
+fn complete(job: &Arc<Job>, start: &StartingPoint, is_first: bool) -> Result<()> {
+    if is_first && !start.is_committed() {
         let (nobody, _) = mpsc::sync_channel(0);
-        open_writers(job, Some(past), &nobody)?
+        open_writers(job, Some(start), &nobody)?
             .iter_mut()
             .flatten()
             .try_for_each(|writer| writer.commit())?;
-        if let Some(store) = &past.store {
-            store.remove_others(&past.manifest);
-            store.note_committed(past.manifest.number)?;
+        if let Some(store) = &start.store {
+            store.remove_others(&start.manifest);
+            store.note_committed(start.manifest.number)?;
         }
     }
     // It has finished only for the input that it has read.
-    job.feed.recognize(&past.manifest.tables, true).map(drop)
+    job.feed.recognize(&start.manifest.tables, true).map(drop)
 }
 
 fn run(
     job: &Arc<Job>,
-    past: Option<Past>,
+    start: Option<StartingPoint>,
     pipes: Option<Pipes>,
     caller: SyncSender<Message>,
 ) -> Result<Workers> {
     let (feed, options) = (&job.feed, &job.feed.options);
-    let resumed = past.as_ref().filter(|past| past.manifest.number > 0);
+    let resumed = start.as_ref().filter(|start| start.manifest.number > 0);
     let saved = match resumed {
-        Some(Past { store: Some(store), manifest }) => {
+        Some(StartingPoint { store: Some(store), manifest }) => {
             Some(Arc::new(store.state(manifest, &job.shared.plan)?))
         }
         _ => None,
     };
-    feed.open(&console(&caller), resumed.map(|past| &past.manifest.tables[..]))?;
+    feed.open(&console(&caller), resumed.map(|start| &start.manifest.tables[..]))?;
     let mut writers =
-        if feed.process() == 0 { open_writers(job, past.as_ref(), &caller)? } else { Vec::new() };
+        if feed.process() == 0 { open_writers(job, start.as_ref(), &caller)? } else { Vec::new() };
     feed.listen()?;
     let (allocators, others) = match options.cluster.as_ref().zip(pipes) {
         Some((cluster, pipes)) => {
@@ -219,19 +219,19 @@ fn run(
             .try_build()
             .map_err(Error::internal)?,
     };
-    let past = past.map(Arc::new);
-    let outfit = |_| {
-        Some(Outfit {
+    let start = start.map(Arc::new);
+    let setup = |_| {
+        Some(WorkerSetup {
             writers: std::mem::take(&mut writers),
-            past: past.clone(),
+            start: start.clone(),
             saved: saved.clone(),
         })
     };
-    let (own, outfits) =
-        (Arc::clone(job), Mutex::new((0..options.workers).map(outfit).collect::<Vec<_>>()));
+    let (own, setups) =
+        (Arc::clone(job), Mutex::new((0..options.workers).map(setup).collect::<Vec<_>>()));
     let work = move |allocator: Allocator| {
-        let outfit = lock(&outfits)[allocator.index() % own.feed.options.workers].take();
-        worker::run(&own, allocator, outfit.unwrap_or_default(), &caller);
+        let setup = lock(&setups)[allocator.index() % own.feed.options.workers].take();
+        worker::run(&own, allocator, setup.unwrap_or_default(), &caller);
     };
     let threads = timely::communication::initialize_from(allocators, others, work)
         .map_err(Error::internal)?;

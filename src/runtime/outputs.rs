@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
-use super::checkpoint::{Past, UndoingWriter};
+use super::checkpoint::{StartingPoint, UndoingWriter};
 use super::{Job, Message};
 use crate::connectors::{Changelog, Console, SinkContext, Writer};
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::plan::{Output, SinkTable};
 /// Opening a sink has it publish what the last checkpoint holds, and discard what came after.
 pub(super) fn open_writers(
     job: &Arc<Job>,
-    past: Option<&Past>,
+    start: Option<&StartingPoint>,
     caller: &SyncSender<Message>,
 ) -> Result<Vec<Option<Box<dyn Writer>>>> {
     let (plan, feed) = (&job.shared.plan, Arc::clone(&job.feed));
@@ -27,7 +27,7 @@ pub(super) fn open_writers(
     for (number, output) in plan.outputs.iter().enumerate() {
         writers.push(match &output.table {
             _ if plan.is_analysis => None,
-            Some(table) => open_table(number, output, table, past, &context)
+            Some(table) => open_table(number, output, table, start, &context)
                 .map_err(|error| error.at(&table.span))?,
             None => Some(Box::new(ToCaller { caller: caller.clone(), parts: Vec::new() }) as _),
         });
@@ -45,13 +45,13 @@ fn open_table(
     number: usize,
     output: &Output,
     table: &SinkTable,
-    past: Option<&Past>,
+    start: Option<&StartingPoint>,
     context: &SinkContext,
 ) -> Result<Option<Box<dyn Writer>>> {
-    let recovery = past.map(|past| past.recovery(number, table)).transpose()?;
+    let recovery = start.map(|start| start.recovery(number, table)).transpose()?;
     let writer = table.sink.open(&SinkContext { recovery, ..context.clone() })?;
-    match (writer, past) {
-        (Some(writer), Some(Past { store: Some(store), manifest })) => {
+    match (writer, start) {
+        (Some(writer), Some(StartingPoint { store: Some(store), manifest })) => {
             UndoingWriter::wrap(writer, output, store.undo_path(number), manifest).map(Some)
         }
         (writer, _) => Ok(writer),

@@ -59,6 +59,9 @@ pub(super) enum Turn {
     Ordinary,
     /// First, since rows wait for its end, as they do for that of a lookup table.
     Awaited,
+    /// Next, since a semi, anti or mark join only tests other rows against its rows. Those need not be kept then,
+    /// and no verdict on them is retracted.
+    Tested,
     /// After any other such group of under half its size.
     Joined,
 }
@@ -78,11 +81,17 @@ pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, Turn)> {
         if let Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) = node.op {
             let tables = below(&node.inputs[1]).into_iter().filter(|&scan| scans[scan].bounded);
             tables.for_each(|scan| groups[scan].1 = Turn::Awaited);
-        } else if let Operator::Join(Join { strategy: JoinStrategy::Regular(_), .. }) = node.op {
+        } else if let Operator::Join(Join { strategy: JoinStrategy::Regular(_), kind, .. }) =
+            node.op
+        {
+            let on_left = below(&node.inputs[0]);
             for scan in below(node).into_iter().filter(|it| scans[*it].bounded && !is_timed(it)) {
-                if groups[scan].1 == Turn::Ordinary {
-                    groups[scan].1 = Turn::Joined;
-                }
+                let is_tested = !kind.pairs() && !on_left.contains(&scan);
+                groups[scan].1 = match groups[scan].1 {
+                    Turn::Ordinary | Turn::Joined if is_tested => Turn::Tested,
+                    Turn::Ordinary => Turn::Joined,
+                    earlier => earlier,
+                };
             }
         } else if node.op.domain() == Some(Domain::Event) {
             let joined: Vec<_> =
@@ -222,8 +231,9 @@ impl Readers {
         let least = joined.map(|group| group.size).min().unwrap_or(u64::MAX);
         turns.sort_by_key(|&group| match &self.groups[group] {
             Group { turn: Turn::Awaited, .. } => 0,
-            Group { turn: Turn::Joined, size, .. } if size / 2 > least => 2,
-            _ => 1,
+            Group { turn: Turn::Tested, .. } => 1,
+            Group { turn: Turn::Joined, size, .. } if size / 2 > least => 3,
+            _ => 2,
         });
         for group in turns {
             let (Group { members, max_drift, .. }, already) =

@@ -10,7 +10,7 @@ use timely::WorkerConfig;
 use timely::communication::Allocator;
 use timely::worker::Worker;
 
-use super::checkpoint::{Checkpointer, Past, await_receipt};
+use super::checkpoint::{Checkpointer, StartingPoint, await_receipt};
 use super::memory::MemoryGuard;
 use super::pacing::Pacer;
 use super::silence::Silence;
@@ -24,24 +24,24 @@ use crate::error::Result;
 
 /// What a worker starts with.
 #[derive(Default)]
-pub(super) struct Outfit {
+pub(super) struct WorkerSetup {
     /// One for each output, for the first worker alone.
     pub writers: Vec<Option<Box<dyn Writer>>>,
     /// Present if the job takes checkpoints, and the state that it resumes from.
-    pub past: Option<Arc<Past>>,
+    pub start: Option<Arc<StartingPoint>>,
     pub saved: Option<Arc<Vec<Section>>>,
 }
 
 pub(super) fn run(
     job: &Arc<Job>,
     allocator: Allocator,
-    outfit: Outfit,
+    setup: WorkerSetup,
     caller: &SyncSender<Message>,
 ) {
     let control = &job.shared.control;
     control.register();
     // The others would wait for this worker for ever, if it went without a word.
-    control.or_fail(super::guarded(|| work(job, allocator, outfit, caller)));
+    control.or_fail(super::guarded(|| work(job, allocator, setup, caller)));
     control.stop();
     job.feed.close();
 }
@@ -49,7 +49,7 @@ pub(super) fn run(
 fn work(
     job: &Arc<Job>,
     allocator: Allocator,
-    Outfit { writers, past, saved }: Outfit,
+    WorkerSetup { writers, start, saved }: WorkerSetup,
     caller: &SyncSender<Message>,
 ) -> Result<()> {
     let control = &job.shared.control;
@@ -62,7 +62,7 @@ fn work(
     };
     let mut worker =
         Worker::new(WorkerConfig::default(), allocator, Some(std::time::Instant::now()));
-    let store = past.as_ref().and_then(|past| past.store.as_ref());
+    let store = start.as_ref().and_then(|start| start.store.as_ref());
     let stopwatch = Stopwatch::start(&worker);
     let progress = Progress::new(&job.shared.plan);
     let writers: Vec<Option<SharedWriter>> =
@@ -93,10 +93,10 @@ fn work(
 
     let (index, feed) = (worker.index(), &job.feed);
     let mut reporter = (index % feed.options.workers == 0).then(|| Reporter::new(job, caller));
-    let mut checkpointer = past
+    let mut checkpointer = start
         .as_ref()
         .filter(|_| index == 0)
-        .map(|past| Checkpointer::new(job, past, &writers, caller));
+        .map(|start| Checkpointer::new(job, start, &writers, caller));
     // The other processes of a cluster have rejected rows for callers of their own.
     let speaks_for_peer = index != 0 && reporter.is_some();
     let (mut open, mut obeyed, mut has_delivered_all) = (0, None, false);
@@ -110,7 +110,7 @@ fn work(
             .map(|it| it.report(open))
             .transpose()?
             .flatten();
-        if past.is_some() {
+        if start.is_some() {
             let order =
                 feed.ledger().order.filter(|order| order.epoch <= open && Some(*order) != obeyed);
             if let Some(order) = order.filter(|_| !control.is_stopped()) {

@@ -38,6 +38,12 @@ impl Rows {
         rows
     }
 
+    pub fn clear(&mut self) {
+        self.data.clear();
+        self.ends.clear();
+        self.uniform = 0;
+    }
+
     pub fn extend(&mut self, columns: &[&Column], len: usize) {
         if columns
             .iter()

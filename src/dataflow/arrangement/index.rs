@@ -39,6 +39,10 @@ impl KeyIndex {
             return None;
         }
         let (start, end) = (self.starts[slot / 64] as usize, self.starts[slot / 64 + 1] as usize);
+        // Spares the search among the many rows of a hot key.
+        if hashes[start] == hash {
+            return Some(start);
+        }
         let row = start + hashes[start..end].partition_point(|&other| other < hash);
         if hashes.get(row) == Some(&hash) { Some(row) } else { None }
     }

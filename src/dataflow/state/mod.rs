@@ -4,6 +4,7 @@ mod keyed;
 mod keys;
 pub(super) mod ranked;
 mod repeater;
+pub(super) mod sorted_rows;
 mod time_order;
 mod timers;
 

@@ -18,7 +18,7 @@ pub fn parts(entry: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// Calls `visit` with each entry whose rank is within `limit`, that rank, and how many copies have it.
-pub fn leaders<'a, E: AsRef<[u8]> + 'a>(
+pub fn leaders<'a, E: AsRef<[u8]> + ?Sized + 'a>(
     entries: impl Iterator<Item = (&'a E, i64)>,
     ranking: Ranking,
     limit: u64,

@@ -65,6 +65,14 @@ impl Disjunction {
 
     /// A semi, anti or mark join.
     fn tested(&self, join: &RegularJoin) -> Plan {
+        if join.kind == JoinKind::Anti {
+            let mut rows = Arc::clone(&join.left);
+            for branch in &join.conditions[self.at].args {
+                rows =
+                    RegularJoin { left: rows, ..self.branch(join, JoinKind::Anti, branch) }.build();
+            }
+            return rows;
+        }
         let (narrowed, read) = join.narrowed();
         let mut matched = Vec::new();
         for branch in &narrowed.conditions[self.at].args {

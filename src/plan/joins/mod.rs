@@ -85,6 +85,7 @@ impl<'a> RegularJoin<'a> {
             return None;
         }
         self.with_left_test_as_key()
+            .or_else(|| self.with_one_right_row())
             .or_else(|| extremes::reduce_right(self))
             .or_else(|| null_patterns::match_by_pattern(self))
             .or_else(|| disjunction::split(self))
@@ -115,6 +116,18 @@ impl<'a> RegularJoin<'a> {
         let always = Expr::leaf(Op::Column(self.split() + places[0]), DataType::Boolean, false);
         let key = equal(Expr::boolean(true).only_if(test), always, self.settings);
         Some(RegularJoin { right, conditions: vec![key], ..self.clone() }.build())
+    }
+
+    /// A join that only asks whether the right input has any row needs no more than one.
+    fn with_one_right_row(&self) -> Option<Plan> {
+        let is_single = self.right.keys.iter().any(Vec::is_empty);
+        if self.kind.pairs() || !self.keys.is_empty() || !self.conditions.is_empty() || is_single {
+            return None;
+        }
+        Some(
+            RegularJoin { right: self.right.select([]).distinct(&self.span), ..self.clone() }
+                .build(),
+        )
     }
 
     /// The same join with only those left columns that its conditions read, and the places that these had.

@@ -16,7 +16,8 @@ pub(super) fn match_by_pattern(join: &RegularJoin) -> Option<Plan> {
     };
     let mut values = [Vec::new(), Vec::new()];
     for equality in equalities {
-        let pair = KeyPair::of(equality, narrowed.split()).filter(|it| it.is_exact() && !it.nulls_match)?;
+        let pair = KeyPair::of(equality, narrowed.split())
+            .filter(|it| it.is_exact() && !it.nulls_match)?;
         let [own, other] = pair.sides;
         values[Side::Left].push(own);
         values[Side::Right].push(other);

@@ -37,15 +37,15 @@ pub(super) struct Order {
 }
 
 /// A job's folder, and the checkpoint that it resumes from.
-pub(super) struct Past {
+pub(super) struct StartingPoint {
     /// None if the checkpoints are not kept. They still have the sinks publish and the sources commit.
     pub store: Option<Store>,
     pub manifest: Manifest,
 }
 
-impl Past {
+impl StartingPoint {
     /// `query` is the digest of the job's SQL. Only the first process writes.
-    pub fn open(folder: PathBuf, query: &str, is_first: bool) -> Result<Past> {
+    pub fn open(folder: PathBuf, query: &str, is_first: bool) -> Result<StartingPoint> {
         let store = Store::open(folder, is_first)?;
         let manifest = match store.manifest()? {
             Some(manifest) if manifest.query == query => manifest,
@@ -67,11 +67,11 @@ impl Past {
                 manifest
             }
         };
-        Ok(Past { store: Some(store), manifest })
+        Ok(StartingPoint { store: Some(store), manifest })
     }
 
-    pub fn without_folder() -> Past {
-        Past { store: None, manifest: Manifest::new(fastrand::u64(..), String::new()) }
+    pub fn without_folder() -> StartingPoint {
+        StartingPoint { store: None, manifest: Manifest::new(fastrand::u64(..), String::new()) }
     }
 
     pub fn is_committed(&self) -> bool {
@@ -138,21 +138,21 @@ pub(super) struct Checkpointer<'a> {
 impl<'a> Checkpointer<'a> {
     pub fn new(
         job: &'a Job,
-        past: &'a Past,
+        start: &'a StartingPoint,
         writers: &'a [Option<SharedWriter>],
         caller: &'a SyncSender<Message>,
     ) -> Self {
         let mut new = Checkpointer {
             job,
-            store: past.store.as_ref(),
-            last: past.manifest.clone(),
+            store: start.store.as_ref(),
+            last: start.manifest.clone(),
             due: None,
             epochs: 0,
             writers,
             caller,
         };
         // The first is taken at once, since it fixes where a table that starts at "now" has started.
-        new.due = if past.manifest.number == 0 { Some(Instant::now()) } else { new.next_due() };
+        new.due = if start.manifest.number == 0 { Some(Instant::now()) } else { new.next_due() };
         new
     }
 

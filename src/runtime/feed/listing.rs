@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cutting, Feed, sooner};
+use super::{Feed, ReadState, sooner};
 use crate::connectors::{
     Console, Discovery, Partition, Readiness, Request, START_ANEW, SavedSource, Start, Starts,
     Waker,
@@ -75,11 +75,11 @@ impl Feed {
     /// `saved` is present if the job resumes.
     pub fn open(&self, console: &Console, saved: Option<&[SavedTable]>) -> Result<()> {
         let saved = saved.map(|saved| self.recognize(saved, false)).transpose()?;
-        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
-        cutting.resumes = saved.is_some();
+        let (mut reading, mut ledger) = (lock(&self.reading), self.ledger());
+        reading.resumes = saved.is_some();
         for (scan, node) in self.scans.iter().enumerate() {
             let saved = saved.as_ref().and_then(|saved| saved[scan].as_ref());
-            self.open_scan(scan, saved, console, &mut cutting, &mut ledger)
+            self.open_scan(scan, saved, console, &mut reading, &mut ledger)
                 .map_err(|error| error.at(&node.span))?;
         }
         Ok(())
@@ -90,7 +90,7 @@ impl Feed {
         number: usize,
         saved: Option<&SavedTable>,
         console: &Console,
-        cutting: &mut Cutting,
+        reading: &mut ReadState,
         ledger: &mut Ledger,
     ) -> Result<()> {
         let Operator::Scan(scan) = &self.scans[number].op else { return Ok(()) };
@@ -119,23 +119,23 @@ impl Feed {
             if let Some(discovery) = opened.discovery {
                 (table.is_discovering, table.source_keeps_positions) =
                     (true, discovery.keeps_positions());
-                cutting.listers.push(Lister { scan: number, discovery });
+                reading.listers.push(Lister { scan: number, discovery });
             }
             partitions = opened.partitions;
         }
         let source_keeps_positions = table.source_keeps_positions;
         for bookmark in saved.iter().flat_map(|saved| &saved.partitions) {
             if !bookmark.has_ended {
-                cutting.bookmarks.insert((number, bookmark.key.clone()), bookmark.clone());
+                reading.bookmarks.insert((number, bookmark.key.clone()), bookmark.clone());
             } else if !source_keeps_positions {
                 let partition = ledger.add(number, bookmark.key.clone(), bookmark.name.clone());
                 ledger.turn_to(partition, bookmark.clone());
             }
         }
-        self.add(number, partitions, cutting, ledger)?;
+        self.add(number, partitions, reading, ledger)?;
         if source_keeps_positions {
             // Such a source has made sure by itself that no rows went with what it did not find.
-            cutting.bookmarks.retain(|(scan, _), _| *scan != number);
+            reading.bookmarks.retain(|(scan, _), _| *scan != number);
         }
         Ok(())
     }
@@ -178,7 +178,7 @@ impl Feed {
         &self,
         scan: usize,
         partitions: Vec<Box<dyn Partition>>,
-        cutting: &mut Cutting,
+        reading: &mut ReadState,
         ledger: &mut Ledger,
     ) -> Result<()> {
         let (node, table) = (&self.scans[scan], &ledger.tables[scan]);
@@ -189,7 +189,7 @@ impl Feed {
             && timing.max_jump.is_none();
         for mut partition in partitions {
             let (key, name) = (partition.key(), partition.name());
-            let bookmark = cutting.bookmarks.remove(&(scan, key.clone()));
+            let bookmark = reading.bookmarks.remove(&(scan, key.clone()));
             // It has ended in an earlier run, or another process has told of it.
             if ledger.partitions.find(scan, &key).is_some_and(|it| !ledger.partitions[it].is_own) {
                 continue;
@@ -234,9 +234,9 @@ impl Feed {
                 }
                 let (group, position) = (self.groups[scan], account.reached());
                 let partition = self.permits.apply(node, partition);
-                cutting.readers.add(number, scan, partition, group, position, timing.max_drift);
+                reading.readers.add(number, scan, partition, group, position, timing.max_drift);
                 if self.is_sequential(scan) {
-                    cutting.readers.add_to_sequence(number);
+                    reading.readers.add_to_sequence(number);
                 }
             }
         }
@@ -246,11 +246,11 @@ impl Feed {
     /// Takes in new partitions. Gives whether every source has been listed, and when to ask again.
     pub(super) fn discover(
         &self,
-        cutting: &mut Cutting,
+        reading: &mut ReadState,
         ledger: &mut Ledger,
     ) -> (bool, Option<Duration>) {
         let (mut is_listed, mut wait) = (true, None);
-        let mut listers = std::mem::take(&mut cutting.listers);
+        let mut listers = std::mem::take(&mut reading.listers);
         for Lister { scan, discovery } in &mut listers {
             if !ledger.tables[*scan].is_discovering {
                 continue;
@@ -258,28 +258,28 @@ impl Feed {
             let mut found = Vec::new();
             let next = discovery
                 .poll(&mut found)
-                .and_then(|next| self.add(*scan, found, cutting, ledger).map(|()| next));
+                .and_then(|next| self.add(*scan, found, reading, ledger).map(|()| next));
             match self.control.or_fail(next.map_err(|error| error.at(&self.scans[*scan].span))) {
                 Some(Readiness::Ended) => {
-                    (ledger.tables[*scan].is_discovering, cutting.has_listed_all) = (false, true);
+                    (ledger.tables[*scan].is_discovering, reading.has_listed_all) = (false, true);
                 }
                 Some(Readiness::After(time)) => wait = sooner(wait, Some(time)),
                 Some(Readiness::Fetching) | None => is_listed = false,
                 Some(Readiness::Ready | Readiness::Waiting) => {}
             }
         }
-        cutting.listers = listers;
+        reading.listers = listers;
         (is_listed, wait)
     }
 
     /// The scans whose rows are those of one partition. None until every source has been listed.
     pub fn ordered(&self) -> Option<&HashSet<NodeId>> {
-        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
+        let (mut reading, mut ledger) = (lock(&self.reading), self.ledger());
         if self.ordered.get().is_none()
             && !self.control.is_stopped()
-            && self.discover(&mut cutting, &mut ledger).0
+            && self.discover(&mut reading, &mut ledger).0
         {
-            let lost = cutting.bookmarks.iter().filter(|(_, bookmark)| bookmark.offset.is_some());
+            let lost = reading.bookmarks.iter().filter(|(_, bookmark)| bookmark.offset.is_some());
             if let Some(((scan, _), bookmark)) = lost.min_by_key(|(key, _)| *key) {
                 let name = &bookmark.name;
                 let message =
@@ -288,7 +288,7 @@ impl Feed {
                 self.control.fail(error.help(START_ANEW));
                 return None;
             }
-            if !cutting.resumes {
+            if !reading.resumes {
                 for table in &mut ledger.tables {
                     // All processes must agree, and only the first lists a source that keeps its positions.
                     let is_known = !table.source_keeps_positions || self.processes() == 1;

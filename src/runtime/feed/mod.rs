@@ -41,7 +41,7 @@ const CHUNKS_PER_WORKER: usize = 5;
 /// How long to spin for a worker that reads. A read that takes longer is waiting for a disk or the like.
 const LONGEST_READ: Duration = Duration::from_micros(500);
 
-/// Where both are held, `cutting` is locked before `ledger`.
+/// Where both are held, `reading` is locked before `ledger`.
 pub(super) struct Feed {
     pub scans: Vec<Plan>,
     /// For each scan: see [`groups_of`].
@@ -55,9 +55,9 @@ pub(super) struct Feed {
     pub permits: Permits,
     control: Arc<Control>,
     gate: Arc<Gate>,
-    cutting: Mutex<Cutting>,
+    reading: Mutex<ReadState>,
     ledger: Mutex<Ledger>,
-    /// Mirrors the ledger's, which workers ask for at every step.
+    /// A copy of the ledger's flag, so that workers can read it at every step without the lock.
     is_halted: AtomicBool,
     has_checkpoints: bool,
     /// The other processes of a cluster.
@@ -68,8 +68,9 @@ pub(super) struct Feed {
     pub is_stopped: AtomicBool,
 }
 
+/// What a worker needs to cut the next chunk off a partition.
 #[derive(Default)]
-struct Cutting {
+struct ReadState {
     readers: Readers,
     listers: Vec<Lister>,
     /// Whether a discovery has ended since the last epoch, which may end its table.
@@ -116,8 +117,8 @@ impl Feed {
             (0..scans.len()).filter(|&scan| nodes.contains(&scans[scan].id())).collect()
         };
         let endless_lookups = numbers_of(plan.endless_lookup_scans());
-        let mut cutting = Cutting::default();
-        cutting.readers.catching_up =
+        let mut reading = ReadState::default();
+        reading.readers.catching_up =
             (!endless_lookups.is_empty()).then(|| endless_lookups.clone());
         Feed {
             read_anew: numbers_of(plan.nodes_read_anew()),
@@ -129,7 +130,7 @@ impl Feed {
             permits: Permits::new(plan),
             control: Arc::clone(control),
             gate: Arc::default(),
-            cutting: Mutex::new(cutting),
+            reading: Mutex::new(reading),
             ledger: Mutex::new(Ledger {
                 now: i64::MIN,
                 tables,
@@ -148,16 +149,16 @@ impl Feed {
         lock(&self.ledger)
     }
 
-    /// Locks `cutting`. Another worker holds it for one read, which is over sooner than a thread that
+    /// Locks `reading`. Another worker holds it for one read, which is over sooner than a thread that
     /// went to sleep would be running again.
-    fn turn_to_cut(&self) -> MutexGuard<'_, Cutting> {
+    fn turn_to_cut(&self) -> MutexGuard<'_, ReadState> {
         let mut first_try = None;
         loop {
-            if let Ok(cutting) = self.cutting.try_lock() {
-                return cutting;
+            if let Ok(reading) = self.reading.try_lock() {
+                return reading;
             }
             if first_try.get_or_insert_with(Instant::now).elapsed() > LONGEST_READ {
-                return lock(&self.cutting);
+                return lock(&self.reading);
             }
             // There may be more workers than cores, and the one that reads should have this one.
             std::thread::yield_now();
@@ -165,14 +166,14 @@ impl Feed {
     }
 
     /// Notes since when each partition whose silence matters has been caught up with.
-    fn survey(cutting: &mut Cutting, ledger: &mut Ledger, now: i64) {
+    fn survey(reading: &mut ReadState, ledger: &mut Ledger, now: i64) {
         for table in ledger.tables.iter_mut().filter(|table| table.minds_silence()) {
             let mut is_silent = true;
             for &partition in &table.open {
                 let account = &mut ledger.partitions[partition];
                 if account.is_own {
-                    let is_caught_up = cutting.readers.is_caught_up(partition);
-                    cutting.peers.has_news |=
+                    let is_caught_up = reading.readers.is_caught_up(partition);
+                    reading.peers.has_news |=
                         ledger.is_shared && is_caught_up && account.silent_since.is_none();
                     account.silent_since =
                         is_caught_up.then(|| account.silent_since.unwrap_or(now));
@@ -185,7 +186,7 @@ impl Feed {
 
     /// Moves the watermarks that have waited for the clock, in partitions that are caught up with. Gives
     /// the processing time at which the next is due.
-    fn release_watermarks(cutting: &mut Cutting, ledger: &mut Ledger, now: i64) -> Option<i64> {
+    fn release_watermarks(reading: &mut ReadState, ledger: &mut Ledger, now: i64) -> Option<i64> {
         let mut timers = Vec::new();
         for table in &mut ledger.tables {
             for index in 0..table.open.len() {
@@ -197,10 +198,10 @@ impl Feed {
                 let Some(timer) = generator.timer(&table.timing, table.reached) else { continue };
                 if timer > now {
                     timers.push(timer);
-                } else if cutting.readers.is_caught_up(partition) {
+                } else if reading.readers.is_caught_up(partition) {
                     generator.on_timer(&table.timing, table.reached, now);
                     table.note_reached(generator);
-                    cutting.has_moved_watermark = true;
+                    reading.has_moved_watermark = true;
                 }
             }
         }
@@ -210,31 +211,31 @@ impl Feed {
     /// Ok if there is a reason for another epoch at `now`. Otherwise, how long to wait at most.
     fn is_due(
         &self,
-        cutting: &mut Cutting,
+        reading: &mut ReadState,
         ledger: &mut Ledger,
         now: i64,
     ) -> Result<(), Option<Duration>> {
-        let (_, listing) = self.discover(cutting, ledger);
+        let (_, listing) = self.discover(reading, ledger);
         if self.process() == 0
-            && cutting.readers.catching_up.is_some()
-            && !cutting.readers.has_lookup_backlog()
+            && reading.readers.catching_up.is_some()
+            && !reading.readers.has_lookup_backlog()
         {
             // The other processes hear of it with the next epoch.
-            (cutting.readers.catching_up, cutting.peers.has_news) = (None, true);
+            (reading.readers.catching_up, reading.peers.has_news) = (None, true);
         }
-        Self::survey(cutting, ledger, now);
-        let held = Self::release_watermarks(cutting, ledger, now);
-        let Err(wait) = cutting.readers.choose() else { return Ok(()) };
+        Self::survey(reading, ledger, now);
+        let held = Self::release_watermarks(reading, ledger, now);
+        let Err(wait) = reading.readers.choose() else { return Ok(()) };
         let silences =
             ledger.tables.iter().filter_map(|table| table.timer(&ledger.partitions, ledger.now));
         let timers = silences.chain(held).chain(self.control.timer());
         let left = timers.min().map(|time| time.saturating_sub(now));
         // The first epoch is always run, as it ends a scan that has no partitions.
         if ledger.started == 0
-            || cutting.has_listed_all
-            || cutting.has_moved_watermark
-            || cutting.peers.has_news
-            || cutting.readers.has_endings()
+            || reading.has_listed_all
+            || reading.has_moved_watermark
+            || reading.peers.has_news
+            || reading.readers.has_endings()
             || left.is_some_and(|left| left <= 0)
         {
             return Ok(());
@@ -243,14 +244,14 @@ impl Feed {
     }
 
     /// Whether all the input that has not ended was cut short, so that the job would wait for ever.
-    fn is_cut_short(cutting: &mut Cutting, ledger: &Ledger) -> bool {
+    fn is_cut_short(reading: &mut ReadState, ledger: &Ledger) -> bool {
         let mut open = ledger.tables.iter().flat_map(|table| &table.open).peekable();
         ledger.tables.iter().all(|table| !table.is_discovering)
             && open.peek().is_some()
             && open.all(|&partition| {
                 ledger.partitions[partition].is_own
-                    && (cutting.readers.is_abandoned(partition)
-                        || cutting.readers.partition(partition).is_cut_short())
+                    && (reading.readers.is_abandoned(partition)
+                        || reading.readers.partition(partition).is_cut_short())
             })
     }
 
@@ -260,22 +261,22 @@ impl Feed {
             return Ok(());
         }
         self.halt_if_stopped();
-        let (mut cutting, mut ledger) = (self.turn_to_cut(), self.ledger());
+        let (mut reading, mut ledger) = (self.turn_to_cut(), self.ledger());
         if ledger.started > epoch {
             return Ok(());
         }
         if self.options.most_epochs.is_some_and(|most| epoch >= most) && !ledger.is_halted {
-            drop((cutting, ledger));
+            drop((reading, ledger));
             self.halt();
             return Err(None);
         }
         let granted =
-            cutting.peers.granted.take_if(|granted| granted.0 == epoch).map(|granted| granted.1);
+            reading.peers.granted.take_if(|granted| granted.0 == epoch).map(|granted| granted.1);
         if granted.is_none() && (ledger.is_halted || ledger.order.is_some()) {
             return Err(None);
         }
         for &partition in ledger.epochs.back().map_or(&[][..], |last| &last.read) {
-            cutting.readers.place(
+            reading.readers.place(
                 partition,
                 ledger.partitions[partition].reached(),
                 ledger.partitions[partition].stride,
@@ -283,57 +284,57 @@ impl Feed {
         }
         let not_before = |time: i64| granted.unwrap_or_else(|| time.max((self.options.clock)()));
         let now = not_before(ledger.now);
-        let is_due = self.is_due(&mut cutting, &mut ledger, now);
-        if is_due.is_err() && Self::is_cut_short(&mut cutting, &ledger) {
-            drop((cutting, ledger));
+        let is_due = self.is_due(&mut reading, &mut ledger, now);
+        if is_due.is_err() && Self::is_cut_short(&mut reading, &ledger) {
+            drop((reading, ledger));
             self.halt();
             return Err(None);
         }
         // The input that was just found may have come after the clock was read.
         let now = if is_due.is_ok() { not_before(now) } else { now };
         if granted.is_none() {
-            self.agree(&mut cutting, is_due, epoch, now)?;
+            self.agree(&mut reading, is_due, epoch, now)?;
         }
-        (cutting.peers.has_news, cutting.has_moved_watermark) = (false, false);
+        (reading.peers.has_news, reading.has_moved_watermark) = (false, false);
         while let Some(partition) = ledger.forget_one() {
-            cutting.readers.remove(partition);
+            reading.readers.remove(partition);
         }
-        (cutting.open, cutting.has_listed_all) = (Some((epoch, 0, self.options.batch_size)), false);
+        (reading.open, reading.has_listed_all) = (Some((epoch, 0, self.options.batch_size)), false);
         self.control.start_epoch(epoch, now);
         ledger.start_epoch(now);
-        drop((cutting, ledger));
+        drop((reading, ledger));
         self.control.wake();
         Ok(())
     }
 
     /// Reads no more of a scan, from the next epoch on.
     pub fn abandon(&self, scan: usize) {
-        lock(&self.cutting).readers.abandon(scan);
+        lock(&self.reading).readers.abandon(scan);
     }
 
     /// The next chunk of `epoch`. None once it has all been handed out.
     pub fn take(&self, epoch: u64) -> Option<Task> {
-        let mut cutting = self.turn_to_cut();
-        let (_, number, rows_left) = cutting.open.filter(|open| open.0 == epoch)?;
+        let mut reading = self.turn_to_cut();
+        let (_, number, rows_left) = reading.open.filter(|open| open.0 == epoch)?;
         let RunOptions { workers, batch_size, .. } = self.options;
         let has_room = rows_left.map_or(number < CHUNKS_PER_WORKER * workers, |rows| rows > 0);
-        let Some(partition) = has_room.then(|| cutting.readers.choose().ok()).flatten() else {
-            cutting.open = None;
+        let Some(partition) = has_room.then(|| reading.readers.choose().ok()).flatten() else {
+            reading.open = None;
             let mut ledger = self.ledger();
-            let ended = cutting.readers.take_endings();
+            let ended = reading.readers.take_endings();
             if self.has_checkpoints {
-                Self::note_positions(&mut cutting.readers, &mut ledger, &ended);
+                Self::note_positions(&mut reading.readers, &mut ledger, &ended);
             }
             ledger.seal(number, ended);
-            self.compare_reports(&mut cutting, &mut ledger);
+            self.compare_reports(&mut reading, &mut ledger);
             self.control.wake();
             return None;
         };
         let most = batch_size.zip(rows_left).map(|(size, left)| size.div_ceil(workers).min(left));
-        cutting.open =
+        reading.open =
             Some((epoch, number + 1, rows_left.zip(most).map(|(left, most)| left - most)));
-        let scan = cutting.readers.scan_of(partition);
-        let chunk = cutting.readers.read(
+        let scan = reading.readers.scan_of(partition);
+        let chunk = reading.readers.read(
             partition,
             most,
             event_time::watermark_of(&self.scans[scan]).is_some(),
@@ -363,8 +364,8 @@ impl Feed {
         self.is_halted.fetch_or(ledger.is_halted, SeqCst);
         drop(ledger);
         if self.mesh.is_some() {
-            let mut cutting = lock(&self.cutting);
-            self.compare_reports(&mut cutting, &mut self.ledger());
+            let mut reading = lock(&self.reading);
+            self.compare_reports(&mut reading, &mut self.ledger());
         }
         self.control.wake();
     }
@@ -386,8 +387,8 @@ impl Feed {
     }
 
     pub fn saved_tables(&self) -> Result<Vec<SavedTable>> {
-        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
-        for Lister { scan, discovery } in &mut cutting.listers {
+        let (mut reading, mut ledger) = (lock(&self.reading), self.ledger());
+        for Lister { scan, discovery } in &mut reading.listers {
             ledger.tables[*scan].memory.0 = discovery.memory()?;
         }
         Ok(ledger.save(&self.scans))
@@ -395,13 +396,13 @@ impl Feed {
 
     /// Tells the sources how far the checkpoint has them.
     pub fn end_checkpoint(&self, is_last: bool) {
-        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
+        let (mut reading, mut ledger) = (lock(&self.reading), self.ledger());
         if self.process() == 0 {
             self.tell_all(&Signal::Committed { is_last });
         }
         for (number, account) in ledger.partitions.numbered() {
             if let Some(offset) = account.offset {
-                cutting.readers.commit(number, offset, is_last);
+                reading.readers.commit(number, offset, is_last);
             }
         }
         ledger.order = None;
@@ -425,9 +426,9 @@ impl Feed {
     pub fn close(&self) {
         self.take_leave();
         self.halt();
-        let cutting = std::mem::take(&mut *lock(&self.cutting));
+        let reading = std::mem::take(&mut *lock(&self.reading));
         // Without the lock, since a connector may wait for its thread.
-        drop(cutting);
+        drop(reading);
     }
 
     pub fn is_halted(&self) -> bool {
@@ -450,18 +451,18 @@ impl Feed {
     }
 
     pub fn is_idle_after(&self, epoch: Option<u64>) -> bool {
-        let (mut cutting, mut ledger) = (lock(&self.cutting), self.ledger());
+        let (mut reading, mut ledger) = (lock(&self.reading), self.ledger());
         let now = ledger.now.max((self.options.clock)());
         let is_idle = !ledger.is_halted
             && ledger.started == epoch.map_or(0, |epoch| epoch + 1)
-            && self.is_due(&mut cutting, &mut ledger, now).is_err()
-            && !cutting.readers.is_fetching();
+            && self.is_due(&mut reading, &mut ledger, now).is_err()
+            && !reading.readers.is_fetching();
         // The clock may have been set, which wakes nobody.
         self.control.wake();
         is_idle
     }
 
     pub fn progress(&self) -> Option<(u64, u64)> {
-        lock(&self.cutting).readers.progress()
+        lock(&self.reading).readers.progress()
     }
 }

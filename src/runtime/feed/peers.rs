@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cutting, Feed};
+use super::{Feed, ReadState};
 use crate::error::{Error, Result};
 use crate::runtime::bookmarks::Bookmark;
 use crate::runtime::checkpoint::Order;
@@ -91,7 +91,7 @@ impl Feed {
     }
 
     pub fn have_peers_delivered(&self) -> bool {
-        lock(&self.cutting).peers.delivered + 1 == self.processes()
+        lock(&self.reading).peers.delivered + 1 == self.processes()
     }
 
     /// Lets epochs start again in all processes, though the checkpoint in hand was not published.
@@ -104,12 +104,12 @@ impl Feed {
     /// Ok if this process is to start `epoch` for all.
     pub(super) fn agree(
         &self,
-        cutting: &mut Cutting,
+        reading: &mut ReadState,
         is_due: Result<(), Option<Duration>>,
         epoch: u64,
         now: i64,
     ) -> Result<(), Option<Duration>> {
-        let (peers, is_catching_up) = (&mut cutting.peers, cutting.readers.catching_up.is_some());
+        let (peers, is_catching_up) = (&mut reading.peers, reading.readers.catching_up.is_some());
         let is_wanted = peers.wanted == Some(epoch);
         if self.process() == 0 {
             is_due.or_else(|wait| is_wanted.then_some(()).ok_or(wait))?;
@@ -125,12 +125,12 @@ impl Feed {
     }
 
     /// Reports on the last epoch once it is settled here, and closes it once all others have too.
-    pub(super) fn compare_reports(&self, cutting: &mut Cutting, ledger: &mut Ledger) {
+    pub(super) fn compare_reports(&self, reading: &mut ReadState, ledger: &mut Ledger) {
         let Some(last) = ledger.epochs.back().filter(|it| it.is_settled && it.closing.is_none())
         else {
             return;
         };
-        let (epoch, peers) = (ledger.started - 1, &mut cutting.peers);
+        let (epoch, peers) = (ledger.started - 1, &mut reading.peers);
         if std::mem::replace(&mut peers.reported, ledger.started) <= epoch {
             let ended = last.sealed.iter().flat_map(|(_, ended)| ended);
             let accounts = ledger
@@ -189,24 +189,24 @@ impl Feed {
         match signal {
             _ if self.control.is_stopped() => {}
             Ok(Signal::Want(epoch)) => {
-                let wanted = &mut lock(&self.cutting).peers.wanted;
+                let wanted = &mut lock(&self.reading).peers.wanted;
                 *wanted = Some(epoch).max(*wanted);
             }
             Ok(Signal::Stop) => self.stop(),
             Ok(Signal::Saved) => self.note_saved(),
-            Ok(Signal::Delivered) => lock(&self.cutting).peers.delivered += 1,
+            Ok(Signal::Delivered) => lock(&self.reading).peers.delivered += 1,
             Ok(Signal::Cancelled) => self.ledger().order = None,
             Ok(Signal::Start { epoch, now, is_catching_up }) => {
-                let mut cutting = lock(&self.cutting);
-                cutting.peers.granted = Some((epoch, now));
-                cutting.readers.catching_up.take_if(|_| !is_catching_up);
+                let mut reading = lock(&self.reading);
+                reading.peers.granted = Some((epoch, now));
+                reading.readers.catching_up.take_if(|_| !is_catching_up);
             }
             Ok(Signal::Save(order)) => self.ledger().order = Some(order),
             Ok(Signal::Committed { is_last }) => self.end_checkpoint(is_last),
             Ok(Signal::Report(report)) => {
-                let mut cutting = lock(&self.cutting);
-                cutting.peers.reports.push(report);
-                self.compare_reports(&mut cutting, &mut self.ledger());
+                let mut reading = lock(&self.reading);
+                reading.peers.reports.push(report);
+                self.compare_reports(&mut reading, &mut self.ledger());
             }
             // Only the first process concludes. Its last checkpoint may still be on its way.
             Ok(Signal::Leave(None))

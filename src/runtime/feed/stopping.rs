@@ -23,7 +23,7 @@ impl Feed {
             return;
         }
         // The gate is asked first, so that the thread that stops a job on files never waits for a disk.
-        if self.gate.is_used() && lock(&self.cutting).readers.turn_to_owed() {
+        if self.gate.is_used() && lock(&self.reading).readers.turn_to_owed() {
             return;
         }
         self.tell_all(&Signal::Stop);

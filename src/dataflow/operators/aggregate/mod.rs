@@ -1,6 +1,7 @@
 //! Aggregation on hash tables.
 
 mod distinct;
+mod greatest;
 mod members;
 mod open_slices;
 mod running;

@@ -9,12 +9,13 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use serde::{Deserialize, Serialize};
 
 use super::distinct::{DistinctSets, MOST_CALLS};
+use super::greatest::Greatest;
 use crate::dataflow::saved::misfit;
 use crate::dataflow::state::{STRIDE, fetch_all};
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Kind, State};
 use crate::expr::{Expr, Op};
-use crate::types::{Batch, Column, ColumnBuilder, Data, Row, TextBuilder, Value, add_count};
+use crate::types::{Batch, Column, ColumnBuilder, Data, Row, TextBuilder, Value};
 
 pub(super) struct States {
     retracts: bool,
@@ -37,10 +38,10 @@ enum Lane {
         greatest: bool,
         values: Vec<Option<Row>>,
     },
-    /// MIN and MAX of such integers on input that retracts: each input with its count.
+    /// MIN and MAX of such integers on input that retracts. Each is [`oriented`].
     Ordered {
         greatest: bool,
-        values: Vec<BTreeMap<i64, i64>>,
+        values: Vec<Greatest>,
     },
     /// A member of one of the [`DistinctSets`].
     Distinct {
@@ -59,7 +60,7 @@ pub(super) enum Saved<'a> {
     Distinct(Vec<i64>),
     General(Cow<'a, State>),
     ExtremeText(Option<Cow<'a, str>>),
-    Ordered(Cow<'a, BTreeMap<i64, i64>>),
+    Ordered(BTreeMap<i64, i64>),
 }
 
 /// Calls `visit` with each row that is not NULL, and its group.
@@ -127,7 +128,7 @@ impl States {
                 Lane::Sum(sums) => sums.resize(groups, (0, 0)),
                 Lane::Extreme { values, .. } => values.resize(groups, None),
                 Lane::ExtremeText { values, .. } => values.resize(groups, None),
-                Lane::Ordered { values, .. } => values.resize_with(groups, BTreeMap::new),
+                Lane::Ordered { values, .. } => values.resize_with(groups, Greatest::default),
                 Lane::Distinct { .. } => {}
                 Lane::General(all) => all.resize_with(groups, || State::new(call, self.retracts)),
             }
@@ -142,7 +143,7 @@ impl States {
                 Lane::Sum(sums) => sums[group] = (0, 0),
                 Lane::Extreme { values, .. } => values[group] = None,
                 Lane::ExtremeText { values, .. } => values[group] = None,
-                Lane::Ordered { values, .. } => values[group].clear(),
+                Lane::Ordered { values, .. } => values[group] = Greatest::default(),
                 Lane::Distinct { .. } => {}
                 Lane::General(states) => states[group] = State::new(call, self.retracts),
             }
@@ -154,7 +155,7 @@ impl States {
         self.lanes.iter().zip(calls).all(|(lane, call)| match lane {
             Lane::Count(counts) => counts[group] == 0,
             Lane::Sum(sums) => sums[group] == (0, 0),
-            Lane::Ordered { values, .. } => values[group].is_empty(),
+            Lane::Ordered { values, .. } => values[group].counts().is_empty(),
             Lane::General(states) => states[group] == State::new(call, self.retracts),
             Lane::Extreme { .. } | Lane::ExtremeText { .. } | Lane::Distinct { .. } => false,
         })
@@ -168,7 +169,10 @@ impl States {
             Lane::ExtremeText { values, .. } => {
                 Saved::ExtremeText(values[group].as_deref().map(String::from_utf8_lossy))
             }
-            Lane::Ordered { values, .. } => Saved::Ordered(Cow::Borrowed(&values[group])),
+            Lane::Ordered { greatest, values } => {
+                let counts = values[group].counts().into_iter();
+                Saved::Ordered(counts.map(|(n, count)| (oriented(n, *greatest), count)).collect())
+            }
             &Lane::Distinct { sets, member } => {
                 Saved::Distinct(self.distinct[sets].values(group, member))
             }
@@ -186,8 +190,10 @@ impl States {
                 (Lane::ExtremeText { values, .. }, Saved::ExtremeText(text)) => {
                     values[group] = text.map(|text| Row::from_slice(text.as_bytes()));
                 }
-                (Lane::Ordered { values, .. }, Saved::Ordered(all)) => {
-                    values[group] = all.into_owned()
+                (Lane::Ordered { greatest, values }, Saved::Ordered(counts)) => {
+                    for (n, count) in counts {
+                        values[group].add(oriented(n, *greatest), count);
+                    }
                 }
                 (Lane::Distinct { sets, member }, Saved::Distinct(values)) => {
                     values
@@ -235,18 +241,16 @@ impl States {
                         keep_text(&mut values[group], texts.value(row).as_bytes(), *greatest);
                     });
                 }
-                (Lane::Ordered { values, .. }, _) => {
+                (Lane::Ordered { greatest, values }, _) => {
                     each(input, groups, |row, group| {
                         if row.is_multiple_of(STRIDE) {
                             let next = || {
                                 groups[row..].iter().take(STRIDE).map(|&it| &values[it as usize])
                             };
-                            fetch_all(next().map(|counts| counts.len() as i64));
-                            fetch_all(next().map(|counts| {
-                                counts.first_key_value().map_or(0, |(n, count)| n ^ count)
-                            }));
+                            fetch_all(next().map(|it| it.value().unwrap_or(0)));
+                            fetch_all(next().map(Greatest::end));
                         }
-                        add_count(&mut values[group], ints[row], weight(row));
+                        values[group].add(oriented(ints[row], *greatest), weight(row));
                     });
                 }
                 (Lane::General(states), _) => each(input, groups, |row, group| {
@@ -282,8 +286,8 @@ impl States {
                 }
                 (Lane::Ordered { values, .. }, Lane::Ordered { values: more, .. }) => {
                     for (from, to) in pairs {
-                        for (&n, &times) in &more[from] {
-                            add_count(&mut values[to], n, times);
+                        for (n, count) in more[from].counts() {
+                            values[to].add(n, count);
                         }
                     }
                 }
@@ -317,8 +321,7 @@ impl States {
                     texts.finish(call.ty.clone())
                 }
                 Lane::Ordered { greatest, values } => numbers(call, groups, |group| {
-                    let mut present = values[group].iter().filter(|(_, count)| **count > 0);
-                    if *greatest { present.next_back() } else { present.next() }.map(|(n, _)| *n)
+                    values[group].value().map(|n| oriented(n, *greatest))
                 }),
                 &Lane::Distinct { sets, member } => {
                     numbers(call, groups, |group| Some(self.distinct[sets].count(group, member)))
@@ -345,6 +348,12 @@ fn numbers(call: &Aggregate, groups: &[u32], of: impl Fn(usize) -> Option<i64>) 
     let known =
         || BooleanBuffer::collect_bool(groups.len(), |at| of(groups[at] as usize).is_some());
     Column::from_ints(call.ty.clone(), values, (!is_whole).then(|| NullBuffer::new(known())))
+}
+
+/// For MIN, the complement of `n`, which reverses the order. Doing it again gives `n` back.
+#[inline]
+fn oriented(n: i64, greatest: bool) -> i64 {
+    if greatest { n } else { !n }
 }
 
 #[inline]

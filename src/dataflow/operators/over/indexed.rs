@@ -75,11 +75,13 @@ impl IndexedPartition {
 
     pub fn apply(
         &mut self,
-        arrived: Vec<Entry>,
+        mut arrived: Vec<Entry>,
         retractions: Retractions,
         reach: &Reach,
         revision: &mut Revision,
     ) -> Result<()> {
+        // In order, one insertion finds in the cache what the last has left there.
+        arrived.sort_by(|a, b| a.key.cmp(&b.key));
         let mut changes = self.insert(arrived, revision);
         self.retract(retractions, &mut changes, revision);
         changes.sort_by(|a, b| a.place.cmp(&b.place));

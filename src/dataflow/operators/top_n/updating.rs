@@ -1,179 +1,218 @@
 //! Top-N on input that retracts. It holds every row, in order, since any may move up, and each epoch
 //! emits how the first `limit` of each partition have changed. A TTL takes a whole partition.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::cmp::Ordering;
 
 use super::{numbered, shown};
 use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
 use crate::dataflow::state::ranked::{entry, leaders, parts};
+use crate::dataflow::state::sorted_rows::{self, SortedRows};
 use crate::dataflow::state::{Keyed, fetch_all};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Ranking, Side, TopN};
-use crate::types::{Batch, DataType, Rows, SortKey, Value, add_count};
+use crate::types::{Batch, DataType, Rows, SortKey, Value};
 
-/// A row as an [`entry`], after the first bytes of that as a number. Those decide most comparisons,
-/// and spare them a look at memory far away.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Ranked([u64; 2], Rc<[u8]>);
+/// So many partitions are fetched from memory together.
+const FETCHED: usize = 16;
 
-impl AsRef<[u8]> for Ranked {
-    fn as_ref(&self) -> &[u8] {
-        &self.1
+/// Rows of the result, each as an [`entry`].
+#[derive(Default)]
+struct Leaders {
+    entries: Rows,
+    /// What the result shows of each one's rank: see [`shown`].
+    ranks: Vec<i64>,
+    counts: Vec<i64>,
+}
+
+impl Leaders {
+    fn push(&mut self, entry: &[u8], rank: i64, count: i64) {
+        self.entries.push_with(|bytes| bytes.extend_from_slice(entry));
+        self.ranks.push(rank);
+        self.counts.push(count);
+    }
+
+    fn clear(&mut self) {
+        self.entries.clear();
+        self.ranks.clear();
+        self.counts.clear();
     }
 }
 
-/// Each row with its count.
-type Partition = BTreeMap<Ranked, i64>;
-
-/// A row of the result.
-struct Leader {
-    row: Ranked,
-    /// What the result shows of its rank: see [`shown`].
-    rank: u64,
-    count: i64,
+/// How the result changes in an epoch.
+#[derive(Default)]
+struct Difference {
+    gone: Leaders,
+    come: Leaders,
 }
 
-/// So many partitions are fetched from memory together, each with up to so many of its first rows.
-const FETCHED: usize = 16;
+impl Difference {
+    fn add(&mut self, entry: &[u8], rank: i64, count: i64) {
+        match count {
+            ..0 => self.gone.push(entry, rank, count),
+            0 => {}
+            1.. => self.come.push(entry, rank, count),
+        }
+    }
 
+    /// Adds each row whose count differs between two ordered lists.
+    fn compare(&mut self, before: &Leaders, after: &Leaders) {
+        let (mut old, mut new) = (0, 0);
+        loop {
+            let order = match (old < before.counts.len(), new < after.counts.len()) {
+                (false, false) => return,
+                (true, false) => Ordering::Less,
+                (false, true) => Ordering::Greater,
+                (true, true) => {
+                    sorted_rows::compare(before.entries.get(old), after.entries.get(new))
+                        .then(before.ranks[old].cmp(&after.ranks[new]))
+                }
+            };
+            match order {
+                Ordering::Less => {
+                    self.add(before.entries.get(old), before.ranks[old], -before.counts[old])
+                }
+                Ordering::Greater => {
+                    self.add(after.entries.get(new), after.ranks[new], after.counts[new])
+                }
+                Ordering::Equal => {
+                    let count = after.counts[new] - before.counts[old];
+                    self.add(after.entries.get(new), after.ranks[new], count);
+                }
+            }
+            old += usize::from(order.is_le());
+            new += usize::from(order.is_ge());
+        }
+    }
+}
+
+/// A change of the input. The order of the fields is that in which changes are applied.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Change {
     partition: u32,
-    row: Ranked,
-    weight: i64,
+    /// Its place among the epoch's changes.
+    number: u32,
 }
 
 pub(in crate::dataflow) struct UpdatingTopN {
     top: TopN,
     types: Vec<DataType>,
-    partitions: Keyed<Partition>,
+    /// Each row as an [`entry`].
+    partitions: Keyed<SortedRows>,
     held: usize,
-    /// Those of the epoch in hand.
+    /// Those of the epoch in hand, and by their numbers their entries and weights.
     changes: Vec<Change>,
+    entries: Rows,
+    weights: Vec<i64>,
 }
 
 impl UpdatingTopN {
     pub fn new(top: TopN, types: Vec<DataType>) -> Self {
-        UpdatingTopN { partitions: Keyed::new(top.ttl), top, types, held: 0, changes: Vec::new() }
+        let (changes, entries, weights) = Default::default();
+        UpdatingTopN {
+            partitions: Keyed::new(top.ttl),
+            top,
+            types,
+            held: 0,
+            changes,
+            entries,
+            weights,
+        }
     }
 
     fn note(&mut self, batch: &Batch, now: i64) {
         let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), now);
         let (keys, mut bytes) = (SortKey::encode(&self.top.order, batch), Vec::new());
-        for (row, (packed, id)) in batch.pack().iter().zip(ids).enumerate() {
+        for (row, (packed, partition)) in batch.pack().iter().zip(ids).enumerate() {
             entry(keys.get(row), packed, &mut bytes);
-            let (mut head, length) = ([0; 16], bytes.len().min(16));
-            head[..length].copy_from_slice(&bytes[..length]);
-            let head = u128::from_be_bytes(head);
-            let ranked = Ranked([(head >> 64) as u64, head as u64], bytes[..].into());
-            self.changes.push(Change { partition: id, row: ranked, weight: batch.weight(row) });
+            self.changes.push(Change { partition, number: self.weights.len() as u32 });
+            self.entries.push_with(|all| all.extend_from_slice(&bytes));
+            self.weights.push(batch.weight(row));
         }
     }
 
-    /// The epoch's net change of each row, in order.
-    fn take_changes(&mut self) -> Vec<Change> {
-        let mut changes = std::mem::take(&mut self.changes);
-        let order = |a: &Change, b: &Change| (a.partition, &a.row).cmp(&(b.partition, &b.row));
-        if self.top.ttl.is_none() {
-            changes.sort_unstable_by(order);
-        } else {
-            // The retraction of a row that has expired is dropped, so the order of a row's changes counts.
-            changes.sort_by(order);
-            for of_row in changes.chunk_by_mut(|a, b| order(a, b).is_eq()) {
-                let mut count =
-                    self.partitions[of_row[0].partition].get(&of_row[0].row).copied().unwrap_or(0);
-                for change in of_row {
-                    change.weight = change.weight.max(-count);
-                    count += change.weight;
-                }
-            }
-        }
-        changes.dedup_by(|later, first| {
-            let is_same = order(later, first).is_eq();
-            if is_same {
-                first.weight += later.weight;
-            }
-            is_same
-        });
-        changes
+    fn forget_changes(&mut self) {
+        (self.changes, self.entries, self.weights) = Default::default();
+    }
+
+    fn entry(&self, change: Change) -> &[u8] {
+        self.entries.get(change.number as usize)
     }
 
     /// Gives by how much the copies of the row have changed, of which there are never fewer than none.
-    fn apply(&mut self, id: u32, row: Ranked, weight: i64) -> i64 {
-        let partition = &mut self.partitions[id];
-        self.held -= partition.len();
-        let count = add_count(partition, row, weight);
-        self.held += partition.len();
+    fn apply(&mut self, change: Change) -> i64 {
+        let rows = &mut self.partitions[change.partition];
+        let row = self.entries.get(change.number as usize);
+        let mut weight = self.weights[change.number as usize];
+        if self.top.ttl.is_some() && weight < 0 {
+            // The retraction of a row that has expired is dropped.
+            weight = weight.max(-rows.count(row));
+        }
+        self.held -= rows.len();
+        let count = rows.add(row, weight);
+        self.held += rows.len();
         count.max(0) - (count - weight).max(0)
     }
 
-    /// Whether the result has all of a partition's rows, without ranks, before and after `changes`.
-    fn shows_all(&self, id: u32, changes: &[Change]) -> bool {
-        let (top, rows) = (&self.top, &self.partitions[id]);
-        let counts = || rows.values().chain(changes.iter().map(|change| &change.weight));
-        (top.numbered, top.offset) == (false, 0)
-            && rows.len() as u64 <= top.limit.min(64)
-            && counts().map(|&count| count.max(0) as u64).sum::<u64>() <= top.limit
+    /// Whether a partition's result is full before each of its `changes`.
+    fn hides_all(&self, changes: &[Change]) -> bool {
+        let rows = &self.partitions[changes[0].partition];
+        if self.top.ranking != Ranking::RowNumber || (rows.len() as u64) < self.top.limit {
+            return false;
+        }
+        let mut present = rows.iter().filter(|(_, count)| *count > 0);
+        let Some((last, _)) = present.nth(self.top.limit.saturating_sub(1) as usize) else {
+            return false;
+        };
+        changes.iter().all(|&change| sorted_rows::compare(last, self.entry(change)).is_lt())
     }
 
-    /// Whether the result is full before the first of `changes`, which are in order.
-    fn hides_all(&self, id: u32, changes: &[Change]) -> bool {
-        let earlier = self.partitions[id].iter().take_while(|(row, _)| row.0 < changes[0].row.0);
-        let places = earlier.filter(|(_, count)| **count > 0).take(self.top.limit as usize).count();
-        self.top.ranking == Ranking::RowNumber && places as u64 == self.top.limit
+    /// Whether a change is all that has become of a partition, whose result has every row, and no ranks.
+    fn shows_as_it_is(&self, changes: &[Change]) -> bool {
+        let (top, &[change]) = (&self.top, changes) else { return false };
+        let rows = &self.partitions[change.partition];
+        let counts =
+            rows.iter().map(|(_, count)| count).chain([self.weights[change.number as usize]]);
+        (top.numbered, top.offset) == (false, 0)
+            && rows.len() as u64 <= top.limit.min(64)
+            && counts.map(|count| count.max(0) as u64).sum::<u64>() <= top.limit
     }
 
     fn fetch(&self, changes: &[&[Change]]) {
         let partitions = || changes.iter().map(|changes| &self.partitions[changes[0].partition]);
         fetch_all(partitions().map(|rows| rows.len() as i64));
-        fetch_all(partitions().map(|rows| rows.first_key_value().map_or(0, |(_, count)| *count)));
-        let rows = partitions().flat_map(|rows| rows.keys().take(FETCHED));
-        fetch_all(rows.map(|row| Rc::strong_count(&row.1) as i64));
+        fetch_all(partitions().flat_map(SortedRows::first_lines));
     }
 
     /// A partition's rows of the result, in order.
-    fn list(&self, id: u32, out: &mut Vec<Leader>) {
-        let (top, rows) = (&self.top, self.partitions[id].iter().map(|(row, count)| (row, *count)));
+    fn list(&self, id: u32, out: &mut Leaders) {
+        let top = &self.top;
         out.clear();
-        leaders(rows, top.ranking, top.limit, |row, first, count| {
+        leaders(self.partitions[id].iter(), top.ranking, top.limit, |row, first, count| {
             let step = u64::from(top.ranking == Ranking::RowNumber);
-            let ranks = (0..count as u64).map(|copy| shown(top, first + copy * step));
+            let ranks = (0..count as u64).map(|copy| shown(top, first + copy * step) as i64);
             for (copy, shown) in ranks.filter(|&shown| shown > 0).enumerate() {
-                match out.last_mut() {
-                    Some(last) if copy > 0 && last.rank == shown => last.count += 1,
-                    _ => out.push(Leader { row: row.clone(), rank: shown, count: 1 }),
+                match out.counts.last_mut() {
+                    Some(count) if copy > 0 && out.ranks.last() == Some(&shown) => *count += 1,
+                    _ => out.push(row, shown, 1),
                 }
             }
         });
     }
 
-    fn emit(&self, rows: &[Leader], out: &mut Vec<Batch>) {
-        for piece in rows.chunks(PIECE) {
-            fetch_all(piece.iter().map(|it| it.row.1.last().map_or(0, |&byte| byte.into())));
-            let rows = Batch::unpack(&self.types, piece.iter().map(|it| parts(it.row.as_ref()).1));
-            let (ranks, weights) = piece.iter().map(|it| (it.rank as i64, it.count)).unzip();
-            out.push(numbered(&self.top, rows, ranks).weighted(weights));
+    fn emit(&self, leaders: &Leaders, out: &mut Vec<Batch>) {
+        for start in (0..leaders.counts.len()).step_by(PIECE) {
+            let piece = start..leaders.counts.len().min(start + PIECE);
+            let rows = piece.clone().map(|row| parts(leaders.entries.get(row)).1);
+            let rows = numbered(
+                &self.top,
+                Batch::unpack(&self.types, rows),
+                leaders.ranks[piece.clone()].to_vec(),
+            );
+            out.push(rows.weighted(leaders.counts[piece].to_vec()));
         }
     }
-}
-
-/// Gives each row whose count differs between two ordered lists, with the difference, and empties them.
-fn compare(before: &mut Vec<Leader>, after: &mut Vec<Leader>, mut give: impl FnMut(Leader)) {
-    let mut after = after.drain(..).peekable();
-    for Leader { row, rank, count } in before.drain(..) {
-        let is_row = |new: &Leader| Rc::ptr_eq(&new.row.1, &row.1) || new.row == row;
-        let precedes = |new: &Leader| if is_row(new) { new.rank < rank } else { new.row < row };
-        while let Some(new) = after.next_if(precedes) {
-            give(new);
-        }
-        let now = after.next_if(|new| new.rank == rank && is_row(new)).map_or(0, |new| new.count);
-        if now != count {
-            give(Leader { row, rank, count: now - count });
-        }
-    }
-    after.for_each(give);
 }
 
 impl Operator for UpdatingTopN {
@@ -197,40 +236,34 @@ impl Operator for UpdatingTopN {
     }
 
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
-        let changes = self.take_changes();
-        let [mut before, mut after, mut gone, mut come]: [Vec<Leader>; 4] = Default::default();
-        let mut give = |it: Leader| match it.count {
-            ..0 => gone.push(it),
-            0 => {}
-            1.. => come.push(it),
-        };
+        let mut changes = std::mem::take(&mut self.changes);
+        changes.sort_unstable();
+        let (mut before, mut after) = (Leaders::default(), Leaders::default());
+        let mut difference = Difference::default();
         let by_partition: Vec<_> = changes.chunk_by(|a, b| a.partition == b.partition).collect();
         for (number, changes) in by_partition.iter().enumerate() {
             if number.is_multiple_of(FETCHED) {
                 self.fetch(&by_partition[number..by_partition.len().min(number + FETCHED)]);
             }
             let id = changes[0].partition;
-            let shows_all = self.shows_all(id, changes);
-            let must_compare = !shows_all && !self.hides_all(id, changes);
-            if must_compare {
+            if self.shows_as_it_is(changes) {
+                let count = self.apply(changes[0]);
+                difference.add(self.entry(changes[0]), 1, count);
+            } else if self.hides_all(changes) {
+                changes.iter().for_each(|&change| _ = self.apply(change));
+            } else {
                 self.list(id, &mut before);
-            }
-            for change in changes.iter().filter(|change| change.weight != 0) {
-                let count = self.apply(id, change.row.clone(), change.weight);
-                if shows_all {
-                    give(Leader { row: change.row.clone(), rank: 1, count });
-                }
-            }
-            if must_compare {
+                changes.iter().for_each(|&change| _ = self.apply(change));
                 self.list(id, &mut after);
-                compare(&mut before, &mut after, &mut give);
+                difference.compare(&before, &after);
             }
-            if self.partitions[id].is_empty() {
+            if self.partitions[id].len() == 0 {
                 self.partitions.remove(id);
             }
         }
-        self.emit(&gone, out);
-        self.emit(&come, out);
+        self.forget_changes();
+        self.emit(&difference.gone, out);
+        self.emit(&difference.come, out);
         Ok(tick.timeless())
     }
 }
@@ -239,12 +272,12 @@ impl Operator for UpdatingTopN {
 impl Durable for UpdatingTopN {
     fn save(&self, out: &mut Saving) {
         for id in self.partitions.keys.ids() {
-            for (row, count) in &self.partitions[id] {
-                let mut packed = parts(row.as_ref()).1.to_vec();
+            for (row, count) in self.partitions[id].iter() {
+                let mut packed = parts(row).1.to_vec();
                 if let Some(expiry) = self.partitions.expiry_of(id) {
                     Rows::pack_value(&Value::Int(expiry), &mut packed);
                 }
-                out.row(0, &packed, *count);
+                out.row(0, &packed, count);
             }
         }
     }
@@ -256,8 +289,9 @@ impl Durable for UpdatingTopN {
             for (row, change) in std::mem::take(&mut self.changes).into_iter().enumerate() {
                 self.partitions
                     .set_expiry(change.partition, expiries.as_ref().map(|it| it.ints()[row]));
-                self.apply(change.partition, change.row, change.weight);
+                self.apply(change);
             }
+            self.forget_changes();
         }
         Ok(())
     }
