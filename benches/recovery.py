@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Measures what checkpoints cost, how long recovery takes, and the two codecs of a cluster.
+"""Measures what checkpoints cost, and the two codecs of a cluster.
 
 Usage: benches/recovery.py target/release/plimsoll [SCALE]
 """
 
 from __future__ import annotations
 
+import os
 import socket
 import subprocess
 import sys
@@ -20,8 +21,8 @@ SCALE = float(sys.argv[2]) if len(sys.argv) > 2 else 1.0
 # The fastest counts, since other work on the machine only ever adds time.
 RUNS = 3
 
-# Enough events for a run to last beyond the default interval of 10 seconds.
-EVENTS = {"q5": 300_000_000, "q20": 45_000_000}
+# Enough events for a run to have several checkpoints.
+EVENTS = {"q5": 300_000_000, "q17": 150_000_000, "q20": 30_000_000}
 
 
 def command(sql: str, *flags: str) -> list[str]:
@@ -44,38 +45,25 @@ def nexmark(name: str, events: int) -> str:
     return f"{tables} CREATE TABLE nowhere WITH ('connector' = 'blackhole') AS {query}"
 
 
-def recovery(sql: str, workers: str, after: float) -> tuple[int, float]:
-    """The size of the checkpoint of a run that is stopped, and the time to restore it."""
-    with tempfile.TemporaryDirectory() as state:
-        run = command(sql, "--workers", workers, "--state", state)
-        seconds([*run, "--for", f"{round(after * 1000)}ms"])
-        size = sum(file.stat().st_size for file in Path(state).glob("*/state-*"))
-        start = time.perf_counter()
-        with subprocess.Popen(run, stderr=subprocess.PIPE, text=True) as process:
-            if not any("resuming" in line for line in process.stderr or []):
-                sys.exit("it has not resumed")
-            process.kill()
-            return size, time.perf_counter() - start
-
-
-def checkpoints(name: str, events: int, workers: str, intervals: list[str]) -> None:
-    sql = nexmark(name, events)
-    runs: dict[str, list[tuple[float, int]]] = {interval: [] for interval in ["", *intervals]}
-    for interval in [*runs] * RUNS:
+def checkpoints(name: str, events: int) -> None:
+    """Compares runs with a checkpoint every second and with none."""
+    run = command(nexmark(name, events), "--workers", "2", "--quiet")
+    plain: list[tuple[float, int]] = []
+    saving: list[tuple[float, int]] = []
+    for runs in [plain, saving] * RUNS:
         with tempfile.TemporaryDirectory() as state:
-            flags = ["--state", state, "--set", f"execution.checkpointing.interval={interval}"]
-            taken = seconds(command(sql, "--workers", workers, *(flags if interval else [])))
-            count = int(Path(state, "job-1", "committed").read_text()) if interval else 0
-            runs[interval].append((taken, count))
-    plain = min(runs[""])[0]
-    for interval, own in runs.items():
-        (taken, count), all_times = min(own), [round(it[0], 1) for it in own]
-        print(
-            f"{name}, every {interval or 'never'}: {taken:.1f} s of {all_times},"
-            f" {count} checkpoints, which cost {1 - plain / taken:.1%} of the throughput"
-        )
-    size, restored = recovery(sql, workers, plain / 2)
-    print(f"{name}: {size / 1e6:.1f} MB restored in {restored:.2f} s", flush=True)
+            flags = ["--state", state, "--set", "execution.checkpointing.interval=1s"]
+            start = time.perf_counter()
+            _, status, usage = os.wait4(subprocess.Popen(run + flags * (runs is saving)).pid, 0)
+            if status:
+                sys.exit("a run has failed")
+            runs.append((time.perf_counter() - start, usage.ru_maxrss // 1024))
+    (fastest, peak), (with_them, their_peak) = min(plain), min(saving)
+    print(
+        f"{name}: {fastest:.1f} s and {peak} MB; with checkpoints {with_them:.1f} s and"
+        f" {their_peak} MB, which costs {1 - fastest / with_them:.0%} of the throughput",
+        flush=True,
+    )
 
 
 def codecs(rows: int) -> None:
@@ -96,8 +84,6 @@ def codecs(rows: int) -> None:
 
 
 if __name__ == "__main__":
-    # Frequent checkpoints show a cost that is otherwise lost in the noise.
-    checkpoints("q5", round(EVENTS["q5"] * SCALE), "2", ["10 s", "100 ms"])
-    # On two workers, its state would fill the memory within the first interval.
-    checkpoints("q20", round(EVENTS["q20"] * SCALE), "1", ["10 s"])
+    for name, events in EVENTS.items():
+        checkpoints(name, round(events * SCALE))
     codecs(round(50_000_000 * SCALE))

@@ -55,6 +55,11 @@ impl Default for Rig {
 }
 
 impl Rig {
+    /// Has all state spilled after every epoch.
+    pub fn spill_always(&mut self, spills: bool) {
+        self.session.options.spills_always = spills;
+    }
+
     /// Has each job stop after this many epochs, as if it were told to.
     pub fn stop_after(&mut self, epochs: Option<u64>) {
         self.session.options.most_epochs = epochs;

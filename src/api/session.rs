@@ -59,6 +59,8 @@ impl Session {
             should_stop_waiting: Arc::new(|| false),
             jobs: Arc::default(),
             most_epochs: None,
+            after_spill: Arc::new(|| {}),
+            spills_always: false,
         };
         Session { catalog: Catalog::default(), options, cluster_secret: None }
     }
@@ -127,6 +129,14 @@ impl Session {
     /// Once that says true, starting the job fails with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped).
     pub fn stop_waiting_when(&mut self, should_stop: impl Fn() -> bool + Send + Sync + 'static) {
         self.options.should_stop_waiting = Arc::new(should_stop);
+    }
+
+    /// Has `release` called on each worker's thread, whenever that has moved state to disk.
+    ///
+    /// `plimsoll.memory.limit` is on the size of the process, and most allocators keep freed memory for a while. So the
+    /// limit holds more closely if this has the allocator give that back, as `mimalloc::collect(true)` does.
+    pub fn after_spill(&mut self, release: impl Fn() + Send + Sync + 'static) {
+        self.options.after_spill = Arc::new(release);
     }
 
     /// Has jobs take their processing time from `clock`, in milliseconds since 1970. They look at it

@@ -124,7 +124,8 @@ pub(crate) trait Writer: Send {
         Ok(Vec::new())
     }
 
-    /// After a checkpoint: publishes what has been prepared, in this run or the last.
+    /// After a checkpoint: publishes what has been prepared, in this run or the last. Rows may have been written
+    /// since, which belong to the next checkpoint.
     fn commit(&mut self) -> Result<()> {
         Ok(())
     }

@@ -70,6 +70,12 @@ pub(super) fn owner(hash: u64, workers: usize) -> usize {
     (((hash >> 32) * workers as u64) >> 32) as usize
 }
 
+/// The high halves of the hashes that a worker owns.
+pub(super) fn owned_hashes(worker: usize, workers: usize) -> std::ops::Range<u64> {
+    let first_of = |worker: usize| ((worker as u64) << 32).div_ceil(workers as u64);
+    first_of(worker)..first_of(worker + 1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,6 +90,15 @@ mod tests {
             hash_rows(&Batch::from_rows(&types, &rows), 0..4),
             [6373728628806822408, 3791531512117836118, 8477858809865191490]
         );
+    }
+
+    #[test]
+    fn a_worker_owns_its_range_of_hashes() {
+        for (worker, workers) in [(0, 1), (0, 3), (1, 3), (2, 3), (5, 7)] {
+            let range = owned_hashes(worker, workers);
+            assert_eq!(owner(range.start << 32, workers), worker);
+            assert_eq!(owner((range.end << 32).wrapping_sub(1), workers), worker);
+        }
     }
 
     #[test]

@@ -3,12 +3,14 @@
 //! Every [`relation`] is a differential collection of batches, in a scope whose [`time`] holds the epoch and the
 //! watermark. Each stateful [`operator`] of our own is a plain struct behind the [`driver`], and the regular join keeps
 //! its rows in [`arrangement`]s. Recursion and the baseline leave that scope for [`differential`]'s own operators.
+//! Operators keep their [`state`] in containers, which go to [`disk`] for checkpoints and when memory is short.
 //! [`render`] builds what the plan says.
 
 mod arrangement;
 mod clock;
 mod control;
 mod differential;
+mod disk;
 mod driver;
 pub(crate) mod embedding;
 mod exchange;
@@ -32,6 +34,9 @@ pub(crate) mod wire;
 
 pub(crate) use clock::Clock;
 pub(crate) use control::Control;
+pub(crate) use disk::{SEGMENT, UNFINISHED, cannot_read, damaged};
+#[cfg(test)]
+pub(crate) use format_1::SectionOfFormat1;
 pub(crate) use format_1::upgrade_format_1;
 pub(crate) use future::{Arrival, Disbelieved, EndOfProbation, FutureGuard, Horizon};
 pub(crate) use late::{LateRow, LateRows};

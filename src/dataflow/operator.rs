@@ -24,7 +24,9 @@ pub(super) const PIECE: usize = 4096;
 /// A single call may emit as many rows as the operator has been given or holds. An operator that can make
 /// far more than that gives them a piece at a time, from `resume` or `emit_due`.
 pub(super) trait Operator: Durable {
-    fn open(&mut self, _tick: &Tick) {}
+    fn open(&mut self, _tick: &Tick) -> Result<()> {
+        Ok(())
+    }
 
     /// An operator with one input gets it as the left. A retraction repeats a row that was pushed before.
     fn push(&mut self, side: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()>;

@@ -1,15 +1,21 @@
-//! The stateful operators of one worker, each under the name by which a checkpoint knows it.
+//! The stateful operators of one worker, each under the name by which a checkpoint knows it. Through this their
+//! state is saved, resumed and spilled.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::disk::{Disk, SavedTable};
 use super::exchange::Inlet;
+use super::hash::owned_hashes;
 use super::operator::{Operator, SharedOperator};
 use super::progress::Demand;
 use super::saved::{Restoring, Saving, WorkerPlace};
+use super::state::Container;
 use crate::error::{Error, Result, Span};
 use crate::plan::{self, Node};
 use crate::sql;
@@ -24,8 +30,17 @@ pub(crate) struct Section {
     pub(super) identity: String,
     /// The types of its input and its output, and its key.
     pub(super) layout: String,
-    /// None if it had ended.
+    /// The state that is in no container. None if it had ended.
     pub(super) entries: Option<Blob>,
+    /// The tables of its containers, in their order.
+    pub(super) tables: Vec<SavedTable>,
+}
+
+impl Section {
+    /// The names of the segments that it lists.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.tables.iter().flat_map(SavedTable::files)
+    }
 }
 
 /// Gives each operator its identity, in the order in which they are built.
@@ -54,10 +69,14 @@ pub(super) fn layout(node: &Node, inlets: &[Inlet]) -> String {
     format!("{}gives ({})", String::from_iter(inlets), list(&node.types()))
 }
 
-#[derive(Default)]
 pub(crate) struct Registry {
     members: Vec<Member>,
     identities: Identities,
+    disk: Arc<Disk>,
+    /// Whether the job's checkpoints are kept.
+    pub(super) saves: bool,
+    /// See [`Restoring::loads`].
+    bytes_to_load: Rc<Cell<u64>>,
 }
 
 pub(super) struct Member {
@@ -67,6 +86,8 @@ pub(super) struct Member {
     title: String,
     span: Span,
     demand: Demand,
+    disk: Arc<Disk>,
+    bytes_to_load: Rc<Cell<u64>>,
     /// An operator is dropped when it ends, unless it is `_kept`.
     operator: Weak<RefCell<Box<dyn Operator>>>,
     _kept: Option<SharedOperator>,
@@ -80,6 +101,19 @@ pub(super) enum Restored {
 }
 
 impl Registry {
+    /// With a `folder` the job's checkpoints are kept, there. A resume reads up to `bytes_to_load` of them at once.
+    pub fn new(folder: Option<PathBuf>, bytes_to_load: u64) -> Registry {
+        let (saves, disk) = (folder.is_some(), Disk::new(folder));
+        let bytes_to_load = Rc::new(Cell::new(bytes_to_load));
+        Registry {
+            bytes_to_load,
+            members: Vec::new(),
+            identities: Identities::default(),
+            disk,
+            saves,
+        }
+    }
+
     /// Names the operator of `node`, or its helper `part`.
     pub(super) fn name(
         &mut self,
@@ -94,6 +128,8 @@ impl Registry {
             title: format!("the {}", plan::name(node)),
             span: node.span.clone(),
             demand,
+            disk: Arc::clone(&self.disk),
+            bytes_to_load: Rc::clone(&self.bytes_to_load),
             operator: Weak::new(),
             _kept: None,
         }
@@ -110,26 +146,94 @@ impl Registry {
         self.members.push(member);
     }
 
-    /// One at a time, so that only one operator's state is in memory twice.
-    pub fn save(&self) -> impl Iterator<Item = Result<Section>> {
-        self.members.iter().map(Member::save)
+    /// Writes what has changed in the containers, and gives each operator's part of the checkpoint with this token.
+    pub fn save(&self, token: u64) -> Result<Vec<Section>> {
+        self.tidy()?;
+        let sections = self.members.iter().map(Member::save).collect();
+        self.disk.note_checkpoint(token);
+        sections
+    }
+
+    /// Calls `visit` with each container. It must be called between epochs.
+    fn each_container(
+        &self,
+        visit: &mut dyn FnMut(&mut dyn Container) -> Result<()>,
+    ) -> Result<()> {
+        for member in &self.members {
+            let Some(operator) = member.running() else { continue };
+            for (_, container) in operator.borrow_mut().containers() {
+                visit(container).map_err(|error| member.cannot("keep the state of", error))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks after the merges on disk.
+    pub fn tidy(&self) -> Result<()> {
+        self.each_container(&mut |container| {
+            if container.wants_to_write() {
+                container.write_changes()?;
+            }
+            container.tables(&mut |table| table.tidy())
+        })
+    }
+
+    /// About how much memory each container takes.
+    pub fn sizes(&self) -> Result<Vec<usize>> {
+        let mut sizes = Vec::new();
+        self.each_container(&mut |container| {
+            sizes.push(container.bytes());
+            Ok(())
+        })?;
+        Ok(sizes)
+    }
+
+    /// Moves to disk each container that takes at least this much memory.
+    pub fn spill(&self, least_bytes: usize) -> Result<()> {
+        self.each_container(&mut |container| {
+            if container.bytes() >= least_bytes { container.spill() } else { Ok(()) }
+        })
     }
 }
 
 impl Member {
+    /// An operator under a satisfied LIMIT counts as ended on every worker, even where it has yet to notice.
+    fn running(&self) -> Option<SharedOperator> {
+        self.operator.upgrade().filter(|_| self.demand.is_wanted())
+    }
+
+    fn cannot(&self, action: &str, error: Error) -> Error {
+        error.context(format!("cannot {action} {}", self.title)).at(&self.span)
+    }
+
     fn save(&self) -> Result<Section> {
-        let mut entries = None;
-        // An operator under a satisfied LIMIT counts as ended on every worker, even where it has yet to notice.
-        if let Some(operator) = self.operator.upgrade()
-            && self.demand.is_wanted()
-        {
-            let mut out = Saving::default();
-            operator.borrow().save(&mut out);
-            let failed =
-                |error: Error| error.context(format!("cannot save {}", self.title)).at(&self.span);
-            entries = Some(Blob(out.finish().map_err(failed)?));
+        let (identity, layout) = (self.identity.clone(), self.layout.clone());
+        let mut section = Section { identity, layout, entries: None, tables: Vec::new() };
+        if let Some(operator) = self.running() {
+            save_into(&mut section, &mut **operator.borrow_mut())
+                .map_err(|it| self.cannot("save", it))?;
         }
-        Ok(Section { identity: self.identity.clone(), layout: self.layout.clone(), entries })
+        Ok(section)
+    }
+
+    /// Gives the operator's containers their place on disk. Unless it `is_saved`, checkpoints leave them out.
+    pub fn attach(
+        &self,
+        operator: &mut dyn Operator,
+        inlet: &Inlet,
+        place: WorkerPlace,
+        is_saved: bool,
+    ) -> Result<()> {
+        let workers = if inlet.keys.is_empty() { 1 } else { place.workers };
+        for (_, container) in operator.containers() {
+            container.route_by(inlet);
+            container.tables(&mut |table| {
+                table.attach(&self.disk, owned_hashes(place.index, workers));
+                table.is_saved &= is_saved;
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     pub fn restore(
@@ -148,11 +252,48 @@ impl Member {
                 saved.layout, self.layout
             ))),
             Some(_) if parts.is_empty() => Ok(Restored::Ended),
-            Some(_) => {
-                operator.restore(&Restoring { parts, inlets, place }).map(|()| Restored::Running)
-            }
+            Some(_) => resume(
+                operator,
+                &own,
+                &Restoring { parts, inlets, place, bytes_to_load: &self.bytes_to_load },
+            )
+            .map(|()| Restored::Running),
         };
-        outcome
-            .map_err(|error| error.context(format!("cannot restore {}", self.title)).at(&self.span))
+        outcome.map_err(|error| self.cannot("restore", error))
     }
+}
+
+fn save_into(section: &mut Section, operator: &mut dyn Operator) -> Result<()> {
+    for (_, container) in operator.containers() {
+        let mut is_saved = false;
+        container.tables(&mut |table| {
+            is_saved |= table.is_saved;
+            Ok(())
+        })?;
+        if is_saved {
+            container.write_changes()?;
+        }
+        container.tables(&mut |table| {
+            section.tables.push(table.save());
+            Ok(())
+        })?;
+    }
+    let mut out = Saving::default();
+    operator.save(&mut out);
+    section.entries = Some(Blob(out.finish()?));
+    Ok(())
+}
+
+/// `sections` has what each worker has saved of the operator.
+fn resume(operator: &mut dyn Operator, sections: &[&Section], from: &Restoring) -> Result<()> {
+    let mut place = 0;
+    for (number, container) in operator.containers() {
+        container.tables(&mut |table| {
+            let saved: Vec<_> = sections.iter().filter_map(|it| it.tables.get(place)).collect();
+            place += 1;
+            table.resume(&saved)
+        })?;
+        container.resume(from, number)?;
+    }
+    operator.restore(from)
 }

@@ -74,6 +74,10 @@ fn options_of(plan: &JobPlan, session: &RunOptions) -> Result<RunOptions> {
         options.most_epochs =
             std::env::var("PLIMSOLL_MOST_EPOCHS").ok().and_then(|it| it.parse().ok());
     }
+    #[cfg(feature = "internals")]
+    if std::env::var_os("PLIMSOLL_SPILL_ALWAYS").is_some() {
+        options.spills_always = true;
+    }
     Ok(options)
 }
 
@@ -142,7 +146,13 @@ pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
     feed.ledger().notes.extend(start.as_ref().and_then(note));
     let shared = Shared::new(plan, Arc::clone(&control), options.workers, options.rejects);
     let rejects = options.rejects.then(Rejects::default);
-    let job = Arc::new(Job { shared, feed, rejects, postpones_checkpoints: false.into() });
+    let job = Arc::new(Job {
+        shared,
+        feed,
+        rejects,
+        postpones_checkpoints: false.into(),
+        spill_epoch: 0.into(),
+    });
     let (sender, messages) = mpsc::sync_channel(BACKLOG);
     let workers = match start {
         Some(start) if is_finished => complete(&job, &start, is_first).map(|()| None),
@@ -185,7 +195,7 @@ fn complete(job: &Arc<Job>, start: &StartingPoint, is_first: bool) -> Result<()>
             .flatten()
             .try_for_each(|writer| writer.commit())?;
         if let Some(store) = &start.store {
-            store.remove_others(&start.manifest);
+            store.remove_others(&start.manifest, &Default::default());
             store.note_committed(start.manifest.number)?;
         }
     }

@@ -37,6 +37,8 @@ pub(super) struct Ledger {
     /// The checkpoint in hand, and how many workers have saved their part.
     pub order: Option<Order>,
     pub saved: usize,
+    /// Each partition's offset in the last checkpoint, until that is current.
+    pub uncommitted: Vec<(usize, u64)>,
     /// What the user has yet to be told.
     pub notes: Vec<String>,
 }

@@ -24,7 +24,7 @@ mod worker;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender};
 
 use timely::communication::WorkerGuards;
@@ -59,6 +59,10 @@ pub(crate) struct RunOptions {
     pub jobs: Arc<AtomicUsize>,
     /// After how many epochs a job stops. Tests take a checkpoint at a known place with it.
     pub most_epochs: Option<u64>,
+    /// See [`Session::after_spill`](crate::Session::after_spill).
+    pub after_spill: Arc<dyn Fn() + Send + Sync>,
+    /// For tests: whether all state is spilled after every epoch.
+    pub spills_always: bool,
 }
 
 /// What the workers tell the caller. The channel closes when all of them have ended.
@@ -80,6 +84,8 @@ struct Job {
     rejects: Option<Rejects>,
     /// See [`Handle::postpone_checkpoints`].
     postpones_checkpoints: AtomicBool,
+    /// Before this epoch, all the workers of the process spill.
+    spill_epoch: AtomicU64,
 }
 
 /// A handle on a running job, which any thread may hold.

@@ -11,7 +11,7 @@ use timely::communication::Allocator;
 use timely::worker::Worker;
 
 use super::checkpoint::{Checkpointer, StartingPoint, await_receipt};
-use super::memory::MemoryGuard;
+use super::memory::{MemoryGuard, Spiller};
 use super::pacing::Pacer;
 use super::silence::Silence;
 use super::source::Source;
@@ -63,6 +63,7 @@ fn work(
     let mut worker =
         Worker::new(WorkerConfig::default(), allocator, Some(std::time::Instant::now()));
     let store = start.as_ref().and_then(|start| start.store.as_ref());
+    let mut spiller = Spiller::new(job);
     let stopwatch = Stopwatch::start(&worker);
     let progress = Progress::new(&job.shared.plan);
     let writers: Vec<Option<SharedWriter>> =
@@ -78,14 +79,15 @@ fn work(
                 ordered,
             );
             renderer.stopwatch = stopwatch;
-            renderer.registry = store.is_some().then(Registry::default);
+            let folder = store.map(|store| store.folder.clone());
+            renderer.registry = Some(Registry::new(folder, spiller.bytes_to_load()));
             renderer.saved = saved.as_deref().map(Vec::as_slice);
             for (number, output) in job.shared.plan.outputs.iter().enumerate() {
                 let is_wanted = !job.shared.plan.is_analysis
                     && output.table.as_ref().is_none_or(|it| it.sink.wants_rows());
                 renderer.output(number, is_wanted, writers.get(number).cloned().flatten());
             }
-            (source, renderer.registry)
+            (source, renderer.registry.expect("it was given one"))
         })
     });
     drop(saved);
@@ -102,6 +104,7 @@ fn work(
     let (mut open, mut obeyed, mut has_delivered_all) = (0, None, false);
     worker.step();
     while !control.is_stopped() {
+        let open_before = open;
         open = progress.open_epoch().unwrap_or(open);
         let is_complete = progress.is_complete();
         let next_look = reporter
@@ -110,12 +113,17 @@ fn work(
             .map(|it| it.report(open))
             .transpose()?
             .flatten();
+        // The last step has closed an epoch. No operator can have begun the next, since this worker's source
+        // closes that only once it has seen as much.
+        if open > open_before && !is_complete {
+            spiller.look(&registry, open)?;
+        }
         if start.is_some() {
             let order =
                 feed.ledger().order.filter(|order| order.epoch <= open && Some(*order) != obeyed);
             if let Some(order) = order.filter(|_| !control.is_stopped()) {
-                if let Some((store, registry)) = store.zip(registry.as_ref()) {
-                    store.write_state(order.token, index, registry.save())?;
+                if let Some(store) = store {
+                    store.write_state(order.token, index, &registry.save(order.token)?)?;
                 }
                 if speaks_for_peer {
                     await_receipt(job, caller)?;

@@ -252,6 +252,13 @@ impl Batch {
         }
     }
 
+    /// About how much memory it takes, judging by a few of its rows.
+    pub fn bytes(&self) -> usize {
+        let sampled = self.len.min(4);
+        let row_bytes = |sample| Rows::pack_row(&self.columns, sample * self.len / sampled).len();
+        self.len * (8 + (0..sampled).map(row_bytes).sum::<usize>() / sampled.max(1))
+    }
+
     /// For a batch that is going to be kept: see [`Column::compact`].
     pub fn compacted(mut self) -> Batch {
         self.columns.iter_mut().for_each(Column::compact);

@@ -177,6 +177,10 @@ impl Rows {
         Rows { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(rows), uniform: 0 }
     }
 
+    pub fn push(&mut self, row: &[u8]) {
+        self.push_with(|bytes| bytes.extend_from_slice(row));
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }

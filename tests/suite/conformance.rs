@@ -23,6 +23,12 @@ macro_rules! folders {
             }
 
             #[test]
+            fn with_all_state_spilled() {
+                let flags = [crate::harness::SPILLED, "--workers", "2", "--batch-size", "2"];
+                super::check(stringify!($folder), &flags);
+            }
+
+            #[test]
             fn three_workers_and_small_batches() {
                 super::check(stringify!($folder), &["--workers", "3", "--batch-size", "2"]);
             }

@@ -53,6 +53,23 @@ pub fn command(folder: &Path) -> Command {
     command
 }
 
+/// Among the flags of a run: all state is moved to disk after every epoch.
+pub const SPILLED: &str = "spilled";
+
+pub fn add_flags<'a>(
+    command: &mut Command,
+    flags: impl IntoIterator<Item = &'a str>,
+) -> &mut Command {
+    for flag in flags {
+        if flag == SPILLED {
+            command.env("PLIMSOLL_SPILL_ALWAYS", "")
+        } else {
+            command.arg(flag)
+        };
+    }
+    command
+}
+
 /// A working directory, which is removed afterwards.
 pub struct Folder(TempDir);
 
@@ -85,7 +102,7 @@ impl Folder {
     /// Starts `plimsoll run FLAGS -e SQL`, with its input open.
     pub fn start(&self, flags: &str, sql: &str) -> Process {
         let mut command = command(self.path());
-        Process::start(command.arg("run").args(flags.split_whitespace()).args(["-e", sql]))
+        Process::start(add_flags(command.arg("run"), flags.split_whitespace()).args(["-e", sql]))
     }
 
     pub fn run(&self, flags: &str, sql: &str) -> Ended {

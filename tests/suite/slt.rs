@@ -9,7 +9,7 @@ use std::path::Path;
 
 use regex::Regex;
 
-use crate::harness::{Ended, Folder, Process, command};
+use crate::harness::{Ended, Folder, Process, SPILLED, add_flags, command};
 
 /// In place of flags: each query stops at a checkpoint on two workers, and resumes on three.
 pub const RESUMED: &[&str] = &["resumed"];
@@ -69,12 +69,15 @@ impl Record<'_> {
         file.write_all(script.as_bytes()).unwrap();
         let run = |flags: &[&str], epochs: Option<usize>| {
             let mut run = command(folder);
-            run.args(["run", "--format", "csv"]).args(flags).arg(file.path());
+            add_flags(run.args(["run", "--format", "csv"]), flags.iter().copied()).arg(file.path());
             Process::start(run.envs(epochs.map(|it| ("PLIMSOLL_MOST_EPOCHS", it.to_string()))))
                 .finish()
         };
         let ended = match flags {
             RESUMED => self.resumed(&run),
+            [SPILLED, ..] if self.is("changelog") => {
+                run(&[SPILLED, "--workers", "1", "--batch-size", "1"], None)
+            }
             _ if self.is("changelog") => run(&["--workers", "1", "--batch-size", "1"], None),
             [] if self.is("nosort") => run(&["--workers", "1"], None),
             _ => run(flags, None),

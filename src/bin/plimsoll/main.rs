@@ -71,6 +71,7 @@ fn in_session(
 ) -> ExitCode {
     on_screen(args.quiet, |screen| {
         let mut session = Session::new();
+        session.after_spill(|| mimalloc::collect(true));
         nexmark::offer_function(&mut session)?;
         for (key, value) in &args.settings {
             session.set(key, value).map_err(Failure::WrongCall)?.inspect(|note| screen.note(note));

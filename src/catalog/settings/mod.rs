@@ -204,7 +204,7 @@ settings! {
     trusts_peers = either("checked", "abomonation");
 
     "plimsoll.memory.limit",
-    "The memory at which a job stops with an error; by default 80% of the machine's or the container's",
+    "The memory that the process may use, beyond which state goes to disk; by default 80% of the machine's or the container's",
     memory_limit = size;
 }
 

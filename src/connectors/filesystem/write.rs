@@ -97,6 +97,7 @@ impl Sink for Target {
             is_bounded: context.is_bounded,
             now: i64::MIN,
             pending,
+            prepared: Publication::default(),
         };
         if self.table.folders.columns.is_empty() {
             writer.pending.uncommitted.entry(String::new()).or_default();
@@ -123,6 +124,8 @@ struct FileWriter {
     /// The processing time of the last epoch.
     now: i64,
     pending: Pending,
+    /// What the last checkpoint holds, until that is current.
+    prepared: Publication,
 }
 
 /// What a checkpoint holds of a writer. Paths start at the table's folder.
@@ -169,6 +172,7 @@ impl FileWriter {
         if !self.has_checkpoints {
             // A file that is renamed before it is synced may be empty after a loss of power.
             publish::sync(&self.target.table.path, &self.pending.publication.files)?;
+            self.prepared = std::mem::take(&mut self.pending.publication);
             self.commit()?;
         }
         Ok(())
@@ -211,7 +215,12 @@ impl Drop for FileWriter {
     /// If the job can be resumed, it is for recovery to say which files count.
     fn drop(&mut self) {
         let Pending { publication, whole, .. } = &self.pending;
-        for file in whole.iter().chain(&publication.files).filter(|_| !self.is_resumable) {
+        for file in whole
+            .iter()
+            .chain(&publication.files)
+            .chain(&self.prepared.files)
+            .filter(|_| !self.is_resumable)
+        {
             let _ = fs::remove_file(hidden(&self.target.table.path.join(file)));
         }
     }
@@ -330,13 +339,14 @@ impl Writer for FileWriter {
         }
         let Pending { publication, whole, .. } = &self.pending;
         publish::sync(&self.target.table.path, &[&publication.files[..], whole].concat())?;
-        postcard::to_stdvec(&self.pending)
-            .map_err(|_| Error::data("the name of a file to replace is not UTF-8"))
+        let saved = postcard::to_stdvec(&self.pending);
+        self.prepared = std::mem::take(&mut self.pending.publication);
+        saved.map_err(|_| Error::data("the name of a file to replace is not UTF-8"))
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.pending.publication.carry_out(&self.target.table.path, false)?;
-        self.pending.publication = Publication::default();
+        self.prepared.carry_out(&self.target.table.path, false)?;
+        self.prepared = Publication::default();
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod runs;
 mod shared;
 mod sort;
 mod updates;
+mod write;
 
 pub(super) use chunk::{Chunk, Storage, UpdateTime};
 pub(super) use runs::{Located, Position, Run, Runs};

@@ -1,7 +1,7 @@
 //! A trace that operators of our own write and read, a turn at a time.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::cell::{Cell, Ref, RefCell};
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -14,8 +14,10 @@ use timely::progress::{Antichain, Stamp};
 
 use super::chunk::{CHUNK_ROWS, Chunk, Storage};
 use super::updates::PerRow;
+use super::write::write_runs;
 use super::{Run, Runs, Updates, sort_into_run};
-use crate::dataflow::saved::Saving;
+use crate::dataflow::state::{ColdRows, TableVisitor};
+use crate::error::Result;
 
 /// The trace's time counts the writes. Readers tell old rows from new ones by their run, so the updates
 /// themselves all have this time, and a retraction cancels its row in the first merge that meets both.
@@ -23,6 +25,9 @@ pub(in crate::dataflow) const NO_TIME: u64 = 0;
 
 /// The write that holds the rows of a checkpoint.
 const RESTORED: u64 = 0;
+
+/// The runs that wait for a checkpoint outlive their merges, so they are written once they take this much memory.
+const MOST_UNWRITTEN_BYTES: usize = 48 << 20;
 
 pub(in crate::dataflow) type Changes = Updates<u64, i64>;
 pub(in crate::dataflow) type CountedRuns = Runs<u64, i64>;
@@ -32,44 +37,42 @@ type Spine = ChunkSpine<Chunk<u64, i64>>;
 /// One reader's handle on a trace. A clone is another reader, which must be given the same changes in the same
 /// turns. Whichever reader is first to get a turn's changes sorts them in, and the others find them there.
 ///
-/// The trace merges no runs that a reader has still to tell apart, and is freed with its last reader.
-#[derive(Clone)]
+/// The trace merges no runs that a reader has still to tell apart, and is freed with its last reader. It has the
+/// changes since the last spill, and the rows from before that are [cold](Self::cold).
 pub(in crate::dataflow) struct Arrangement {
-    trace: TraceAgent<Spine>,
-    writer: Rc<RefCell<Writer>>,
+    shared: Rc<RefCell<Shared>>,
     /// The number of this reader's next write.
-    next_write: u64,
+    next_write: Rc<Cell<u64>>,
 }
 
-struct Writer {
-    trace: TraceWriter<Spine>,
+struct Shared {
+    memory: InMemory,
+    readers: Vec<Weak<Cell<u64>>>,
     next_write: u64,
+    disk: ColdRows,
+}
+
+struct InMemory {
+    trace: TraceAgent<Spine>,
+    writer: TraceWriter<Spine>,
     /// What the weights add up to.
     rows: i64,
     /// How many updates beyond `rows` the last compaction left.
     uncancelled: usize,
     /// While this is set, the spine merges all its runs when it is asked to exert itself.
     is_compacting: Arc<AtomicBool>,
+    /// The runs that have been added since the disk last had all. None if it has none of the trace.
+    unwritten: Option<Unwritten>,
 }
 
-impl Writer {
-    fn write(&mut self, number: u64, run: Option<Run<u64, i64>>) {
-        for chunk in run.iter().flat_map(|run| &run.chunks) {
-            self.rows += match &chunk.updates().weights {
-                PerRow::Same(weight) => weight * chunk.updates().len() as i64,
-                PerRow::Each(weights) => weights.iter().sum(),
-            };
-        }
-        let [lower, upper, since] = [number, number + 1, number + 1].map(Antichain::from_elem);
-        self.trace.seal(lower.clone());
-        let span = Span::new(Description::new(lower, upper, since), run);
-        self.trace.insert(span, Stamp::from_elem(number));
-        self.next_write = number + 1;
-    }
+#[derive(Default)]
+struct Unwritten {
+    runs: Vec<Run<u64, i64>>,
+    bytes: usize,
 }
 
-impl Arrangement {
-    pub fn new() -> Arrangement {
+impl InMemory {
+    fn new() -> InMemory {
         // No timely operator belongs to the trace, and nothing is logged of it.
         let operator = OperatorInfo::new(0, 0, Rc::new([]));
         let mut spine = Spine::new(operator.clone(), None, None);
@@ -80,86 +83,175 @@ impl Arrangement {
             if wants_merges.load(Relaxed) { Some(updates()) } else { None }
         }));
         let (trace, writer) = TraceAgent::new(spine, operator, None);
-        let writer =
-            Writer { trace: writer, next_write: RESTORED, rows: 0, uncancelled: 0, is_compacting };
-        Arrangement { trace, writer: Rc::new(RefCell::new(writer)), next_write: RESTORED + 1 }
+        InMemory { trace, writer, rows: 0, uncancelled: 0, is_compacting, unwritten: None }
     }
 
-    /// How many rows it holds, each counted as often as it is there.
-    pub fn rows(&self) -> usize {
-        self.writer.borrow().rows.max(0) as usize
+    fn write(&mut self, number: u64, run: Option<Run<u64, i64>>) {
+        for chunk in run.iter().flat_map(|run| &run.chunks) {
+            self.rows += match &chunk.updates().weights {
+                PerRow::Same(weight) => weight * chunk.updates().len() as i64,
+                PerRow::Each(weights) => weights.iter().sum(),
+            };
+        }
+        if let (Some(unwritten), Some(run)) = (&mut self.unwritten, &run) {
+            unwritten.bytes += run_bytes(run);
+            unwritten.runs.push(Rc::clone(run));
+        }
+        let [lower, upper, since] = [number, number + 1, number + 1].map(Antichain::from_elem);
+        self.writer.seal(lower.clone());
+        let span = Span::new(Description::new(lower, upper, since), run);
+        self.writer.insert(span, Stamp::from_elem(number));
     }
 
-    /// The runs of the writes that this reader has made.
-    pub fn runs(&self) -> CountedRuns {
+    /// The runs of the writes before this one.
+    fn runs_before(&self, write: u64) -> Vec<Run<u64, i64>> {
         let mut runs = Vec::new();
         self.trace.map_spans(|span| {
-            if span.lower().less_than(&self.next_write) {
+            if span.lower().less_than(&write) {
                 runs.extend(span.inner.clone());
             }
         });
-        Runs(runs)
-    }
-
-    /// Adds a turn's changes, and gives their run. `changes` is not called if another reader has added them.
-    pub fn write(&mut self, changes: impl FnOnce() -> Vec<Changes>) -> Option<Run<u64, i64>> {
-        let mut writer = self.writer.borrow_mut();
-        if writer.next_write <= self.next_write {
-            writer.write(self.next_write, sort_into_run(&changes(), Storage::Kept));
-        }
-        drop(writer);
-        let mut written = None;
-        self.trace.map_spans(|span| {
-            if span.lower().elements() == [self.next_write] {
-                written = span.inner.clone();
-            }
-        });
-        self.next_write += 1;
-        self.trace.set_logical_compaction(AntichainRef::new(&[self.next_write]));
-        self.trace.set_physical_compaction(AntichainRef::new(&[self.next_write]));
-        self.compact_if_wasteful();
-        written
+        runs
     }
 
     /// A spine merges as rows are added, so on its own it would keep a table that has shrunk for ever.
     fn compact_if_wasteful(&mut self) {
         /// Each exertion begins or ends one merge, and the first takes in all but the largest runs.
         const MOST_EXERTIONS: usize = 8;
-        let updates = |own: &Self| own.runs().0.iter().map(run_length).sum::<usize>();
-        let needed = self.rows() + self.writer.borrow().uncancelled;
-        if updates(self) <= 3 * needed + CHUNK_ROWS {
+        let updates = |own: &Self| own.runs_before(u64::MAX).iter().map(run_length).sum::<usize>();
+        let rows = self.rows.max(0) as usize;
+        if updates(self) <= 3 * (rows + self.uncancelled) + CHUNK_ROWS {
             return;
         }
-        self.writer.borrow().is_compacting.store(true, Relaxed);
+        self.is_compacting.store(true, Relaxed);
         for _ in 0..MOST_EXERTIONS {
-            if self.runs().0.len() > 1 {
-                self.writer.borrow_mut().trace.exert();
+            if self.runs_before(u64::MAX).len() > 1 {
+                self.writer.exert();
             }
         }
-        let uncancelled = updates(self).saturating_sub(self.rows());
-        let mut writer = self.writer.borrow_mut();
-        writer.is_compacting.store(false, Relaxed);
-        writer.uncancelled = uncancelled;
+        self.is_compacting.store(false, Relaxed);
+        self.uncancelled = updates(self).saturating_sub(rows);
+    }
+}
+
+impl Clone for Arrangement {
+    fn clone(&self) -> Arrangement {
+        Arrangement::reading(Rc::clone(&self.shared), self.next_write.get())
+    }
+}
+
+impl Arrangement {
+    pub fn new(disk: ColdRows) -> Arrangement {
+        let shared =
+            Shared { memory: InMemory::new(), readers: Vec::new(), next_write: RESTORED, disk };
+        Arrangement::reading(Rc::new(RefCell::new(shared)), RESTORED + 1)
     }
 
-    /// Saves the updates as they are. Those that cancel do so when they are restored.
-    pub fn save(&self, out: &mut Saving, table: u8) {
-        for chunk in self.runs().chunks() {
-            let updates = chunk.updates();
-            for (row, packed) in updates.rows.pack().iter().enumerate() {
-                out.row(table, packed, *updates.weights.get(row));
-            }
+    fn reading(shared: Rc<RefCell<Shared>>, next_write: u64) -> Arrangement {
+        let next_write = Rc::new(Cell::new(next_write));
+        shared.borrow_mut().readers.push(Rc::downgrade(&next_write));
+        Arrangement { shared, next_write }
+    }
+
+    /// How many rows it holds, each counted as often as it is there. Those on disk are estimated.
+    pub fn rows(&self) -> usize {
+        let shared = self.shared.borrow();
+        shared.disk.table.cold_entries().saturating_add_signed(shared.memory.rows as isize)
+    }
+
+    /// The runs in memory, of the writes that this reader has made.
+    pub fn runs(&self) -> CountedRuns {
+        Runs(self.shared.borrow().memory.runs_before(self.next_write.get()))
+    }
+
+    /// The rows that are on disk alone, if there are any.
+    pub fn cold(&self) -> Option<Ref<'_, ColdRows>> {
+        Ref::filter_map(self.shared.borrow(), |it| it.disk.table.has_cold().then_some(&it.disk))
+            .ok()
+    }
+
+    /// Adds a turn's changes, and gives their run. `changes` is not called if another reader has added them.
+    pub fn write(&mut self, changes: impl FnOnce() -> Vec<Changes>) -> Option<Run<u64, i64>> {
+        let (shared, number) = (&mut *self.shared.borrow_mut(), self.next_write.get());
+        if shared.next_write <= number {
+            shared.memory.write(number, sort_into_run(&changes(), Storage::Kept));
+            shared.next_write = number + 1;
         }
+        let mut written = None;
+        shared.memory.trace.map_spans(|span| {
+            if span.lower().elements() == [number] {
+                written = span.inner.clone();
+            }
+        });
+        self.next_write.set(number + 1);
+        let readers = shared.readers.iter().filter_map(Weak::upgrade);
+        let slowest = [readers.map(|next_write| next_write.get()).min().unwrap_or(number + 1)];
+        shared.memory.trace.set_logical_compaction(AntichainRef::new(&slowest));
+        shared.memory.trace.set_physical_compaction(AntichainRef::new(&slowest));
+        shared.memory.compact_if_wasteful();
+        written
     }
 
-    /// Adds the rows of a checkpoint. Each reader has saved all of them or, if it needed them no more, none.
+    /// Adds the rows of a checkpoint. Each reader has saved all of them or, if it needed them no
+    /// more, none.
     pub fn restore(&mut self, saved: &[Changes]) {
-        assert!(self.next_write == RESTORED + 1, "a trace is restored before it is written");
-        let mut writer = self.writer.borrow_mut();
-        if writer.next_write == RESTORED && !saved.is_empty() {
-            writer.write(RESTORED, sort_into_run(saved, Storage::Kept));
+        assert!(self.next_write.get() == RESTORED + 1, "a trace is restored before it is written");
+        let shared = &mut *self.shared.borrow_mut();
+        if shared.next_write == RESTORED && !saved.is_empty() {
+            shared.memory.write(RESTORED, sort_into_run(saved, Storage::Kept));
+            shared.next_write = RESTORED + 1;
         }
     }
+
+    /// Makes void the rows on disk that expire by `now`.
+    pub fn expire(&mut self, now: i64) {
+        self.shared.borrow_mut().disk.table.expire(now);
+    }
+
+    /// This and the rest are those of a [`Container`](crate::dataflow::state::Container). Between epochs, all
+    /// readers have made the same writes.
+    pub fn visit_table(&self, visit: TableVisitor) -> Result<()> {
+        visit(&mut self.shared.borrow_mut().disk.table)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.runs().0.iter().map(run_bytes).sum()
+    }
+
+    pub fn wants_to_write(&self) -> bool {
+        let unwritten = &self.shared.borrow().memory.unwritten;
+        unwritten.as_ref().is_some_and(|unwritten| unwritten.bytes >= MOST_UNWRITTEN_BYTES)
+    }
+
+    pub fn write_changes(&self) -> Result<()> {
+        let Shared { memory, disk, .. } = &mut *self.shared.borrow_mut();
+        let runs = match memory.unwritten.replace(Unwritten::default()) {
+            Some(unwritten) => unwritten.runs,
+            None => memory.runs_before(u64::MAX),
+        };
+        write_runs(&Runs(runs), disk)
+    }
+
+    pub fn spill(&self) -> Result<()> {
+        self.write_changes()?;
+        let shared = &mut *self.shared.borrow_mut();
+        shared.memory = InMemory::new();
+        shared.disk.table.mark_cold();
+        Ok(())
+    }
+
+    /// Says that the rows which have been [restored](Self::restore) are all those on disk.
+    pub fn mark_warm(&self) {
+        let shared = &mut *self.shared.borrow_mut();
+        shared.memory.unwritten = Some(Unwritten::default());
+        shared.disk.table.mark_warm();
+    }
+}
+
+/// About how much memory a run takes.
+fn run_bytes(run: &Run<u64, i64>) -> usize {
+    let Some(first) = run.chunks.first().map(Chunk::updates) else { return 0 };
+    (first.rows.bytes() / first.len() + size_of::<u64>()) * run_length(run)
 }
 
 fn run_length(run: &Run<u64, i64>) -> usize {
@@ -190,7 +282,7 @@ mod tests {
 
     #[test]
     fn a_reader_that_lags_finds_each_write_of_the_other() {
-        let mut ahead = Arrangement::new();
+        let mut ahead = Arrangement::new(ColdRows::new(vec![DataType::BigInt], true, None));
         let mut behind = ahead.clone();
         for write in 0..20 {
             ahead.write(|| changes(10 * write..10 * (write + 1), 1));
@@ -205,7 +297,7 @@ mod tests {
 
     #[test]
     fn a_table_that_has_shrunk_is_freed() {
-        let mut arrangement = Arrangement::new();
+        let mut arrangement = Arrangement::new(ColdRows::new(vec![DataType::BigInt], true, None));
         arrangement.write(|| changes(0..200_000, 1));
         for start in (0..199_000).step_by(1000) {
             arrangement.write(|| changes(start..start + 1000, -1));

@@ -1,47 +1,42 @@
 //! Checkpoints for differential's operators, whose traces cannot be filled from outside.
 //!
-//! A keeper stands beside such an operator if the job takes checkpoints, and holds the rows of one input. After a
-//! restore those are given to the operator again, at a [moment](crate::dataflow::time::Moment::RESTORE) whose
+//! A keeper stands beside such an operator if the job takes checkpoints, and writes the rows of one input to disk.
+//! After a restore those are given to the operator again, at a [moment](crate::dataflow::time::Moment::RESTORE) whose
 //! results are dropped.
 
-use crate::dataflow::arrangement::{Arrangement, Changes, NO_TIME, Updates};
-use crate::dataflow::hash::hash_rows;
 use crate::dataflow::operator::{Operator, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::saved::{Durable, Restoring};
+use crate::dataflow::state::{ColdRows, Container, Containers, TableVisitor};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::Side;
-use crate::types::Batch;
+use crate::types::{Batch, DataType};
+
+/// With this many rows in memory it does not wait for a checkpoint.
+const MOST_UNWRITTEN: usize = 1 << 18;
 
 pub(in crate::dataflow) struct Keeper {
-    rows: Arrangement,
-    /// The batches of the turn in hand.
-    arrived: Vec<Changes>,
+    width: usize,
+    disk: ColdRows,
+    unwritten: Vec<Batch>,
     /// The rows of the checkpoint, until they are taken.
     pub restored: Vec<Batch>,
 }
 
 impl Keeper {
-    pub fn new() -> Keeper {
-        Keeper { rows: Arrangement::new(), arrived: Vec::new(), restored: Vec::new() }
+    pub fn new(types: Vec<DataType>) -> Keeper {
+        Keeper {
+            width: types.len(),
+            disk: ColdRows::new(types, true, None),
+            unwritten: Vec::new(),
+            restored: Vec::new(),
+        }
     }
-}
-
-fn by_whole_row(batch: Batch) -> Changes {
-    let key_hashes = hash_rows(&batch, 0..batch.columns.len());
-    Updates::of_changes(batch, key_hashes, NO_TIME)
 }
 
 impl Operator for Keeper {
     fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.arrived.push(by_whole_row(batch));
-        Ok(())
-    }
-
-    fn end_turn(&mut self, _: &Tick) -> Result<()> {
-        if !self.arrived.is_empty() {
-            self.rows.write(|| std::mem::take(&mut self.arrived));
-        }
+        self.unwritten.push(Batch { marks: None, ..batch }.compacted());
         Ok(())
     }
 
@@ -56,13 +51,36 @@ impl Operator for Keeper {
 }
 
 impl Durable for Keeper {
-    fn save(&self, out: &mut Saving) {
-        self.rows.save(out, 0);
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, self)]
+    }
+}
+
+impl Container for Keeper {
+    fn tables(&mut self, visit: TableVisitor) -> Result<()> {
+        visit(&mut self.disk.table)
     }
 
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.restored = from.rows(0, Side::Left, 0)?;
-        self.rows.restore(&Vec::from_iter(self.restored.iter().cloned().map(by_whole_row)));
+    fn bytes(&self) -> usize {
+        self.unwritten.iter().map(Batch::bytes).sum()
+    }
+
+    fn wants_to_write(&self) -> bool {
+        self.unwritten.iter().map(|batch| batch.len).sum::<usize>() >= MOST_UNWRITTEN
+    }
+
+    fn write_changes(&mut self) -> Result<()> {
+        let columns = Vec::from_iter(0..self.width);
+        self.disk.spill(std::mem::take(&mut self.unwritten), &columns)
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        self.write_changes()
+    }
+
+    fn resume(&mut self, from: &Restoring, number: u8) -> Result<()> {
+        self.unwritten = from.rows(number, Side::Left, 0)?;
+        self.restored = [self.unwritten.clone(), self.disk.read_all()?].concat();
         Ok(())
     }
 }

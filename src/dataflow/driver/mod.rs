@@ -24,7 +24,7 @@ use super::exchange::{Inlet, by_address};
 use super::operator::{Operator, PIECE, SharedOperator, Tick};
 use super::progress::{Demand, Progress, Stage, Watch};
 use super::relation::{Change, Parcel, Relation};
-use super::saved::{Durable, Restoring, Saving};
+use super::saved::Durable;
 use super::time::{Moment, Time};
 use super::watermark::Watermark;
 use super::{Control, Meter};
@@ -256,7 +256,10 @@ impl Driver {
         if !self.backlog.has_whole_epoch() {
             let delivery = self.inbox.take(turn, self.around.control.now(turn.epoch));
             if turn.is_first_turn() {
-                self.operator.borrow_mut().open(&delivery.tick);
+                let opened = self.operator.borrow_mut().open(&delivery.tick);
+                if self.around.control.or_fail(opened).is_none() {
+                    *self.operator.borrow_mut() = Box::new(Failed);
+                }
             }
             self.input_watermark = delivery.tick.watermark();
             self.backlog.add(delivery);
@@ -301,7 +304,7 @@ impl Driver {
     }
 }
 
-/// Stands in for an operator after a failure in a program's own dataflow, whose time must go on.
+/// Stands in for an operator after a failure. In a program's own dataflow, time must go on even then.
 struct Failed;
 
 impl Operator for Failed {
@@ -314,10 +317,4 @@ impl Operator for Failed {
     }
 }
 
-impl Durable for Failed {
-    fn save(&self, _: &mut Saving) {}
-
-    fn restore(&mut self, _: &Restoring) -> Result<()> {
-        Ok(())
-    }
-}
+impl Durable for Failed {}

@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::Keyed;
+use crate::dataflow::saved::Durable;
+use crate::dataflow::state::{Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
 use crate::error::{Error, Result, Span};
 use crate::formats::row_text;
@@ -29,9 +29,10 @@ pub(in crate::dataflow) struct ResolveConflicts {
 }
 
 /// The rows that share a key, the oldest first.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Rivals {
     rows: Vec<Rival>,
+    #[serde(skip)]
     is_touched: bool,
 }
 
@@ -75,15 +76,16 @@ impl ResolveConflicts {
 
 impl Operator for ResolveConflicts {
     fn held(&self) -> usize {
-        self.rivals.keys.len()
+        self.rivals.held()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        self.rivals.expire(tick.now, |_| false);
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.rivals.expire(tick.now);
+        Ok(())
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        let ids = self.rivals.touch_all(&batch.pack_columns(&self.key), tick.now);
+        let ids = self.rivals.touch_all(&batch.pack_columns(&self.key), tick.now)?;
         let expires = self.ttl.map_or(i64::MAX, |ttl| tick.now.saturating_add(ttl));
         for (index, (row, id)) in batch.pack().iter().zip(ids).enumerate() {
             if !std::mem::replace(&mut self.rivals[id].is_touched, true) {
@@ -142,11 +144,7 @@ impl Operator for ResolveConflicts {
 }
 
 impl Durable for ResolveConflicts {
-    fn save(&self, out: &mut Saving) {
-        self.rivals.save(out, 0, |_, rivals| &rivals.rows);
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.rivals.restore(from, 0, |_, rows| Rivals { rows, is_touched: false })
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.rivals)]
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Keyed, STRIDE, TimeOrder, fetch_all};
+use crate::dataflow::saved::{Durable, Restoring, Saving, decode, encode, misfit};
+use crate::dataflow::state::{Codec, Containers, Keyed, STRIDE, TimeOrder, fetch_all};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Domain, Side, TopN, Ttl};
@@ -26,7 +26,7 @@ pub(in crate::dataflow) struct KeepFirst {
 impl KeepFirst {
     pub fn new(top: TopN, domain: Domain, late: LateRows) -> Self {
         KeepFirst {
-            waiting: TimeOrder::new(top.order[0].column, &[]),
+            waiting: TimeOrder::new(top.order[0].column, &[], 0),
             seen: Keyed::new(top.ttl),
             top,
             domain,
@@ -34,7 +34,9 @@ impl KeepFirst {
         }
     }
 
-    fn firsts(&mut self, batch: &Batch, now: i64) -> Batch {
+    fn firsts(&mut self, batch: &Batch, now: i64) -> Result<Batch> {
+        let keys = batch.pack_columns(&self.top.partition);
+        self.seen.load(&keys)?;
         let is_first = |key: &[u8]| {
             let is_new = self.seen.keys.find(key).is_none();
             if is_new {
@@ -42,22 +44,23 @@ impl KeepFirst {
             }
             is_new
         };
-        let firsts = batch.pack_columns(&self.top.partition).iter().map(is_first).collect();
-        numbered(batch.filter(&firsts), self.top.numbered)
+        let firsts = keys.iter().map(is_first).collect();
+        Ok(numbered(batch.filter(&firsts), self.top.numbered))
     }
 }
 
 impl Operator for KeepFirst {
     fn held(&self) -> usize {
-        self.seen.keys.len() + self.waiting.len()
+        self.seen.held() + self.waiting.len()
     }
 
     fn awaited(&mut self) -> Option<i64> {
         self.waiting.first()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        self.seen.expire(tick.now, |()| false);
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.seen.expire(tick.now);
+        Ok(())
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
@@ -67,15 +70,23 @@ impl Operator for KeepFirst {
                     self.late.admit(batch, self.top.order[0].column, |time| time.saturating_add(1)),
                 )
             }
-            Domain::Processing => out.push(self.firsts(&batch, tick.now)),
+            Domain::Processing => out.push(self.firsts(&batch, tick.now)?),
         }
         Ok(())
     }
 
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        let Some(due) = self.waiting.release_part(tick.watermark().millis())? else {
+            return Ok(false);
+        };
+        out.push(self.firsts(&due, tick.now)?);
+        Ok(true)
+    }
+
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
-        out.extend(
-            self.waiting.release(tick.watermark().millis()).map(|due| self.firsts(&due, tick.now)),
-        );
+        if let Some(due) = self.waiting.release(tick.watermark().millis()) {
+            out.push(self.firsts(&due, tick.now)?);
+        }
         Ok(tick.watermark())
     }
 
@@ -92,8 +103,7 @@ pub(in crate::dataflow) struct KeepLast {
     /// If given, a row replaces only one that is no later in this column.
     time: Option<usize>,
     is_numbered: bool,
-    current: Keyed<Current>,
-    rows: RowStore,
+    current: Keyed<Current, RowStore>,
     /// See [`Keeping::passes_forgotten`](crate::plan::Keeping::passes_forgotten).
     pub passes_forgotten: bool,
     has_forgotten: bool,
@@ -122,6 +132,25 @@ impl Current {
     }
 }
 
+impl Codec<Current> for RowStore {
+    fn encode(&self, current: &Current, out: &mut Vec<u8>) -> Result<()> {
+        encode(&current.stored().map(|row| (current.time, Blob(self.pack(row)))), out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<Current> {
+        let (time, Blob(row)) = decode::<Option<(i64, Blob)>>(bytes)?.ok_or_else(misfit)?;
+        Ok(Current { time, place: Place::Stored(self.append_packed(&row).ok_or_else(misfit)?) })
+    }
+
+    fn clear(&mut self) {
+        RowStore::clear(self);
+    }
+
+    fn peek(&self, current: &Current) -> i64 {
+        current.stored().map_or(0, |row| RowStore::peek(self, row))
+    }
+}
+
 impl KeepLast {
     pub fn new(
         key: Vec<usize>,
@@ -134,8 +163,7 @@ impl KeepLast {
             key,
             time,
             is_numbered,
-            current: Keyed::new(ttl),
-            rows: RowStore::new(types),
+            current: Keyed::with_codec(RowStore::new(types), ttl),
             passes_forgotten: false,
             has_forgotten: false,
             version_time: None,
@@ -143,21 +171,24 @@ impl KeepLast {
     }
 
     /// The row that it holds for the key of the one row of `change`.
-    pub fn current_row(&mut self, change: &Batch) -> Option<Batch> {
-        let id = self.current.keys.find(change.pack_columns(&self.key).get(0))?;
-        Some(self.rows.gather(&[self.current[id].stored()?]))
+    pub fn current_row(&mut self, change: &Batch) -> Result<Option<Batch>> {
+        let key = change.pack_columns(&self.key);
+        self.current.load(&key)?;
+        let stored = self.current.keys.find(key.get(0)).and_then(|id| self.current[id].stored());
+        Ok(stored.map(|row| self.current.codec.gather(&[row])))
     }
 
     /// Retracts every row, because of the one row of `cause`.
-    pub fn retract_all(&mut self, cause: &Batch, out: &mut Vec<Batch>) {
-        let ids: Vec<_> = self.current.keys.ids().collect();
-        for ids in ids.chunks(PIECE) {
-            let stored: Vec<_> =
-                ids.iter().filter_map(|&id| self.current.remove(id).stored()).collect();
-            let rows = self.rows.gather(&stored).weighted(vec![-1; stored.len()]);
-            self.rows.release(&stored);
-            out.push(self.caused_by(rows, cause, &vec![0; stored.len()]));
+    pub fn retract_all(&mut self, cause: &Batch, out: &mut Vec<Batch>) -> Result<()> {
+        while let Some(ids) = self.current.next_portion()? {
+            for ids in ids.chunks(PIECE) {
+                let stored: Vec<_> =
+                    ids.iter().filter_map(|&id| self.current[id].stored()).collect();
+                let rows = self.current.codec.gather(&stored).weighted(vec![-1; stored.len()]);
+                out.push(self.caused_by(rows, cause, &vec![0; stored.len()]));
+            }
         }
+        Ok(())
     }
 
     /// Gives each of `changes` the marks of its cause, which is a row of `input`, and for a version its time.
@@ -177,17 +208,18 @@ impl KeepLast {
 
 impl Operator for KeepLast {
     fn held(&self) -> usize {
-        self.current.keys.len()
+        self.current.held()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        let expired = self.current.expire(tick.now, |_| false);
-        self.has_forgotten |= !expired.is_empty();
-        self.rows.release(&Vec::from_iter(expired.iter().filter_map(|(_, it)| it.stored())));
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        let expired = self.current.expire(tick.now);
+        self.has_forgotten |= !expired.is_empty() || self.current.has_expired_on_disk(tick.now);
+        self.current.codec.release(&Vec::from_iter(expired.iter().filter_map(Current::stored)));
+        Ok(())
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
-        let ids = self.current.touch_all(&batch.pack_columns(&self.key), tick.now);
+        let ids = self.current.touch_all(&batch.pack_columns(&self.key), tick.now)?;
         let times = self.time.map(|column| batch.columns[column].ints());
         // For each change: its row among the new and then the replaced ones, its cause, its weight.
         let mut changes: Vec<(u32, u32, i64)> = Vec::with_capacity(2 * batch.len);
@@ -219,11 +251,13 @@ impl Operator for KeepLast {
                 deleted.push(id);
             }
         }
-        let old = self.rows.gather(&replaced);
-        self.rows.release(&replaced);
+        let old = self.current.codec.gather(&replaced);
+        self.current.codec.release(&replaced);
         let lasts = |row: &u32| self.current[ids[*row as usize]].place == Place::New(*row);
         let lasting: Vec<_> = (0..batch.len as u32).filter(lasts).collect();
-        for (&row, stored) in lasting.iter().zip(self.rows.append(&batch.columns, &lasting)) {
+        for (&row, stored) in
+            lasting.iter().zip(self.current.codec.append(&batch.columns, &lasting))
+        {
             self.current[ids[row as usize]].place = Place::Stored(stored);
         }
         deleted.sort_unstable();
@@ -250,29 +284,22 @@ impl Operator for KeepLast {
 }
 
 impl Durable for KeepFirst {
-    fn save(&self, out: &mut Saving) {
-        out.rows(0, self.waiting.batches());
-        self.seen.save(out, 1, |_, ()| ());
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.waiting.extend(from.rows(0, Side::Left, 0)?);
-        self.seen.restore(from, 1, |_, ()| ())
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.waiting), (1, &mut self.seen)]
     }
 }
 
 impl Durable for KeepLast {
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.current)]
+    }
+
     fn save(&self, out: &mut Saving) {
-        self.current
-            .save(out, 0, |_, it| it.stored().map(|row| (it.time, Blob(self.rows.pack(row)))));
         out.common(1, &self.has_forgotten);
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
         self.has_forgotten = from.common::<bool>(1)?.contains(&true);
-        self.current.try_restore(from, 0, |_, saved: Option<(i64, Blob)>| {
-            let (time, row) = saved?;
-            Some(Current { time, place: Place::Stored(self.rows.append_packed(&row.0)?) })
-        })
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 pub(super) mod aggregate;
 pub(super) mod conflict;
 pub(super) mod deduplicate;
+pub(super) mod final_sort;
 pub(super) mod join;
 pub(super) mod limit;
 pub(super) mod normalize;

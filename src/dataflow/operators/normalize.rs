@@ -8,6 +8,7 @@ use crate::dataflow::Unmatched;
 use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::operators::deduplicate::KeepLast;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::state::Containers;
 use crate::dataflow::watermark::Watermark;
 use crate::error::{Error, Result};
 use crate::formats::{TRUNCATE, row_text};
@@ -64,7 +65,7 @@ impl KeyedTable {
         if columns.is_empty() {
             return Ok(row);
         }
-        let Some(old) = self.rows.current_row(&row) else {
+        let Some(old) = self.rows.current_row(&row)? else {
             let text = row_text(&row, 0, &self.zone);
             if let Some(&column) = columns.iter().find(|&&column| !self.fields[column].nullable) {
                 let name = &self.fields[column].name;
@@ -96,8 +97,8 @@ impl Operator for KeyedTable {
         self.rows.held()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        self.rows.open(tick);
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.rows.open(tick)
     }
 
     fn push(&mut self, _: Side, mut batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
@@ -115,10 +116,10 @@ impl Operator for KeyedTable {
             let end = row - usize::from(is_update);
             self.rows.push(Side::Left, batch.slice(done, end - done), tick, &mut changes)?;
             if is_truncate {
-                self.rows.retract_all(&batch.slice(row, 1), &mut changes);
+                self.rows.retract_all(&batch.slice(row, 1), &mut changes)?;
             } else {
                 let whole = self.completed(batch.slice(row, 1), detail.list())?;
-                let is_forgotten = is_update && self.rows.current_row(&whole).is_none();
+                let is_forgotten = is_update && self.rows.current_row(&whole)?.is_none();
                 if is_forgotten {
                     self.rows.push(Side::Left, batch.slice(end, 1), tick, &mut changes)?;
                 }
@@ -149,6 +150,10 @@ impl Operator for KeyedTable {
 }
 
 impl Durable for KeyedTable {
+    fn containers(&mut self) -> Containers<'_> {
+        self.rows.containers()
+    }
+
     fn save(&self, out: &mut Saving) {
         self.rows.save(out);
     }

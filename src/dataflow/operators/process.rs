@@ -5,37 +5,52 @@ use std::sync::Arc;
 
 use crate::dataflow::END;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Keyed, Timers};
+use crate::dataflow::saved::{Durable, decode, encode};
+use crate::dataflow::state::{Codec, Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
 use crate::error::{Error, Result, Span};
 use crate::expr::user::{Bound, KeyProcess, Process, Turn};
 use crate::expr::user_state::{SavedState, with_cure};
 use crate::plan::{Node, Side};
-use crate::types::{Batch, Blob, DataType, NO_WATERMARK, Rows};
+use crate::types::{Batch, DataType, NO_WATERMARK, Rows};
 
-/// The tables of its saved entries. Format 1 has the state of each key without its shape.
-const KEYS_OF_FORMAT_1: u8 = 0;
-const KEYS: u8 = 1;
-
-/// A time of expiry that was never set, and then the key's timer and state.
-type EntryOfFormat1 = (Option<i64>, (Option<i64>, Option<Blob>));
+/// A key's only timer.
+const WAKE: usize = 0;
 
 pub(in crate::dataflow) struct UserProcess {
     function: Arc<Bound<dyn Process>>,
     partition: Vec<usize>,
     types: Vec<DataType>,
     span: Span,
-    keys: Keyed<Key>,
-    timers: Timers,
+    keys: Keyed<Key, Function>,
     changes: Vec<Batch>,
 }
 
 #[derive(Default)]
 struct Key {
     state: Option<Box<dyn KeyProcess>>,
+    wakes_at: Option<i64>,
     /// Its rows among the changes of the epoch in hand.
     rows: Vec<u32>,
+}
+
+struct Function(Arc<Bound<dyn Process>>);
+
+impl Codec<Key> for Function {
+    fn encode(&self, key: &Key, out: &mut Vec<u8>) -> Result<()> {
+        let saved = key.state.as_ref().map(|state| self.0.run(|| state.save())).transpose()?;
+        encode(&(key.wakes_at, saved), out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<Key> {
+        let (wakes_at, saved): (_, Option<SavedState>) = decode(bytes)?;
+        let state = self.0.run(|| Arc::clone(&self.0.body).start(saved.as_ref()));
+        Ok(Key { state: Some(state.map_err(with_cure)?), wakes_at, rows: Vec::new() })
+    }
+
+    fn timers(&self, key: &Key) -> [Option<i64>; 2] {
+        [key.wakes_at, None]
+    }
 }
 
 impl UserProcess {
@@ -45,28 +60,13 @@ impl UserProcess {
             partition: partition.to_vec(),
             types: node.types(),
             span: node.span.clone(),
-            keys: Keyed::new(None),
-            timers: Timers::default(),
+            keys: Keyed::with_codec(Function(Arc::clone(function)), None),
             changes: Vec::new(),
         }
     }
 
-    fn restore_key(
-        &mut self,
-        key: &[u8],
-        timer: Option<i64>,
-        saved: Option<SavedState>,
-    ) -> Result<()> {
-        let function = &self.function;
-        let state = function.run(|| Arc::clone(&function.body).start(saved.as_ref()));
-        let id = self.keys.touch(key, 0);
-        self.keys[id].state = Some(state.map_err(with_cure)?);
-        self.timers.set_or_cancel(id, timer);
-        Ok(())
-    }
-
     fn take_turn(&mut self, id: u32, changes: &Batch, turn: &mut Turn) -> Result<()> {
-        let (Key { state, rows }, function) = (&mut self.keys[id], &self.function);
+        let (Key { state, rows, .. }, function) = (&mut self.keys[id], &self.function);
         function.run(|| {
             let own = state.take().map_or_else(|| Arc::clone(&function.body).start(None), Ok)?;
             state.insert(own).update(changes, &std::mem::take(rows), turn)?;
@@ -94,12 +94,15 @@ impl Operator for UserProcess {
         let mut due = Vec::new();
         let keys =
             if changes.len > 0 { changes.pack_columns(&self.partition) } else { Rows::default() };
+        self.keys.load(&keys)?;
+        self.keys.wake_all(watermark)?;
         for (key, row) in keys.iter().zip(0..) {
             let id = self.keys.touch(key, tick.now);
             due.extend(self.keys[id].rows.is_empty().then_some(id));
             self.keys[id].rows.push(row);
         }
-        while let Some(id) = self.timers.pop(watermark) {
+        while let Some(id) = self.keys.timers[WAKE].pop(watermark) {
+            self.keys[id].wakes_at = None;
             due.extend(self.keys[id].rows.is_empty().then_some(id));
         }
         let mut turn = Turn {
@@ -121,10 +124,10 @@ impl Operator for UserProcess {
                 weights.push(weight);
             }
             if let Some(time) = turn.wake_at.take().filter(|_| watermark != END) {
-                self.timers.set(id, time.max(watermark.saturating_add(1)));
+                self.keys[id].wakes_at = Some(time.max(watermark.saturating_add(1)));
+                self.keys.set_timers(id);
             }
             if std::mem::take(&mut turn.forgets) {
-                self.timers.cancel(id);
                 self.keys.remove(id);
             }
         }
@@ -133,29 +136,17 @@ impl Operator for UserProcess {
     }
 
     fn awaited(&mut self) -> Option<i64> {
-        self.timers.first(END - 1).map(|(time, _)| time)
+        let in_memory = self.keys.timers[WAKE].first(END - 1).map(|(time, _)| time);
+        in_memory.or(self.keys.next_cold_timer().filter(|&time| time < END))
     }
 
     fn held(&self) -> usize {
-        self.keys.keys.len()
+        self.keys.held()
     }
 }
 
 impl Durable for UserProcess {
-    fn save(&self, out: &mut Saving) {
-        for id in self.keys.keys.ids() {
-            let Some(state) = &self.keys[id].state else { continue };
-            match self.function.run(|| state.save()) {
-                Ok(saved) => out.entry(KEYS, self.keys.keys.key(id), &(self.timers.due(id), saved)),
-                Err(error) => return out.fail(error),
-            }
-        }
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        from.entries(KEYS_OF_FORMAT_1, |key, (_expiry, (timer, bytes)): EntryOfFormat1| {
-            self.restore_key(key, timer, bytes.map(SavedState::of_format_1))
-        })?;
-        from.entries(KEYS, |key, (timer, saved)| self.restore_key(key, timer, Some(saved)))
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.keys)]
     }
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::dataflow::Unmatched;
 use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::Keyed;
+use crate::dataflow::state::{Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::formats::row_text;
@@ -88,15 +88,17 @@ impl RememberRows {
 
 impl Operator for RememberRows {
     fn held(&self) -> usize {
-        self.copies.keys.len()
+        self.copies.held()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        self.has_forgotten |= !self.copies.expire(tick.now, |_| false).is_empty();
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.has_forgotten |=
+            !self.copies.expire(tick.now).is_empty() || self.copies.has_expired_on_disk(tick.now);
+        Ok(())
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, out: &mut Vec<Batch>) -> Result<()> {
-        let ids = self.copies.touch_all(&batch.pack_columns(&self.matched), tick.now);
+        let ids = self.copies.touch_all(&batch.pack_columns(&self.matched), tick.now)?;
         let (made, mut changes) = (batch.pack_columns(&self.made), Changes::default());
         for (row, &id) in ids.iter().enumerate() {
             let (weight, own) = (batch.weight(row), made.get(row));
@@ -143,13 +145,16 @@ impl Operator for RememberRows {
 }
 
 impl Durable for RememberRows {
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.copies)]
+    }
+
     fn save(&self, out: &mut Saving) {
-        self.copies.save(out, 0, |_, copies| copies);
         out.common(1, &self.has_forgotten);
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
         self.has_forgotten = from.common::<bool>(1)?.contains(&true);
-        self.copies.restore(from, 0, |_, copies| copies)
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::connectors::{ChangeKind, Changelog, Writer};
 use crate::dataflow::operator::{Operator, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::saved::Durable;
 use crate::dataflow::state::consolidate;
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
@@ -111,10 +111,4 @@ pub(super) fn changelog(changes: &Batch, key: Option<&[usize]>, order: &[SortKey
 }
 
 /// It holds nothing between epochs. What its writer holds is saved by the runtime.
-impl Durable for Sink {
-    fn save(&self, _: &mut Saving) {}
-
-    fn restore(&mut self, _: &Restoring) -> Result<()> {
-        Ok(())
-    }
-}
+impl Durable for Sink {}

@@ -1,9 +1,9 @@
-//! ORDER BY, on one worker.
+//! ORDER BY a time attribute, on one worker.
 
 use crate::dataflow::LateRows;
-use crate::dataflow::operator::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Emitted, TimeOrder, consolidate, table_of};
+use crate::dataflow::state::{Containers, Emitted, TimeOrder};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Domain, Side};
@@ -35,7 +35,7 @@ impl TimeSort {
             domain,
             emitted,
             late,
-            waiting: TimeOrder::new(width, keys),
+            waiting: TimeOrder::new(width, keys, 1),
         }
     }
 }
@@ -74,6 +74,15 @@ impl Operator for TimeSort {
         Ok(())
     }
 
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        let Some(mut due) = self.waiting.release_part(tick.ordered(self.domain))? else {
+            return Ok(false);
+        };
+        due.columns.pop();
+        out.push(due);
+        Ok(true)
+    }
+
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         if let Some(mut due) = self.waiting.release(tick.ordered(self.domain)) {
             due.columns.pop();
@@ -83,70 +92,17 @@ impl Operator for TimeSort {
     }
 }
 
-/// Holds every row, and emits the final table when the input ends.
-#[derive(Default)]
-pub(in crate::dataflow) struct FinalSort {
-    keys: Vec<SortKey>,
-    changes: Vec<Batch>,
-    rows: usize,
-    /// How many rows were left when it last let changes cancel.
-    net_rows: usize,
-}
-
-impl FinalSort {
-    pub fn new(keys: Vec<SortKey>) -> Self {
-        FinalSort { keys, ..FinalSort::default() }
-    }
-}
-
-impl Operator for FinalSort {
-    fn held(&self) -> usize {
-        self.rows
-    }
-
-    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.rows += batch.len;
-        let retracts = batch.weights.is_some();
-        self.changes.push(batch.compacted());
-        if retracts && self.rows > 2 * self.net_rows + 16 * PIECE {
-            self.changes = vec![consolidate(&self.changes).compacted()];
-            (self.rows, self.net_rows) = (self.changes[0].len, self.changes[0].len);
-        }
-        Ok(())
-    }
-
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
-        if tick.ended() && !self.changes.is_empty() {
-            let table = table_of(&std::mem::take(&mut self.changes));
-            out.extend(
-                SortKey::sort(&self.keys, &Batch { marks: None, ..table }).pieces(4 * PIECE),
-            );
-        }
-        Ok(tick.timeless())
-    }
-}
-
 impl Durable for TimeSort {
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.waiting)]
+    }
+
     fn save(&self, out: &mut Saving) {
-        out.rows(0, self.waiting.batches());
         out.common(1, &self.emitted);
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.waiting.extend(from.rows(0, Side::Left, 1)?);
         self.emitted = from.common(1)?.pop().flatten();
-        Ok(())
-    }
-}
-
-impl Durable for FinalSort {
-    fn save(&self, out: &mut Saving) {
-        out.rows(0, &self.changes);
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.changes = from.rows(0, Side::Left, 0)?;
-        self.rows = self.changes.iter().map(|batch| batch.len).sum();
         Ok(())
     }
 }

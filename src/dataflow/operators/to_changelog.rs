@@ -4,7 +4,7 @@
 use crate::connectors::{ChangeKind, Changelog};
 use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::operators::sink::changelog;
-use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::saved::Durable;
 use crate::dataflow::state::consolidate;
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
@@ -73,10 +73,4 @@ impl Operator for ToChangelog {
     }
 }
 
-impl Durable for ToChangelog {
-    fn save(&self, _: &mut Saving) {}
-
-    fn restore(&mut self, _: &Restoring) -> Result<()> {
-        Ok(())
-    }
-}
+impl Durable for ToChangelog {}

@@ -6,7 +6,7 @@
 use super::stateless::times;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::relation::Step;
-use crate::dataflow::saved::{Durable, Restoring, Saving};
+use crate::dataflow::saved::Durable;
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{self, Node, Side, Windows};
@@ -112,10 +112,4 @@ impl Operator for WindowFunction {
 }
 
 /// It holds nothing between epochs.
-impl Durable for WindowFunction {
-    fn save(&self, _: &mut Saving) {}
-
-    fn restore(&mut self, _: &Restoring) -> Result<()> {
-        Ok(())
-    }
-}
+impl Durable for WindowFunction {}

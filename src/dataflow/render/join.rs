@@ -32,7 +32,7 @@ impl<'s> Renderer<'_, '_, 's> {
                 Box::new(IntervalJoin::new(joiner, times, bounds, domain, late))
             }
             JoinStrategy::Window { ends, windows, domain } => {
-                Box::new(WindowJoin::new(joiner, ends, windows, domain, late))
+                Box::new(WindowJoin::new(joiner, node, ends, windows, domain, late))
             }
             JoinStrategy::Temporal { times } => {
                 Box::new(TemporalJoin::new(joiner, times, join.ttl[Side::Right], late))
@@ -53,11 +53,12 @@ impl<'s> Renderer<'_, '_, 's> {
         let inputs = Side::BOTH.map(|side| {
             let input = &node.inputs[side];
             let layout = InputLayout::new(&joiner, side, has_ttl || input.updates.is_some());
+            let arrangement = || Arrangement::new(layout.cold_rows(&joiner.types[side], has_ttl));
             if is_private {
-                return ArrangedInput::new(layout, Arrangement::new());
+                return ArrangedInput::new(layout.clone(), arrangement(), has_ttl);
             }
             let shared = self.arrangements.entry((input.id(), layout.clone()));
-            ArrangedInput::new(layout, shared.or_insert_with(Arrangement::new).clone())
+            ArrangedInput::new(layout.clone(), shared.or_insert_with(arrangement).clone(), has_ttl)
         });
         let is_insert_only = node.updates.is_none();
         RegularJoin::new(

@@ -46,8 +46,9 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     /// The scans whose rows are those of one partition.
     ordered: &'a HashSet<NodeId>,
     pub stopwatch: Stopwatch,
-    /// Present if the job takes checkpoints, and the state that it resumes from.
+    /// None in a program's own dataflow, where all state stays in memory.
     pub registry: Option<Registry>,
+    /// The state that the job resumes from.
     pub saved: Option<&'a [Section]>,
     built: HashMap<NodeId, Relation<'s>>,
     /// For each input of a join, its arrangement in each layout. These handles must go with the renderer, since
@@ -57,7 +58,7 @@ pub(crate) struct Renderer<'a, 'o, 's> {
 
 /// An operator's place among those of this worker, once it has been named and restored.
 struct Seat {
-    /// Present if it is to be saved.
+    /// Present if the registry is to know it.
     member: Option<Member>,
     /// False if this worker gets none of its rows, or if the checkpoint says that it has ended.
     runs: bool,
@@ -240,8 +241,12 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             return Seat { member: None, runs: false };
         }
         let mut runs = true;
+        let is_saved = !self.shared.read_anew.contains(&node.id());
+        if let Some(member) = &member {
+            self.shared.control.or_fail(member.attach(operator, &inlets[0], place, is_saved));
+        }
         if let (Some(member), Some(saved)) = (&member, self.saved)
-            && !self.shared.read_anew.contains(&node.id())
+            && is_saved
         {
             // One that cannot be restored must not seem to have ended, while the job is being stopped.
             let restored =

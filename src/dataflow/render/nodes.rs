@@ -9,13 +9,14 @@ use crate::dataflow::exchange::Inlet;
 use crate::dataflow::operator::Operator as Logic;
 use crate::dataflow::operators::conflict::ResolveConflicts;
 use crate::dataflow::operators::deduplicate::{KeepFirst, KeepLast};
+use crate::dataflow::operators::final_sort::FinalSort;
 use crate::dataflow::operators::limit::Limit;
 use crate::dataflow::operators::normalize::KeyedTable;
 use crate::dataflow::operators::over::{StreamingOver, TableOver};
 use crate::dataflow::operators::pattern::MatchRecognize;
 use crate::dataflow::operators::process::UserProcess;
 use crate::dataflow::operators::remember::RememberRows;
-use crate::dataflow::operators::sort::{FinalSort, TimeSort};
+use crate::dataflow::operators::sort::TimeSort;
 use crate::dataflow::operators::stateless::{self, Projection};
 use crate::dataflow::operators::to_changelog::ToChangelog;
 use crate::dataflow::operators::top_n::{RunningTopN, UpdatingTopN, WindowTopN};
@@ -49,7 +50,7 @@ impl<'s> Renderer<'_, '_, 's> {
                 self.keyed(node, &[], Box::new(operator))
             }
             Operator::Sort { keys, strategy: SortStrategy::AtEnd } => {
-                self.keyed(node, &[], Box::new(FinalSort::new(keys.clone())))
+                self.keyed(node, &[], Box::new(FinalSort::new(keys.clone(), input)))
             }
             Operator::Process { partition, function, .. } => {
                 self.keyed(node, partition, Box::new(UserProcess::new(function, partition, node)))

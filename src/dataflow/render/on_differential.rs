@@ -26,10 +26,10 @@ impl<'o, 's> Renderer<'_, 'o, 's> {
         types: Vec<DataType>,
     ) -> Relation<'o, Moment> {
         let outside = rows.clone().leave(self.scopes.outer);
-        if self.registry.is_none() {
+        if !self.registry.as_ref().is_some_and(|registry| registry.saves) {
             return outside;
         }
-        let (inlet, mut keeper) = (Inlet::by_whole_row(types), Keeper::new());
+        let (inlet, mut keeper) = (Inlet::by_whole_row(types.clone()), Keeper::new(types));
         let seat = self.restore(node, KEEPER, std::slice::from_ref(&inlet), &mut keeper);
         let restored = std::mem::take(&mut keeper.restored);
         let keeper = self.register(seat, Box::new(keeper));

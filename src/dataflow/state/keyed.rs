@@ -1,48 +1,79 @@
-//! A state for each key.
+//! A state for each key, with its timers and its time to live.
 
 use std::ops::{Index, IndexMut};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Keys, Timers};
-use crate::dataflow::saved::{Restoring, Saving, misfit};
+use super::cached::{Cached, Due, Memory};
+use super::{Keys, Timers, fetch_all};
+use crate::dataflow::saved::{decode, encode, take_decoded};
 use crate::error::Result;
 use crate::plan::Ttl;
 use crate::types::Rows;
 
-/// A state for each key, indexed by the key's number, which a TTL may take away again.
-pub(in crate::dataflow) struct Keyed<S> {
+/// A state for each key, indexed by the key's number. A number holds for one epoch. Before an operator asks for
+/// keys, it must [load](Cached::load) them.
+pub(in crate::dataflow) type Keyed<S, C = Plain> = Cached<Slots<S, C>>;
+
+/// How a key's state becomes bytes and back. It owns whatever the states refer to.
+pub(in crate::dataflow) trait Codec<S> {
+    fn encode(&self, state: &S, out: &mut Vec<u8>) -> Result<()>;
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<S>;
+
+    /// Called when all states have left memory.
+    fn clear(&mut self) {}
+
+    /// Reads a word of what a state refers to, for [`fetch_all`].
+    fn peek(&self, _state: &S) -> i64 {
+        0
+    }
+
+    /// The time of each of the key's timers.
+    fn timers(&self, _state: &S) -> [Option<i64>; 2] {
+        [None; 2]
+    }
+
+    /// Whether a TTL must spare the key for now.
+    fn is_busy(&self, _state: &S) -> bool {
+        false
+    }
+}
+
+/// For states that are whole by themselves, and have no timers.
+#[derive(Default)]
+pub(in crate::dataflow) struct Plain;
+
+impl<S: Serialize + DeserializeOwned> Codec<S> for Plain {
+    fn encode(&self, state: &S, out: &mut Vec<u8>) -> Result<()> {
+        encode(state, out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<S> {
+        decode(bytes)
+    }
+}
+
+/// The part of a [`Keyed`] that is in memory.
+pub(in crate::dataflow) struct Slots<S, C> {
     pub keys: Keys,
     states: Vec<S>,
+    pub codec: C,
+    /// They must agree with [`Codec::timers`] whenever an epoch has closed.
+    pub timers: [Timers; 2],
     ttl: Ttl,
     expiry: Timers,
 }
 
-impl<S: Default> Keyed<S> {
-    pub fn new(ttl: Ttl) -> Self {
-        Keyed { keys: Keys::default(), states: Vec::new(), ttl, expiry: Timers::default() }
-    }
-
-    /// The number of a key whose state is about to change at processing time `now`.
+impl<S: Default, C: Codec<S>> Slots<S, C> {
     #[inline]
-    pub fn touch(&mut self, key: &[u8], now: i64) -> u32 {
+    fn intern(&mut self, key: &[u8]) -> u32 {
         let id = self.keys.intern(key);
         if id as usize == self.states.len() {
             self.states.push(S::default());
         }
-        self.renew(id, now);
         id
-    }
-
-    /// [`touch`](Self::touch) for many keys, of which none may be removed while the numbers are in use.
-    pub fn touch_all(&mut self, keys: &Rows, now: i64) -> Vec<u32> {
-        let ids = self.keys.intern_all(keys);
-        self.states.resize_with(self.keys.slots(), S::default);
-        if self.ttl.is_some() {
-            ids.iter().for_each(|&id| self.renew(id, now));
-        }
-        ids
     }
 
     #[inline]
@@ -52,112 +83,239 @@ impl<S: Default> Keyed<S> {
         }
     }
 
-    pub fn remove(&mut self, id: u32) -> S {
-        self.keys.remove(id);
-        self.expiry.cancel(id);
-        std::mem::take(&mut self.states[id as usize])
+    /// Sets a key's timers as its state has them.
+    #[inline]
+    pub fn set_timers(&mut self, id: u32) {
+        for (timers, time) in
+            self.timers.iter_mut().zip(self.codec.timers(&self.states[id as usize]))
+        {
+            timers.set_or_cancel(id, time);
+        }
+    }
+}
+
+impl<S: Default, C: Codec<S>> Memory for Slots<S, C> {
+    fn keys(&self) -> &Keys {
+        &self.keys
     }
 
-    /// Removes the keys that have been idle for the TTL, unless `is_busy`, and gives their numbers
-    /// and states.
-    pub fn expire(&mut self, now: i64, is_busy: impl Fn(&S) -> bool) -> Vec<(u32, S)> {
+    fn prefetch(&self, ids: &[u32]) {
+        fetch_all(ids.iter().map(|&id| self.codec.peek(&self.states[id as usize])));
+    }
+
+    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Due> {
+        let (state, expiry) = (&self.states[id as usize], self.expiry.due(id));
+        encode(&expiry, out)?;
+        self.codec.encode(state, out)?;
+        let timer = self.codec.timers(state).into_iter().flatten().min();
+        Ok(Due { expiry: expiry.filter(|_| !self.codec.is_busy(state)), timer })
+    }
+
+    fn decode(&mut self, key: &[u8], mut value: &[u8]) -> Result<u32> {
+        let expiry = take_decoded(&mut value)?;
+        let state = self.codec.decode(value)?;
+        let id = self.intern(key);
+        self.states[id as usize] = state;
+        self.expiry.set_or_cancel(id, expiry);
+        self.set_timers(id);
+        Ok(id)
+    }
+
+    fn clear(&mut self) {
+        (self.keys, self.states, self.timers, self.expiry) = Default::default();
+        self.codec.clear();
+    }
+
+    fn with_timer_until(&self, time: i64) -> Vec<u32> {
+        self.timers.iter().flat_map(|timers| timers.until(time)).collect()
+    }
+}
+
+impl<S: Default + Serialize + DeserializeOwned> Keyed<S> {
+    pub fn new(ttl: Ttl) -> Self {
+        Keyed::with_codec(Plain, ttl)
+    }
+}
+
+impl<S: Default, C: Codec<S>> Keyed<S, C> {
+    pub fn with_codec(codec: C, ttl: Ttl) -> Self {
+        let (keys, states, timers, expiry) = Default::default();
+        Cached::around(Slots { keys, states, codec, timers, ttl, expiry })
+    }
+
+    /// The number of a key whose state is about to change at processing time `now`.
+    #[inline]
+    pub fn touch(&mut self, key: &[u8], now: i64) -> u32 {
+        let id = self.memory.intern(key);
+        self.memory.renew(id, now);
+        self.disk.note_change(id);
+        id
+    }
+
+    /// Loads and [touches](Self::touch) many keys, of which none may be removed while the numbers are in use.
+    pub fn touch_all(&mut self, keys: &Rows, now: i64) -> Result<Vec<u32>> {
+        self.load(keys)?;
+        let memory = &mut self.memory;
+        let ids = memory.keys.intern_all(keys);
+        memory.states.resize_with(memory.keys.slots(), S::default);
+        if memory.ttl.is_some() {
+            ids.iter().for_each(|&id| memory.renew(id, now));
+        }
+        self.disk.note_changes(&ids);
+        Ok(ids)
+    }
+
+    pub fn remove(&mut self, id: u32) -> S {
+        std::mem::take(self.release(id))
+    }
+
+    /// Removes a key, and leaves its state for the next with that number. The caller must reset it.
+    pub fn release(&mut self, id: u32) -> &mut S {
+        let memory = &mut self.memory;
+        self.disk.note_removal(id, memory.keys.key(id));
+        memory.keys.remove(id);
+        memory.expiry.cancel(id);
+        memory.timers.iter_mut().for_each(|timers| timers.cancel(id));
+        &mut memory.states[id as usize]
+    }
+
+    /// Forgets the keys that have been idle for the TTL, and gives the states of those that were in memory.
+    pub fn expire(&mut self, now: i64) -> Vec<S> {
         let mut expired = Vec::new();
-        while let Some(id) = self.expiry.pop(now) {
-            if is_busy(&self[id]) {
-                self.renew(id, now);
+        while let Some(id) = self.memory.expiry.pop(now) {
+            if self.codec.is_busy(&self[id]) {
+                self.memory.renew(id, now);
+                self.disk.note_change(id);
             } else {
-                expired.push((id, self.remove(id)));
+                expired.push(self.remove(id));
             }
+        }
+        if self.ttl.is_some() {
+            self.disk.values.expire(now);
         }
         expired
     }
 
-    pub fn expiry_of(&self, id: u32) -> Option<i64> {
-        self.expiry.due(id)
-    }
-
-    /// The number of a key that a checkpoint holds with this expiry.
-    pub fn insert(&mut self, key: &[u8], expiry: Option<i64>) -> u32 {
-        let id = self.touch(key, 0);
-        self.set_expiry(id, expiry);
-        id
-    }
-
-    pub fn set_expiry(&mut self, id: u32, expiry: Option<i64>) {
-        self.expiry.set_or_cancel(id, expiry);
+    /// Whether a key on disk may have expired.
+    pub fn has_expired_on_disk(&self, now: i64) -> bool {
+        self.disk.values.earliest_cold_expiry().is_some_and(|expiry| expiry <= now)
     }
 
     pub fn next_expiry(&self) -> Option<i64> {
-        self.expiry.next()
+        self.expiry.next().into_iter().chain(self.disk.next_expiry()).min()
     }
 
-    /// Saves what `value` makes of each key's state.
-    pub fn save<'a, T: Serialize>(
-        &'a self,
-        out: &mut Saving,
-        table: u8,
-        mut value: impl FnMut(u32, &'a S) -> T,
-    ) {
-        for id in self.keys.ids() {
-            out.entry(table, self.keys.key(id), &(self.expiry.due(id), value(id, &self[id])));
-        }
+    /// No timer of this kind is earlier, in memory or on disk.
+    pub fn next_timer(&self, kind: usize) -> Option<i64> {
+        self.timers[kind].next().into_iter().chain(self.next_cold_timer()).min()
     }
 
-    /// `state` makes a key's state of that again.
-    pub fn restore<T: DeserializeOwned>(
-        &mut self,
-        from: &Restoring,
-        table: u8,
-        mut state: impl FnMut(u32, T) -> S,
-    ) -> Result<()> {
-        self.try_restore(from, table, |id, value| Some(state(id, value)))
-    }
-
-    /// Likewise, where None says that the value is not one that was saved.
-    pub fn try_restore<T: DeserializeOwned>(
-        &mut self,
-        from: &Restoring,
-        table: u8,
-        mut state: impl FnMut(u32, T) -> Option<S>,
-    ) -> Result<()> {
-        from.entries(table, |key, (expiry, value)| {
-            let id = self.insert(key, expiry);
-            self[id] = state(id, value).ok_or_else(misfit)?;
-            Ok(())
-        })
+    pub fn next_cold_timer(&self) -> Option<i64> {
+        self.disk.timers.first_cold_time()
     }
 }
 
-impl<S> Index<u32> for Keyed<S> {
+impl<S, C> Index<u32> for Keyed<S, C> {
     type Output = S;
 
     #[inline]
     fn index(&self, id: u32) -> &S {
-        &self.states[id as usize]
+        &self.memory.states[id as usize]
     }
 }
 
-impl<S> IndexMut<u32> for Keyed<S> {
+impl<S, C> IndexMut<u32> for Keyed<S, C> {
     #[inline]
     fn index_mut(&mut self, id: u32) -> &mut S {
-        &mut self.states[id as usize]
+        self.disk.note_change(id);
+        &mut self.memory.states[id as usize]
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
+    use crate::dataflow::disk::Disk;
+    use crate::dataflow::hash::owned_hashes;
+    use crate::dataflow::state::Container;
 
     #[test]
     fn expired_keys_leave_nothing_behind() {
         let mut keyed = Keyed::<u8>::new(Some(10));
         for now in 0..100_000_i64 {
-            keyed.expire(now, |_| false);
+            keyed.expire(now);
             let id = keyed.touch(&now.to_le_bytes(), now);
             assert_eq!(keyed.keys.key(id), now.to_le_bytes());
             assert_eq!(keyed.keys.find(&(now - 9).to_le_bytes()).is_some(), now >= 9);
             assert_eq!(keyed.keys.find(&(now - 10).to_le_bytes()), None);
         }
         assert!(keyed.keys.slots() <= 10);
+    }
+
+    /// A state is the time of its timer.
+    struct Alarm;
+
+    impl Codec<i64> for Alarm {
+        fn encode(&self, state: &i64, out: &mut Vec<u8>) -> Result<()> {
+            encode(state, out)
+        }
+
+        fn decode(&mut self, bytes: &[u8]) -> Result<i64> {
+            decode(bytes)
+        }
+
+        fn timers(&self, state: &i64) -> [Option<i64>; 2] {
+            [Some(*state), None]
+        }
+    }
+
+    #[test]
+    fn keys_change_expire_and_wake_alike_in_memory_and_on_disk() {
+        const TTL: i64 = 30;
+        let (mut keyed, mut random) =
+            (Keyed::with_codec(Alarm, Some(TTL)), fastrand::Rng::with_seed(1));
+        let attach = &mut |table: &mut crate::dataflow::disk::DiskTable| {
+            table.attach(&Disk::new(None), owned_hashes(0, 1));
+            Ok(())
+        };
+        keyed.tables(attach).unwrap();
+        // Each key's timer and expiry.
+        let mut model = BTreeMap::<u8, (i64, i64)>::new();
+        for now in 0..3000 {
+            keyed.expire(now);
+            model.retain(|_, (_, expiry)| *expiry > now);
+            for _ in 0..random.usize(..6) {
+                let (key, mut keys) = (random.u8(..100), Rows::default());
+                keys.push(&[key]);
+                let id = keyed.touch_all(&keys, now).unwrap()[0];
+                assert_eq!(keyed[id], model.remove(&key).map_or(0, |(timer, _)| timer));
+                if random.u8(..4) == 0 {
+                    keyed.remove(id);
+                } else {
+                    keyed[id] = now + random.i64(1..50);
+                    keyed.set_timers(id);
+                    model.insert(key, (keyed[id], now + TTL));
+                }
+            }
+            keyed.wake_all(now).unwrap();
+            while let Some(id) = keyed.timers[0].pop(now) {
+                assert_eq!(model.remove(&keyed.keys.key(id)[0]).map(|(timer, _)| timer), Some(now));
+                keyed.remove(id);
+            }
+            assert!(model.values().all(|(timer, _)| *timer > now));
+            match random.u8(..10) {
+                0 => keyed.spill().unwrap(),
+                1 | 2 => keyed.write_changes().unwrap(),
+                _ => keyed.tables(&mut |table| table.tidy()).unwrap(),
+            }
+        }
+        let mut left = BTreeMap::new();
+        while let Some(ids) = keyed.next_portion().unwrap() {
+            left.extend(ids.into_iter().map(|id| (keyed.keys.key(id)[0], keyed[id])));
+        }
+        assert!(left.into_iter().eq(model.into_iter().map(|(key, (timer, _))| (key, timer))));
+        assert_eq!(keyed.held(), 0);
     }
 }

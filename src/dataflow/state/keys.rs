@@ -74,6 +74,16 @@ impl Keys {
         self.slots
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.table[..]) + size_of_val(&self.spans[..]) + self.bytes.len()
+    }
+
+    /// The numbers of removed keys, until they are given again.
+    pub fn unused_ids(&self) -> &[u32] {
+        &self.free
+    }
+
     /// The numbers that are in use, in order.
     pub fn ids(&self) -> impl Iterator<Item = u32> {
         let mut is_used = vec![true; self.slots()];

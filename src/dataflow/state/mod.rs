@@ -1,19 +1,29 @@
 //! The containers in which operators keep their state.
 
+mod bag;
+mod cached;
+mod container;
 mod keyed;
 mod keys;
 pub(super) mod ranked;
 mod repeater;
 pub(super) mod sorted_rows;
+mod sorter;
 mod time_order;
 mod timers;
+mod write_back;
 
-pub(super) use keyed::Keyed;
+pub(super) use bag::{ColdRows, Found};
+pub(super) use cached::{Cached, Due, Memory, estimate_bytes};
+pub(super) use container::{Container, Containers, TableVisitor};
+pub(super) use keyed::{Codec, Keyed};
 pub(super) use keys::Keys;
 pub(super) use repeater::Repeater;
+pub(super) use sorter::Sorter;
 pub(super) use time_order::{Emitted, TimeOrder};
 pub(super) use timers::Timers;
 
+use super::operator::PIECE;
 use crate::types::Batch;
 
 /// How many places in memory are fetched together.
@@ -60,6 +70,23 @@ pub(super) fn repeated(batch: &Batch) -> Batch {
         .zip(0..)
         .flat_map(|(&weight, row)| std::iter::repeat_n(row, weight.max(0) as usize));
     Batch { weights: None, ..batch.take(&rows.collect::<Vec<_>>()) }
+}
+
+/// Cuts rows into runs that can be sorted when memory is short, since sorting takes a few times that of its rows.
+fn in_runs(batches: Vec<Batch>) -> Vec<Vec<Batch>> {
+    const RUN_BYTES: usize = 8 << 20;
+    let (mut runs, mut bytes) = (Vec::<Vec<Batch>>::new(), 0);
+    for piece in batches.iter().flat_map(|batch| batch.pieces(PIECE)) {
+        bytes += piece.bytes();
+        match runs.last_mut() {
+            Some(run) if bytes <= RUN_BYTES => run.push(piece),
+            _ => {
+                bytes = piece.bytes();
+                runs.push(vec![piece]);
+            }
+        }
+    }
+    runs
 }
 
 /// Groups the rows of a batch by a value that is mostly the same from one row to the next.

@@ -10,6 +10,12 @@ pub fn entry(key: &[u8], payload: &[u8], out: &mut Vec<u8>) {
         .for_each(|part| out.extend_from_slice(part));
 }
 
+pub fn is_entry(bytes: &[u8]) -> bool {
+    bytes
+        .split_last_chunk()
+        .is_some_and(|(both, length)| u32::from_le_bytes(*length) as usize <= both.len())
+}
+
 /// The sort key and the payload of an [`entry`].
 pub fn parts(entry: &[u8]) -> (&[u8], &[u8]) {
     let (both, length) =

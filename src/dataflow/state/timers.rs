@@ -54,6 +54,14 @@ impl Timers {
         self.heap.peek().map(|Reverse((time, _))| *time)
     }
 
+    /// The keys whose timers are not after `limit`, in no order, and some perhaps twice.
+    pub fn until(&self, limit: i64) -> impl Iterator<Item = u32> {
+        let has_any = self.next().is_some_and(|next| next <= limit);
+        let queued =
+            self.heap.iter().take(if has_any { usize::MAX } else { 0 }).map(|Reverse((_, id))| *id);
+        queued.filter(move |&id| self.due(id).is_some_and(|due| due <= limit))
+    }
+
     /// The earliest timer and its key, if it is not after `limit`.
     pub fn first(&mut self, limit: i64) -> Option<(i64, u32)> {
         loop {

@@ -1,4 +1,4 @@
-//! The manifest of format 1. The state files of that format are as they are now.
+//! The manifest of format 1. [`upgrade_format_1`](crate::dataflow::upgrade_format_1) reads the operators' state.
 
 use serde::Deserialize;
 

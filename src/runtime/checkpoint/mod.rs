@@ -1,23 +1,27 @@
 //! Checkpoints, taken between two epochs.
 //!
-//! The first worker gives an [`Order`], after which no epoch starts. Each worker saves its operators
-//! once they have closed the last. Then the caller confirms that it has dealt with all results, the
-//! sinks make their output safe, the manifest becomes current, the sinks publish, and the job goes on.
+//! The first worker gives an [`Order`], after which no epoch starts. Each worker writes what has changed in its
+//! operators, once they have closed the last. Then the caller confirms that it has dealt with all results, the sinks
+//! make their output safe, and the job goes on. Meanwhile a thread syncs the files and makes the manifest current.
+//! After that the sinks publish.
 
 mod format_1;
+mod publishing;
 mod store;
 mod undo;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use self::publishing::Publishing;
 pub(crate) use self::store::Planning;
-use self::store::SavedWriter;
 pub(super) use self::store::{Manifest, Store, saved_planning};
+use self::store::{SavedWriter, Segments};
 pub(super) use self::undo::UndoingWriter;
 use super::{Job, Message};
 use crate::connectors::Recovery;
@@ -39,7 +43,7 @@ pub(super) struct Order {
 /// A job's folder, and the checkpoint that it resumes from.
 pub(super) struct StartingPoint {
     /// None if the checkpoints are not kept. They still have the sinks publish and the sources commit.
-    pub store: Option<Store>,
+    pub store: Option<Arc<Store>>,
     pub manifest: Manifest,
 }
 
@@ -62,12 +66,12 @@ impl StartingPoint {
                 let job = before.map_or_else(|| fastrand::u64(..), |before| before.job);
                 let manifest = Manifest::new(job, query.to_owned());
                 if is_first {
-                    store.publish(&manifest)?;
+                    store.publish(&manifest, &Segments::new())?;
                 }
                 manifest
             }
         };
-        Ok(StartingPoint { store: Some(store), manifest })
+        Ok(StartingPoint { store: Some(Arc::new(store)), manifest })
     }
 
     pub fn without_folder() -> StartingPoint {
@@ -126,8 +130,12 @@ pub(super) fn await_receipt(job: &Job, caller: &SyncSender<Message>) -> Result<(
 /// The first worker's part.
 pub(super) struct Checkpointer<'a> {
     job: &'a Job,
-    store: Option<&'a Store>,
+    store: Option<&'a Arc<Store>>,
     last: Manifest,
+    /// Present until the last has become current.
+    publishing: Option<Publishing>,
+    /// The segments of the current one.
+    synced: Segments,
     /// When the next is due, and how many epochs the last holds.
     due: Option<Instant>,
     epochs: u64,
@@ -146,6 +154,8 @@ impl<'a> Checkpointer<'a> {
             job,
             store: start.store.as_ref(),
             last: start.manifest.clone(),
+            publishing: None,
+            synced: Segments::new(),
             due: None,
             epochs: 0,
             writers,
@@ -170,7 +180,8 @@ impl<'a> Checkpointer<'a> {
     pub fn wait(&self) -> Option<Duration> {
         let ledger = self.job.feed.ledger();
         let is_urgent = self.writers.iter().flatten().any(|it| it.borrow().wants_checkpoint());
-        if ledger.order.is_some() || ledger.started <= self.epochs || self.is_postponed() {
+        let is_under_way = ledger.order.is_some() || self.publishing.is_some();
+        if is_under_way || ledger.started <= self.epochs || self.is_postponed() {
             None
         } else if is_urgent {
             Some(Duration::ZERO)
@@ -181,6 +192,9 @@ impl<'a> Checkpointer<'a> {
 
     /// Gives true once it has taken the last of a job that `is_halted`.
     pub fn step(&mut self, is_halted: bool) -> Result<bool> {
+        if self.publishing.as_ref().is_some_and(|it| is_halted || it.is_done()) {
+            self.commit(false)?;
+        }
         let feed = &self.job.feed;
         let ledger = feed.ledger();
         let (order, saved) = (ledger.order, ledger.saved);
@@ -206,6 +220,9 @@ impl<'a> Checkpointer<'a> {
     pub fn finish(&mut self) -> Result<bool> {
         if !self.job.feed.have_peers_delivered() {
             return Ok(false);
+        }
+        if self.publishing.is_some() {
+            self.commit(false)?;
         }
         await_receipt(self.job, self.caller)?;
         self.take(None, true)?;
@@ -242,14 +259,26 @@ impl<'a> Checkpointer<'a> {
             },
             query: self.last.query.clone(),
         };
+        self.job.feed.leave_checkpoint();
         if let Some(store) = self.store {
-            store.publish(&self.last)?;
+            let (synced, control) =
+                (std::mem::take(&mut self.synced), Arc::clone(&self.job.shared.control));
+            self.publishing =
+                Some(Publishing::start(Arc::clone(store), self.last.clone(), synced, control)?);
+        }
+        if is_last || self.publishing.is_none() { self.commit(is_last) } else { Ok(()) }
+    }
+
+    /// Waits until the last checkpoint is current, and has the sinks publish it and the sources commit it.
+    fn commit(&mut self, is_last: bool) -> Result<()> {
+        if let Some(publishing) = self.publishing.take() {
+            self.synced = publishing.wait()?;
         }
         self.writers.iter().flatten().try_for_each(|writer| writer.borrow_mut().commit())?;
         if let Some(store) = self.store {
             store.note_committed(self.last.number)?;
         }
-        self.job.feed.end_checkpoint(is_last);
+        self.job.feed.commit_checkpoint(is_last);
         Ok(())
     }
 }

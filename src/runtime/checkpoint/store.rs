@@ -1,13 +1,15 @@
 //! The files of one job's checkpoints. `docs/checkpoints.md` states their format.
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::format_1;
-use crate::dataflow::{Section, upgrade_format_1};
+use crate::dataflow::{SEGMENT, Section, UNFINISHED, cannot_read, damaged, upgrade_format_1};
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, TableSizes};
 use crate::runtime::bookmarks::SavedTable;
@@ -19,6 +21,10 @@ const FORMAT: u32 = 2;
 const MANIFEST: &str = "checkpoint";
 const COMMITTED: &str = "committed";
 const STATE: &str = "state-";
+const LIST: &str = "list-";
+
+/// The names of the segments of a checkpoint.
+pub(in crate::runtime) type Segments = HashSet<String>;
 
 /// The current checkpoint. Replacing this file is what makes another current.
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,16 +81,20 @@ impl Manifest {
 pub(in crate::runtime) struct Store {
     pub folder: PathBuf,
     /// Held by the first process. The system lets go of it however that ends.
-    _lock: Option<File>,
+    lock: Option<File>,
+}
+
+impl Drop for Store {
+    /// Closing the file is not enough: a child that the program is just starting has a copy of it for a moment.
+    fn drop(&mut self) {
+        if let Some(lock) = &self.lock {
+            let _ = lock.unlock();
+        }
+    }
 }
 
 fn cannot(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::io(format_args!("cannot {action} {}", path.display()), &cause)
-}
-
-fn damaged(path: &Path, how: &str) -> Error {
-    Error::data(format!("the checkpoint is damaged: {} {how}", path.display()))
-        .help("nothing has been changed; put back a copy of the folder, or remove it to start anew")
 }
 
 /// The format of a file, and its content from between its header and its checksum.
@@ -108,10 +118,7 @@ fn content_of<'a>(path: &Path, bytes: &'a [u8]) -> Result<(u32, &'a [u8])> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound => damaged(path, "is missing"),
-        _ => cannot("read", path)(cause),
-    })
+    fs::read(path).map_err(|cause| cannot_read(path, &cause))
 }
 
 fn read_manifest(path: &Path) -> Result<Manifest> {
@@ -128,22 +135,15 @@ pub(in crate::runtime) fn saved_planning(folder: &Path) -> Planning {
     read_manifest(&folder.join(MANIFEST)).map(|manifest| manifest.planning).unwrap_or_default()
 }
 
-/// What one worker has saved.
-struct StateFile {
-    format: u32,
-    sections: Vec<Section>,
-}
-
-fn read_state(path: &Path) -> Result<StateFile> {
-    let bytes = read(path)?;
-    let ((format, mut rest), mut sections) = (content_of(path, &bytes)?, Vec::new());
-    while !rest.is_empty() {
-        let section;
-        (section, rest) =
-            postcard::take_from_bytes(rest).map_err(|_| damaged(path, "cannot be decoded"))?;
-        sections.push(section);
+fn decode_all<T: DeserializeOwned>(path: &Path, mut content: &[u8]) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    while !content.is_empty() {
+        let item;
+        (item, content) =
+            postcard::take_from_bytes(content).map_err(|_| damaged(path, "cannot be decoded"))?;
+        items.push(item);
     }
-    Ok(StateFile { format, sections })
+    Ok(items)
 }
 
 /// Passes bytes on to a file and sums them. It keeps the cause of a failure, which postcard drops.
@@ -171,19 +171,33 @@ impl Summing {
     fn finish(mut self) -> io::Result<()> {
         self.failure.map_or(Ok(()), Err)?;
         self.file.write_all(&self.sum.finalize().to_le_bytes())?;
-        self.file.into_inner()?.sync_all()
+        self.file.flush()
     }
 }
 
-/// Writes and syncs a file, or leaves none.
-fn write<T: Serialize>(path: &Path, items: impl Iterator<Item = Result<T>>) -> Result<()> {
-    let failed = |cause| cannot("write", path)(cause).help("the last checkpoint is still whole");
+fn cannot_save(path: &Path, cause: io::Error) -> Error {
+    cannot("write", path)(cause).help("the last checkpoint is still whole")
+}
+
+fn sync(path: &Path) -> Result<()> {
+    File::options().append(true).open(path).and_then(|file| file.sync_all()).map_err(|cause| {
+        if cause.kind() != io::ErrorKind::NotFound {
+            return cannot_save(path, cause);
+        }
+        Error::outside(format!("{} is missing, though a worker has written it", path.display()))
+            .help("the state folder must be storage that all processes share")
+    })
+}
+
+/// Writes a file, or leaves none.
+fn write<T: Serialize>(path: &Path, items: impl Iterator<Item = T>) -> Result<()> {
+    let failed = |cause| cannot_save(path, cause);
     let file = BufWriter::new(File::create(path).map_err(failed)?);
     let write = || {
         let mut out = Summing { file, sum: crc32fast::Hasher::new(), failure: None };
         out.write_all(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat()).map_err(failed)?;
         for item in items {
-            postcard::to_io(&item?, &mut out).map_err(Error::internal)?;
+            postcard::to_io(&item, &mut out).map_err(Error::internal)?;
         }
         out.finish().map_err(failed)
     };
@@ -209,29 +223,39 @@ impl Store {
                 }
             }
         };
-        Ok(Store { _lock: locks.then(lock).transpose()?, folder })
+        let store = Store { lock: locks.then(lock).transpose()?, folder };
+        if locks {
+            store.remove_files(|name| name.starts_with(UNFINISHED));
+        }
+        Ok(store)
     }
 
-    fn state_files(&self) -> impl Iterator<Item = String> {
-        let names = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        names
-            .filter_map(|it| it.file_name().into_string().ok())
-            .filter(|name| name.starts_with(STATE))
+    fn file_names(&self) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    /// A file that cannot be removed does no harm, and is tried again the next time.
+    fn remove_files(&self, is_left_over: impl Fn(&str) -> bool) {
+        for name in self.file_names().filter(|name| is_left_over(name)) {
+            let _ = fs::remove_file(self.folder.join(name));
+        }
     }
 
     pub fn undo_path(&self, output: usize) -> PathBuf {
         self.folder.join(format!("undo-{output}"))
     }
 
-    fn state_path(&self, token: u64, worker: usize) -> PathBuf {
-        self.folder.join(format!("{STATE}{token:016x}-{worker}"))
+    /// `kind` is [`STATE`] or [`LIST`].
+    fn path_of(&self, kind: &str, token: u64, worker: usize) -> PathBuf {
+        self.folder.join(format!("{kind}{token:016x}-{worker}"))
     }
 
     /// None if the job has never run.
     pub fn manifest(&self) -> Result<Option<Manifest>> {
         let path = self.folder.join(MANIFEST);
         if !path.exists()
-            && self.state_files().next().is_none()
+            && !self.file_names().any(|name| name.starts_with(STATE))
             && !self.folder.join(COMMITTED).exists()
         {
             return Ok(None);
@@ -243,48 +267,52 @@ impl Store {
     pub fn state(&self, manifest: &Manifest, plan: &JobPlan) -> Result<Vec<Section>> {
         let mut all = Vec::new();
         for worker in 0..manifest.files {
-            let StateFile { format, sections } =
-                read_state(&self.state_path(manifest.token, worker))?;
-            all.extend(if format == 1 { upgrade_format_1(sections, plan)? } else { sections });
+            let path = self.path_of(STATE, manifest.token, worker);
+            match content_of(&path, &read(&path)?)? {
+                (1, content) => all.extend(upgrade_format_1(decode_all(&path, content)?, plan)?),
+                (_, content) => all.extend(decode_all(&path, content)?),
+            }
         }
         Ok(all)
     }
 
-    pub fn write_state(
-        &self,
-        token: u64,
-        worker: usize,
-        sections: impl Iterator<Item = Result<Section>>,
-    ) -> Result<()> {
-        write(&self.state_path(token, worker), sections)
+    /// Writes a worker's state, and apart from that the names of its segments. It syncs neither.
+    pub fn write_state(&self, token: u64, worker: usize, sections: &[Section]) -> Result<()> {
+        write(&self.path_of(STATE, token, worker), sections.iter())?;
+        write(&self.path_of(LIST, token, worker), sections.iter().flat_map(Section::files))
     }
 
-    /// Makes a checkpoint current, and removes the state of all others.
-    pub fn publish(&self, manifest: &Manifest) -> Result<()> {
-        let mut files = (0..manifest.files).map(|worker| self.state_path(manifest.token, worker));
-        if let Some(path) = files.find(|path| !path.exists()) {
-            return Err(Error::outside(format!(
-                "{} is missing, though a worker has written it",
-                path.display()
-            ))
-            .help("the state folder must be storage that all processes share"));
+    /// Syncs a checkpoint and makes it current, and removes the state of all others. Gives its segments, of which
+    /// those in `synced` have been synced before.
+    pub fn publish(&self, manifest: &Manifest, synced: &Segments) -> Result<Segments> {
+        let mut segments = Segments::new();
+        for worker in 0..manifest.files {
+            sync(&self.path_of(STATE, manifest.token, worker))?;
+            let path = self.path_of(LIST, manifest.token, worker);
+            segments.extend(decode_all::<String>(&path, content_of(&path, &read(&path)?)?.1)?);
         }
+        segments.difference(synced).try_for_each(|name| sync(&self.folder.join(name)))?;
         let (next, current) = (self.folder.join("checkpoint.next"), self.folder.join(MANIFEST));
-        write(&next, [Ok(manifest)].into_iter())?;
-        let sync = || crate::connectors::sync_folder(&self.folder);
-        sync()
+        write(&next, [manifest].into_iter())?;
+        sync(&next)?;
+        let sync_folder = || crate::connectors::sync_folder(&self.folder);
+        sync_folder()
             .and_then(|()| fs::rename(&next, &current))
-            .and_then(|()| sync())
+            .and_then(|()| sync_folder())
             .map_err(cannot("write", &current))?;
-        self.remove_others(manifest);
-        Ok(())
+        self.remove_others(manifest, &segments);
+        Ok(segments)
     }
 
-    /// A file that cannot be removed does no harm, and is tried again the next time.
-    pub fn remove_others(&self, manifest: &Manifest) {
-        let own = format!("{STATE}{:016x}-", manifest.token);
-        let others = self.state_files().filter(|name| !name.starts_with(&own));
-        others.for_each(|name| _ = fs::remove_file(self.folder.join(name)));
+    /// Removes the files that are not of this checkpoint. The segments that are named after it are newer, and in use.
+    pub fn remove_others(&self, manifest: &Manifest, segments: &Segments) {
+        let token = format!("{:016x}-", manifest.token);
+        self.remove_files(|name| {
+            let rest = name.strip_prefix(STATE).or(name.strip_prefix(SEGMENT));
+            let is_older =
+                rest.is_some_and(|rest| manifest.files == 0 || !rest.starts_with(&token));
+            name.starts_with(LIST) || is_older && !segments.contains(name)
+        });
     }
 
     /// Notes that the sinks have published all of a checkpoint. If the note is lost, they are asked again.
@@ -302,6 +330,7 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::dataflow::SectionOfFormat1;
     use crate::fuzz;
 
     /// With the checksum made to fit half the time, so that what lies behind it is reached.
@@ -322,7 +351,11 @@ mod tests {
                 fuzz::damage(whole[..whole.len() - if fits { 4 } else { 0 }].to_vec(), random);
             bytes.extend(fits.then(|| crc32fast::hash(&bytes).to_le_bytes()).into_iter().flatten());
             fs::write(&path, &bytes).unwrap();
-            let is_read = read_manifest(&path).is_ok() | read_state(&path).is_ok();
+            let is_state = content_of(&path, &bytes).is_ok_and(|(_, content)| {
+                decode_all::<SectionOfFormat1>(&path, content).is_ok()
+                    | decode_all::<Section>(&path, content).is_ok()
+            });
+            let is_read = read_manifest(&path).is_ok() | is_state;
             assert!(fits || !is_read || bytes == *whole);
         });
     }

@@ -5,13 +5,16 @@
 //! first changed after a checkpoint, what it held is synced to an undo log. A resumed job writes those
 //! rows back, or deletes the keys that had none, before anything else.
 //!
-//! The log is a run of frames: a length and a CRC-32, of four little-endian bytes each, and a value in
+//! A checkpoint becomes current some time after it was taken, and the job goes on meanwhile. So there are two logs,
+//! which successive checkpoints use in turn. A job that resumes from one undoes that of the next checkpoint too.
+//!
+//! A log is a run of frames: a length and a CRC-32, of four little-endian bytes each, and a value in
 //! postcard's encoding. The first value is a [`Header`], and each other is a list of [`Entry`].
 
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,7 +26,7 @@ use crate::plan::{Domain, Node, Operator, Output, post_order};
 use crate::types::{Batch, Blob, DataType, NO_WATERMARK, Row};
 
 /// The checkpoint that a log leads back to. A log of any other is left over, and means nothing.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Header {
     job: u64,
     query: String,
@@ -44,6 +47,7 @@ pub(in crate::runtime) struct UndoingWriter {
     key: Vec<usize>,
     /// False for a sink with transactions. It may still have to undo a run that had none.
     logs_changes: bool,
+    /// Without the digit that tells the two logs apart.
     path: PathBuf,
     header: Header,
     /// The log, and how many of its bytes are whole frames of this checkpoint.
@@ -138,26 +142,55 @@ impl UndoingWriter {
         Ok(Box::new(undoing))
     }
 
-    /// The log stays as it is, since this run may crash before its first checkpoint too.
-    fn load(&mut self) -> Result<()> {
-        let bytes = match fs::read(&self.path) {
+    fn path_of(&self, checkpoint: u64) -> PathBuf {
+        self.path.with_extension((checkpoint % 2).to_string())
+    }
+
+    /// The entries of a checkpoint's log, and how many bytes they take.
+    fn read(&self, checkpoint: u64) -> Result<(Vec<Entry>, u64)> {
+        let (path, mut entries) = (self.path_of(checkpoint), Vec::new());
+        let bytes = match fs::read(&path) {
             Ok(bytes) => bytes,
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
             Err(cause) => {
-                return Err(Error::io(format_args!("cannot read {}", self.path.display()), &cause));
+                return Err(Error::io(format_args!("cannot read {}", path.display()), &cause));
             }
         };
         let mut rest = &bytes[..];
-        if take_frame::<Header>(&mut rest).is_none_or(|header| header != self.header) {
-            return Ok(());
+        if take_frame(&mut rest) != Some(Header { checkpoint, ..self.header.clone() }) {
+            return Ok((entries, 0));
         }
-        let mut entries = Vec::new();
         while let Some(more) = take_frame::<Vec<Entry>>(&mut rest) {
             entries.extend(more);
         }
-        self.length = (bytes.len() - rest.len()) as u64;
-        let rows = Batch::unpack(&self.types, entries.iter().map(|entry| &entry.packed_row.0[..]));
-        self.touched.extend(rows.pack_columns(&self.key).iter().map(Row::from_slice));
+        Ok((entries, (bytes.len() - rest.len()) as u64))
+    }
+
+    /// The log stays, since this run may crash before its first checkpoint too.
+    fn load(&mut self) -> Result<()> {
+        let (mut entries, next);
+        (entries, self.length) = self.read(self.header.checkpoint)?;
+        (next, _) = self.read(self.header.checkpoint + 1)?;
+        let own = entries.len();
+        entries.extend(next);
+        let unpack = |entries: &[Entry]| {
+            Batch::unpack(&self.types, entries.iter().map(|it| &it.packed_row.0[..]))
+        };
+        let keys = unpack(&entries).pack_columns(&self.key);
+        // A key that only the next log has was the same at both checkpoints.
+        let mut is_first = keys.iter().map(|key| self.touched.insert(Row::from_slice(key)));
+        entries.retain(|_| is_first.next() == Some(true));
+        let rows = unpack(&entries);
+        self.append(&entries[own.min(entries.len())..])?;
+        // This run will take another checkpoint with that number.
+        let next = self.path_of(self.header.checkpoint + 1);
+        if next.exists() {
+            let removed =
+                fs::remove_file(&next).and_then(|()| next.parent().map_or(Ok(()), sync_folder));
+            removed.map_err(|cause| {
+                Error::io(format_args!("cannot remove {}", next.display()), &cause)
+            })?;
+        }
         let opposite = |entry: &Entry| {
             if entry.is_retraction { ChangeKind::Insert } else { ChangeKind::Delete }
         };
@@ -181,21 +214,25 @@ impl UndoingWriter {
                 entries.push(Entry { is_retraction, packed_row });
             }
         }
+        self.append(&entries)
+    }
+
+    fn append(&mut self, entries: &[Entry]) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
         }
         let mut bytes = if self.length == 0 { frame(&self.header)? } else { Vec::new() };
         bytes.extend(frame(&entries)?);
-        self.append(&bytes).map_err(|cause| {
-            Error::io(format_args!("cannot write {}", self.path.display()), &cause)
-        })
+        let path = self.path_of(self.header.checkpoint);
+        self.append_bytes(&path, &bytes)
+            .map_err(|cause| Error::io(format_args!("cannot write {}", path.display()), &cause))
     }
 
-    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn append_bytes(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
             None => {
-                let file = File::options().append(true).create(true).open(&self.path)?;
+                let file = File::options().append(true).create(true).open(path)?;
                 file.set_len(self.length)?;
                 self.path.parent().map_or(Ok(()), sync_folder)?;
                 self.file.insert(file)
@@ -238,17 +275,14 @@ impl Writer for UndoingWriter {
         if self.undoing.is_some() {
             self.flush(NO_WATERMARK, 0)?;
         }
-        // A failure from here on ends the job, so no change is logged under a checkpoint that is not current.
         self.header.checkpoint += 1;
         (self.file, self.length, self.touched) = (None, 0, HashSet::default());
         self.writer.prepare()
     }
 
     fn commit(&mut self) -> Result<()> {
-        if self.length == 0 {
-            // A log that cannot be removed is known by its header to be left over.
-            let _ = fs::remove_file(&self.path);
-        }
+        // The other log is that of the checkpoint before. If it cannot be removed, its header shows it to be left over.
+        let _ = fs::remove_file(self.path_of(self.header.checkpoint + 1));
         self.writer.commit()
     }
 

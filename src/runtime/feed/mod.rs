@@ -370,7 +370,7 @@ impl Feed {
         self.control.wake();
     }
 
-    /// Starts no more epochs until [`end_checkpoint`](Self::end_checkpoint), and has all workers save.
+    /// Starts no more epochs until [`leave_checkpoint`](Self::leave_checkpoint), and has all workers save.
     pub fn order_checkpoint(&self) {
         let mut ledger = self.ledger();
         let order = Order { epoch: ledger.started, token: fastrand::u64(1..) };
@@ -394,19 +394,28 @@ impl Feed {
         Ok(ledger.save(&self.scans))
     }
 
-    /// Tells the sources how far the checkpoint has them.
-    pub fn end_checkpoint(&self, is_last: bool) {
+    /// Lets epochs start again, and remembers how far the checkpoint has the sources.
+    pub fn leave_checkpoint(&self) {
+        let mut ledger = self.ledger();
+        if self.process() == 0 {
+            self.tell_all(&Signal::Left);
+        }
+        let offsets =
+            ledger.partitions.numbered().filter_map(|(number, it)| Some((number, it.offset?)));
+        ledger.uncommitted = offsets.collect();
+        ledger.order = None;
+        self.control.wake();
+    }
+
+    /// Tells the sources that the checkpoint is current.
+    pub fn commit_checkpoint(&self, is_last: bool) {
         let (mut reading, mut ledger) = (lock(&self.reading), self.ledger());
         if self.process() == 0 {
             self.tell_all(&Signal::Committed { is_last });
         }
-        for (number, account) in ledger.partitions.numbered() {
-            if let Some(offset) = account.offset {
-                reading.readers.commit(number, offset, is_last);
-            }
+        for (number, offset) in std::mem::take(&mut ledger.uncommitted) {
+            reading.readers.commit(number, offset, is_last);
         }
-        ledger.order = None;
-        self.control.wake();
     }
 
     /// Ends the job in good order.

@@ -32,6 +32,8 @@ pub(in crate::runtime) enum Signal {
     },
     Save(Order),
     Cancelled,
+    /// The checkpoint has all that it needs, and epochs go on.
+    Left,
     Committed {
         is_last: bool,
     },
@@ -202,7 +204,8 @@ impl Feed {
                 reading.readers.catching_up.take_if(|_| !is_catching_up);
             }
             Ok(Signal::Save(order)) => self.ledger().order = Some(order),
-            Ok(Signal::Committed { is_last }) => self.end_checkpoint(is_last),
+            Ok(Signal::Left) => self.leave_checkpoint(),
+            Ok(Signal::Committed { is_last }) => self.commit_checkpoint(is_last),
             Ok(Signal::Report(report)) => {
                 let mut reading = lock(&self.reading);
                 reading.peers.reports.push(report);

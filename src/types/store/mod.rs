@@ -83,6 +83,27 @@ impl RowStore {
         self.slots - self.free.len()
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        self.slots * self.width * size_of::<u64>() + self.texts.bytes
+    }
+
+    pub fn clear(&mut self) {
+        *self = RowStore::new(&Vec::from_iter(self.lanes.iter().map(|lane| lane.ty.clone())));
+    }
+
+    /// Reads the ends of a row and of its texts, so that a caller can have many brought into the cache at once.
+    pub fn peek(&self, id: u32) -> i64 {
+        let row = Self::row(&self.segments, self.width, id);
+        let mut all = (row[0] ^ row[self.width - 1]) as i64;
+        for lane in self.lanes.iter().filter(|lane| lane.kind == Kind::Text) {
+            if let [first, .., last] = self.texts.get(&read_pair(row, lane.at).to_le_bytes()) {
+                all ^= i64::from(first ^ last);
+            }
+        }
+        all
+    }
+
     /// Numbers for new rows. Until one is released, they count up from zero.
     fn allocate(&mut self, count: usize) -> Vec<u32> {
         let mut ids = self.free.split_off(self.free.len().saturating_sub(count));
@@ -155,6 +176,7 @@ impl RowStore {
             let view = || read_pair(row, lane.at).to_le_bytes();
             match lane.kind {
                 _ if self.nulls.has(id, number) => Rows::pack_value(&Value::Null, &mut out),
+                Kind::Int => Rows::pack_value(&Value::Int(row[lane.at] as i64), &mut out),
                 Kind::Text => Rows::pack_text(self.texts.get(&view()), &mut out),
                 _ => Rows::pack_value(&read(row, lane, &self.texts), &mut out),
             }

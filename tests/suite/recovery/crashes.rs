@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::harness::{Folder, eventually, file_sink};
+use crate::harness::{Folder, SPILLED, eventually, file_sink};
 
 pub const RESULT: &str = "query STRING, a BIGINT, b BIGINT";
 pub const DURABLE: &str = "--quiet --state state --set execution.checkpointing.interval=30ms";
@@ -22,7 +22,10 @@ pub fn job(rate: u32, out: &str) -> String {
          INSERT INTO `out`
          SELECT 'copy', n, k FROM t WHERE n % 3 = 0
          UNION ALL SELECT 'window', k, SUM(n) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '30' SECOND) GROUP BY k, window_start, window_end
-         UNION ALL SELECT 'join', a.n, b.n FROM t AS a JOIN t AS b ON a.n * 20 = b.n"
+         UNION ALL SELECT 'join', a.n, b.n FROM t AS a JOIN t AS b ON a.n * 20 = b.n
+         UNION ALL SELECT 'first', n % 9000, n FROM (
+           SELECT n, ROW_NUMBER() OVER (PARTITION BY n % 9000 ORDER BY ts) AS place FROM t) WHERE place = 1
+         UNION ALL SELECT 'session', n % 50, COUNT(*) FROM t WHERE n % 700 < 300 GROUP BY n % 50, SESSION(ts, INTERVAL '2' SECOND)"
     )
 }
 
@@ -49,11 +52,13 @@ pub fn next_checkpoint(folder: &Folder) {
 /// Kills a job 30 times, some while it starts and recovers and some after it has got further, and then
 /// lets it finish. `job` gives its SQL for a rate. `disturb` is called in each round, while the job runs.
 pub fn kill_while(folder: &Folder, job: &dyn Fn(u32) -> String, disturb: &dyn Fn(usize)) {
-    let mut random = fastrand::Rng::with_seed(8);
+    let mut random = fastrand::Rng::new();
     for round in 0..30 {
         // The slow rounds leave the job rows to write for as long as a disturbance lasts.
         let rate = if round % 6 == 1 { 100 } else { 1500 };
-        let process = folder.start(&format!("{DURABLE} --workers {}", 1 + round % 4), &job(rate));
+        let spills = if round % 5 < 2 { SPILLED } else { "" };
+        let process =
+            folder.start(&format!("{DURABLE} {spills} --workers {}", 1 + round % 4), &job(rate));
         if round % 3 != 2 {
             next_checkpoint(folder);
             disturb(round);
@@ -65,9 +70,13 @@ pub fn kill_while(folder: &Folder, job: &dyn Fn(u32) -> String, disturb: &dyn Fn
     folder.run("--state state --workers 3", &job(FAST)).says(0, &["resuming"]);
 }
 
+/// `PLIMSOLL_SEEDS` repeats it.
 #[test]
 fn the_published_files_are_those_of_an_undisturbed_run() {
-    let folder = Folder::new();
-    kill_while(&folder, &|rate| job(rate, &file_sink(RESULT)), &|_| ());
-    assert!(folder.published() == undisturbed());
+    let wanted = undisturbed();
+    for _ in 0..std::env::var("PLIMSOLL_SEEDS").map_or(1, |seeds| seeds.parse().unwrap()) {
+        let folder = Folder::new();
+        kill_while(&folder, &|rate| job(rate, &file_sink(RESULT)), &|_| ());
+        assert!(folder.published() == wanted);
+    }
 }

@@ -91,13 +91,9 @@ fn under_the_file_sink() {
 fn under_the_state_folder() {
     let folder = Folder::new();
     let job = |rate| crashes::job(rate, &file_sink(RESULT));
-    // The state grows, so a limit near the size of each worker's file is soon reached.
-    let errors = disturb(&folder, job, |random, workers| {
-        let files = fs::read_dir(folder.path().join("state/job-1")).unwrap();
-        let state: u64 = files.map(|file| size(&file.unwrap().path())).sum();
-        512 + state / workers * random.u64(50..150) / 100
-    });
-    assert!(errors.contains("cannot write state/job-1/state-"), "{errors}");
+    // A checkpoint of the slow job writes files of a few kilobytes, and a merge larger ones.
+    let errors = disturb(&folder, job, |random, _| random.u64(512..2048));
+    assert!(errors.contains("state/job-1/unfinished-"), "{errors}");
     assert!(folder.published() == crashes::undisturbed());
 }
 

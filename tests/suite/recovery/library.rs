@@ -47,10 +47,10 @@ pub fn write_fixture(folder: &Path) {
 }
 
 #[test]
-fn their_state_is_restored_now_and_from_format_1() {
+fn their_state_is_restored_from_each_format() {
     let now = Folder::new();
     write_fixture(now.path());
-    for state in [now, fixture("format-1/library")] {
+    for state in [now, fixture("format-1/library"), fixture("format-2/library")] {
         let (before, after) = (
             fs::read_to_string(state.path().join("printed.txt")).unwrap(),
             run(3, Some(state.path()), None),

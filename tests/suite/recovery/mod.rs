@@ -9,13 +9,15 @@ mod library;
 #[cfg(unix)]
 mod secret;
 mod source;
+mod spilling;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::harness::{
-    Ended, Folder, Process, SCORES, command, eventually, file_sink, file_table, stdin_table,
+    Ended, Folder, Process, SCORES, SPILLED, add_flags, command, eventually, file_sink, file_table,
+    stdin_table,
 };
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/checkpoints");
@@ -23,7 +25,7 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/checkpoints")
 /// Starts `operators.sql`, which with `epochs` stops at a checkpoint after that many.
 fn operators(flags: &str, state: Option<&Path>, epochs: Option<u32>) -> Process {
     let mut run = command(Path::new(FIXTURES));
-    run.args(["run", "--quiet", "operators.sql"]).args(flags.split_whitespace());
+    add_flags(run.args(["run", "--quiet", "operators.sql"]), flags.split_whitespace());
     run.args(state.iter().flat_map(|state| [Path::new("--state"), state]));
     Process::start(run.envs(epochs.map(|epochs| ("PLIMSOLL_MOST_EPOCHS", epochs.to_string()))))
 }
@@ -73,14 +75,27 @@ pub fn fixture(name: &str) -> Folder {
 
 #[test]
 fn every_operator_resumes_on_other_workers() {
+    resume_on_other_workers(|_| "");
+}
+
+#[test]
+fn every_operator_resumes_from_what_it_has_spilled() {
+    resume_on_other_workers(|run| if run % 3 == 2 { "" } else { SPILLED });
+}
+
+/// `flags` gives further ones for each run.
+fn resume_on_other_workers(flags: fn(usize) -> &'static str) {
     let (state, mut changelog) = (Folder::new(), String::new());
     let runs = [(2, 1), (3, 7), (1, 4), (2, 9), (3, 6), (2, 8), (3, 9)]
         .map(|(workers, epochs)| (workers, Some(epochs)));
-    for (workers, epochs) in runs.into_iter().chain([(2, None)]) {
-        let printed =
-            operators(&format!("--workers {workers} --batch-size 7"), Some(state.path()), epochs)
-                .finish()
-                .output();
+    for (run, (workers, epochs)) in runs.into_iter().chain([(2, None)]).enumerate() {
+        let printed = operators(
+            &format!("--workers {workers} --batch-size 7 {}", flags(run)),
+            Some(state.path()),
+            epochs,
+        )
+        .finish()
+        .output();
         assert!(epochs.is_some() || !printed.is_empty(), "it had finished before");
         changelog += &printed;
     }
@@ -88,12 +103,13 @@ fn every_operator_resumes_on_other_workers() {
 }
 
 #[test]
-fn checkpoints_of_format_1_are_restored() {
-    let state = fixture("format-1");
-    let before = fs::read_to_string(state.path().join("printed.txt")).unwrap();
-    assert_undisturbed(
-        &(before + &operators("--workers 3", Some(state.path()), None).finish().output()),
-    );
+fn checkpoints_of_each_format_are_restored() {
+    for state in ["format-1", "format-2"].map(fixture) {
+        let before = fs::read_to_string(state.path().join("printed.txt")).unwrap();
+        assert_undisturbed(
+            &(before + &operators("--workers 3", Some(state.path()), None).finish().output()),
+        );
+    }
 }
 
 #[test]
@@ -221,17 +237,4 @@ fn a_signal_takes_a_last_checkpoint_and_a_second_job_is_refused() {
         process.signal(signal);
         process.wait().says(0, &[]);
     }
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn the_memory_limit_names_the_largest_state_and_leaves_the_checkpoint() {
-    let sql = "CREATE TABLE t (s STRING) WITH ('connector' = 'datagen', 'fields.s.length' = '4000', 'rows-per-second' = '1000000');
-               CREATE TABLE nowhere (s STRING) WITH ('connector' = 'blackhole');
-               INSERT INTO nowhere SELECT DISTINCT s FROM t";
-    let folder = Folder::new();
-    folder
-        .run("--state state --set plimsoll.memory.limit=150mb", sql)
-        .says(1, &["limit of 150 MB", "the Distinct on line 3"]);
-    begin(&folder, sql).says(0, &["resuming"]);
 }

@@ -78,6 +78,7 @@ struct Case {
     choices: Vec<u8>,
     workers: usize,
     batch_size: usize,
+    spills: bool,
     /// Which tables update, where the mode leaves that open.
     updating: [bool; 3],
     steps: Vec<Step>,
@@ -96,16 +97,24 @@ fn case() -> impl Strategy<Value = Case> {
     let (choices, steps) =
         (prop::collection::vec(any::<u8>(), 0..400), prop::collection::vec(step, 0..16));
     let batch_size = prop::sample::select(&[1000, 2, 1]);
-    (0..7_usize, choices, 1..=4_usize, batch_size, any::<[bool; 3]>(), steps).prop_map(
-        |(budget, choices, workers, batch_size, updating, steps)| Case {
+    (
+        0..7_usize,
+        choices,
+        1..=4_usize,
+        batch_size,
+        prop::bool::weighted(0.3),
+        any::<[bool; 3]>(),
+        steps,
+    )
+        .prop_map(|(budget, choices, workers, batch_size, spills, updating, steps)| Case {
             budget,
             choices,
             workers,
             batch_size,
+            spills,
             updating,
             steps,
-        },
-    )
+        })
 }
 
 fn check(mode: Mode) {
@@ -163,6 +172,7 @@ impl Run {
         let Case { workers, batch_size, .. } = *case;
         self.rig.session.set_workers(NonZeroUsize::try_from(workers)?);
         self.rig.session.set_batch_size(NonZeroUsize::try_from(batch_size)?);
+        self.rig.spill_always(case.spills);
         let updating = match self.mode {
             Mode::InsertOnly | Mode::ForcedDifferential => [false; 3],
             Mode::Believed | Mode::Updating => [true; 3],

@@ -93,6 +93,7 @@ fn check(sql: &str, input: Input, evaluate: impl Fn(&World, &mut Verdict)) {
         let batch_size = rng.choice([1, 3, 1000]).unwrap();
         let [t, u] = ['t', 'u'].map(|table| generate(&mut rng, table, partitions, delay, input));
         let (mut rig, mut feeds) = (rig(workers, batch_size), Vec::new());
+        rig.spill_always(seed % 4 >= 2);
         for (name, rows) in [("t", &t), ("u", &u)] {
             let columns =
                 format!("k INT, v INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - {delay}ms");

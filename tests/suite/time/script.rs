@@ -79,8 +79,9 @@ fn parse_changes(text: &str) -> Changelog {
 
 #[track_caller]
 pub fn play(sql: &str, script: &str) {
-    for (workers, batch_size) in [(1, 1000), (3, 1)] {
+    for (workers, batch_size, spills) in [(1, 1000, false), (3, 1, false), (2, 1, true)] {
         let mut stage = Stage::new(workers, batch_size);
+        stage.rig.spill_always(spills);
         if !script.contains("start") {
             stage.act("start", sql);
         }

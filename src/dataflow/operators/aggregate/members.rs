@@ -6,14 +6,15 @@
 use std::collections::BTreeMap;
 
 use super::table::Table;
-use crate::dataflow::saved::{Restoring, Saving};
 use crate::dataflow::state::Keyed;
-use crate::error::Result;
 use crate::types::{Batch, Row, add_count};
 
+type Counts = BTreeMap<Row, i64>;
+
+/// Those of the groups in memory. They are saved with their group.
 pub(super) struct Members {
     /// A group from a checkpoint of format 1 has no entry, and believes every retraction.
-    groups: Keyed<BTreeMap<Row, i64>>,
+    groups: Keyed<Counts>,
 }
 
 impl Members {
@@ -60,11 +61,12 @@ impl Members {
         }
     }
 
-    pub fn save(&self, out: &mut Saving, table: u8) {
-        self.groups.save(out, table, |_, rows| rows);
+    pub fn of(&self, key: &[u8]) -> Option<&Counts> {
+        self.groups.keys.find(key).map(|id| &self.groups[id])
     }
 
-    pub fn restore(&mut self, from: &Restoring, table: u8) -> Result<()> {
-        self.groups.restore(from, table, |_, rows| rows)
+    pub fn insert(&mut self, key: &[u8], rows: Counts) {
+        let id = self.groups.touch(key, 0);
+        self.groups[id] = rows;
     }
 }

@@ -1,5 +1,6 @@
 //! Aggregation on hash tables.
 
+mod cold_slices;
 mod distinct;
 mod greatest;
 mod members;

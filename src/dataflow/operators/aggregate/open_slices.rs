@@ -56,16 +56,24 @@ impl OpenSlices {
         }
     }
 
-    /// Gives the results of the window with this `end`, and forgets the slices that are in no later one.
-    pub fn close(&mut self, end: i64) -> Result<Vec<Batch>> {
-        let results = match self.slices.first_key_value() {
-            Some((_, only)) if self.slices.len() == 1 => only.rows()?,
-            _ => self.merge_all().rows()?,
-        };
+    /// The results of the window that they are all in.
+    pub fn results(&mut self) -> Result<Vec<Batch>> {
+        match self.slices.first_key_value() {
+            Some((_, only)) if self.slices.len() == 1 => only.rows(),
+            _ => self.merge_all().rows(),
+        }
+    }
+
+    /// Forgets the slices that are in no window after the one with this `end`.
+    pub fn forget(&mut self, end: i64) {
         self.slices = self.slices.split_off(&(end + 1));
         let ended = end.div_euclid(self.step);
         self.blocks.retain(|block| block.numbers.start > ended);
-        Ok(results)
+    }
+
+    pub fn clear(&mut self) {
+        self.slices.clear();
+        self.blocks.clear();
     }
 
     fn merge_all(&mut self) -> Table {

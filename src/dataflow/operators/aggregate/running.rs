@@ -8,8 +8,8 @@ use super::members::Members;
 use super::table::Table;
 use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::operators::stateless::Projection;
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::Timers;
+use crate::dataflow::saved::{Durable, decode, encode, take_decoded};
+use crate::dataflow::state::{Cached, Containers, Due, Keys, Memory, Timers, fetch_all};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Algebra};
@@ -20,15 +20,58 @@ pub(in crate::dataflow) struct RunningAggregate {
     keys: Vec<usize>,
     /// What makes batches of the layout, if they do not come so.
     shaping: Option<Projection>,
-    table: Table,
+    groups: Cached<Groups>,
     is_final: bool,
     keeps_debts: bool,
     /// The final row of an aggregate without keys, if no input comes.
     of_nothing: Option<Batch>,
     ttl: Ttl,
+}
+
+/// The groups that are in memory.
+struct Groups {
+    table: Table,
     expiry: Timers,
     /// Present under a TTL, if the input retracts.
     members: Option<Members>,
+}
+
+impl Memory for Groups {
+    fn keys(&self) -> &Keys {
+        self.table.keys()
+    }
+
+    fn prefetch(&self, ids: &[u32]) {
+        fetch_all(ids.iter().map(|&id| self.table.peek(id)));
+    }
+
+    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Due> {
+        let expiry = self.expiry.due(id);
+        encode(&(expiry, self.table.save(id)), out)?;
+        if let Some(rows) = self.members.as_ref().and_then(|members| members.of(self.table.key(id)))
+        {
+            encode(rows, out)?;
+        }
+        Ok(Due { expiry, timer: None })
+    }
+
+    fn decode(&mut self, key: &[u8], mut value: &[u8]) -> Result<u32> {
+        let (expiry, group) = take_decoded(&mut value)?;
+        let id = self.table.restore(key, group)?;
+        self.expiry.set_or_cancel(id, expiry);
+        if let Some(members) = self.members.as_mut().filter(|_| !value.is_empty()) {
+            members.insert(key, decode(value)?);
+        }
+        Ok(id)
+    }
+
+    fn clear(&mut self) {
+        self.table.clear();
+        self.expiry = Timers::default();
+        if let Some(members) = &mut self.members {
+            *members = Members::new();
+        }
+    }
 }
 
 impl RunningAggregate {
@@ -50,92 +93,103 @@ impl RunningAggregate {
             let row: Vec<_> = aggregation.calls.iter().map(Aggregate::of_nothing).collect();
             Batch::from_rows(&types, &[row])
         });
-        RunningAggregate {
-            keys,
-            shaping,
-            table,
-            is_final,
-            keeps_debts,
-            of_nothing,
-            ttl,
-            expiry: Timers::default(),
-            members,
+        let groups = Cached::around(Groups { table, expiry: Timers::default(), members });
+        RunningAggregate { keys, shaping, groups, is_final, keeps_debts, of_nothing, ttl }
+    }
+
+    /// Gives the groups that have changed a new lease of life.
+    fn renew(&mut self, expires: i64) {
+        let Groups { table, expiry, members } = &mut self.groups.memory;
+        for &id in table.changed() {
+            if table.exists(id) {
+                expiry.set(id, expires);
+                continue;
+            }
+            // The group has lost its last row, and is about to be removed.
+            expiry.cancel(id);
+            if let Some(members) = members {
+                members.forget(table.key(id));
+            }
         }
     }
 }
 
 impl Operator for RunningAggregate {
     fn held(&self) -> usize {
-        self.table.len()
+        self.groups.held()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        while let Some(id) = self.expiry.pop(tick.now) {
-            if let Some(members) = &mut self.members {
-                members.forget(self.table.key(id));
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        let Cached { memory: Groups { table, expiry, members }, disk, .. } = &mut self.groups;
+        while let Some(id) = expiry.pop(tick.now) {
+            if let Some(members) = members {
+                members.forget(table.key(id));
             }
-            self.table.remove(id);
+            disk.note_removal(id, table.key(id));
+            table.remove(id);
         }
+        if self.ttl.is_some() {
+            disk.values.expire(tick.now);
+        }
+        Ok(())
     }
 
     fn push(&mut self, _: Side, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         if let Some(shaping) = &self.shaping {
             batch = shaping.apply(batch, tick.now)?;
         }
-        if let Some(members) = &mut self.members {
-            batch = members.admit(&batch, &self.keys, &mut self.table);
+        if self.groups.has_cold() {
+            self.groups.load(&batch.pack_columns(&self.keys))?;
         }
-        self.table.add(&batch);
+        let Cached { memory: Groups { table, members, .. }, disk, .. } = &mut self.groups;
+        if let Some(members) = members {
+            batch = members.admit(&batch, &self.keys, table);
+        }
+        let ids = table.add(&batch);
+        if self.is_final {
+            disk.note_changes(&ids);
+        }
         Ok(())
+    }
+
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        if !self.is_final || !tick.ended() {
+            return Ok(false);
+        }
+        if self.groups.next_portion()?.is_none() {
+            out.extend(self.of_nothing.take());
+            return Ok(false);
+        }
+        for rows in self.groups.table.rows()? {
+            self.of_nothing = None;
+            out.push(rows);
+        }
+        Ok(true)
     }
 
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
         if let Some(ttl) = self.ttl {
-            for &id in self.table.changed() {
-                if self.table.exists(id) {
-                    self.expiry.set(id, tick.now.saturating_add(ttl));
-                    continue;
-                }
-                // The group has lost its last row, and is about to be removed.
-                self.expiry.cancel(id);
-                if let Some(members) = &mut self.members {
-                    members.forget(self.table.key(id));
-                }
-            }
+            self.renew(tick.now.saturating_add(ttl));
         }
-        match self.is_final {
-            false => out.extend(self.table.changes(self.keeps_debts)?),
-            true if tick.ended() => {
-                let rows = self.table.rows()?;
-                out.extend(self.of_nothing.take().filter(|_| rows.is_empty()));
-                out.extend(rows);
-            }
-            true => {}
+        if !self.is_final {
+            let Cached { memory, disk, .. } = &mut self.groups;
+            disk.note_changes(memory.table.changed());
+            out.extend(
+                memory
+                    .table
+                    .changes(self.keeps_debts, &mut |id, key| disk.note_removal(id, key))?,
+            );
         }
         Ok(tick.timeless())
     }
 
     fn timer(&self) -> Option<i64> {
-        self.expiry.next()
+        self.groups.expiry.next().into_iter().chain(self.groups.disk.next_expiry()).min()
     }
 }
 
 impl Durable for RunningAggregate {
-    fn save(&self, out: &mut Saving) {
-        self.table
-            .save()
-            .for_each(|(id, key, group)| out.entry(0, key, &(self.expiry.due(id), group)));
-        if let Some(members) = &self.members {
-            members.save(out, 1);
-        }
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        if let Some(members) = &mut self.members {
-            members.restore(from, 1)?;
-        }
-        from.entries(0, |key, (expiry, group)| {
-            self.table.restore(key, group).map(|id| self.expiry.set_or_cancel(id, expiry))
-        })
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.groups)]
     }
 }

@@ -14,13 +14,16 @@ use super::Layout;
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::operators::stateless::times;
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Keyed, Timers};
+use crate::dataflow::saved::{Durable, Restoring, Saving, decode, encode};
+use crate::dataflow::state::{Codec, Containers, Keyed, Keys};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::expr::aggregate::State;
 use crate::plan::{Domain, Shape, Side, Windowing, Windows};
 use crate::types::{Batch, DataType, Rows, Value, calendar};
+
+/// A key's only timer: when its next session closes or is forgotten.
+const DUE: usize = 0;
 
 pub(in crate::dataflow) struct SessionAggregate {
     layout: Rc<Layout>,
@@ -30,10 +33,9 @@ pub(in crate::dataflow) struct SessionAggregate {
     types: Vec<DataType>,
     late: LateRows,
     /// In the order of time.
-    sessions: Keyed<VecDeque<Session>>,
-    timers: Timers,
+    sessions: Keyed<VecDeque<Session>, Lifetime>,
     /// When open sessions next give their results, and the keys that have changed.
-    early: Option<(i64, Vec<u32>)>,
+    early: Option<(i64, Keys)>,
     /// The output of this epoch, packed, with its weights.
     results: (Rows, Vec<i64>),
 }
@@ -60,6 +62,45 @@ impl Session {
     }
 }
 
+/// When sessions end.
+struct Lifetime {
+    layout: Rc<Layout>,
+    in_source_order: bool,
+    allowed_lateness: i64,
+}
+
+impl Lifetime {
+    fn closes_at(&self, end: i64) -> i64 {
+        end - i64::from(self.in_source_order)
+    }
+
+    fn forgotten_at(&self, end: i64) -> i64 {
+        self.closes_at(end).saturating_add(self.allowed_lateness)
+    }
+}
+
+impl Codec<VecDeque<Session>> for Lifetime {
+    fn encode(&self, sessions: &VecDeque<Session>, out: &mut Vec<u8>) -> Result<()> {
+        encode(sessions, out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<VecDeque<Session>> {
+        let mut sessions: VecDeque<Session> = decode(bytes)?;
+        for session in &mut sessions {
+            for (state, call) in session.states.iter_mut().zip(&self.layout.calls) {
+                state.restore(call, self.layout.retracts)?;
+            }
+        }
+        Ok(sessions)
+    }
+
+    fn timers(&self, sessions: &VecDeque<Session>) -> [Option<i64>; 2] {
+        let unsent = sessions.iter().find(|it| it.is_changed).map(|it| self.closes_at(it.end));
+        let forgotten = sessions.front().map(|first| self.forgotten_at(first.end));
+        [forgotten.into_iter().chain(unsent).min(), None]
+    }
+}
+
 impl SessionAggregate {
     pub fn new(
         layout: Rc<Layout>,
@@ -68,26 +109,20 @@ impl SessionAggregate {
         in_source_order: bool,
         late: LateRows,
     ) -> Self {
+        let in_source_order = in_source_order || windowing.domain == Domain::Processing;
+        let (layout_of_states, allowed_lateness) = (Rc::clone(&layout), windowing.allowed_lateness);
+        let lifetime = Lifetime { layout: layout_of_states, in_source_order, allowed_lateness };
         SessionAggregate {
             gap: if let Shape::Session { gap } = windowing.windows.shape { gap } else { 0 },
-            in_source_order: in_source_order || windowing.domain == Domain::Processing,
+            in_source_order,
             layout,
             windowing,
             types,
             late,
-            sessions: Keyed::new(None),
-            timers: Timers::default(),
+            sessions: Keyed::with_codec(lifetime, None),
             early: None,
             results: Default::default(),
         }
-    }
-
-    fn closes_at(&self, end: i64) -> i64 {
-        end - i64::from(self.in_source_order)
-    }
-
-    fn forgotten_at(&self, end: i64) -> i64 {
-        self.closes_at(end).saturating_add(self.windowing.allowed_lateness)
     }
 
     fn emit(&mut self, id: u32, at: usize) -> Result<()> {
@@ -119,7 +154,10 @@ impl SessionAggregate {
 
     /// Emits and forgets the sessions of a key that `time` has passed.
     fn advance(&mut self, id: u32, time: i64) -> Result<()> {
-        while self.sessions[id].front().is_some_and(|first| self.forgotten_at(first.end) <= time) {
+        while self.sessions[id]
+            .front()
+            .is_some_and(|first| self.sessions.codec.forgotten_at(first.end) <= time)
+        {
             self.emit(id, 0)?;
             self.sessions[id].pop_front();
         }
@@ -127,24 +165,42 @@ impl SessionAggregate {
     }
 
     fn set_timer(&mut self, id: u32) {
-        let sessions = &self.sessions[id];
-        let unsent = sessions
-            .iter()
-            .find(|session| session.is_changed)
-            .map(|session| self.closes_at(session.end));
-        match sessions
-            .front()
-            .map(|first| self.forgotten_at(first.end))
-            .into_iter()
-            .chain(unsent)
-            .min()
-        {
-            Some(time) => self.timers.set(id, time),
-            None => {
-                self.timers.cancel(id);
-                self.sessions.remove(id);
-            }
+        if self.sessions[id].is_empty() {
+            self.sessions.remove(id);
+        } else {
+            self.sessions.set_timers(id);
         }
+    }
+
+    /// Emits and forgets the sessions in memory that `time` has passed. A key is only taken up to its own timer, so
+    /// that sessions leave in the order of their ends.
+    fn fire(&mut self, time: i64) -> Result<()> {
+        while let Some((due, id)) = self.sessions.timers[DUE].first(time) {
+            self.sessions.timers[DUE].pop(time);
+            self.advance(id, due)?;
+            let closed = self.sessions[id]
+                .partition_point(|it| self.sessions.codec.closes_at(it.end) <= due);
+            (0..closed).try_for_each(|at| self.emit(id, at))?;
+            self.set_timer(id);
+        }
+        Ok(())
+    }
+
+    /// Emits the open sessions of some keys.
+    fn fire_early(&mut self, changed: &Keys) -> Result<()> {
+        let mut keys = Rows::default();
+        changed.ids().for_each(|id| keys.push(changed.key(id)));
+        self.sessions.load(&keys)?;
+        for id in self.sessions.keys.find_all(&keys).into_iter().flatten() {
+            (0..self.sessions[id].len()).try_for_each(|at| self.emit(id, at))?;
+            self.set_timer(id);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, out: &mut Vec<Batch>) {
+        let (rows, weights) = std::mem::take(&mut self.results);
+        out.extend(Batch::unpack(&self.types, rows.iter()).weighted(weights).pieces(PIECE));
     }
 
     /// Adds a row that is on time to its key's only session, if it falls in that, as most rows do.
@@ -158,7 +214,8 @@ impl SessionAggregate {
         };
         session.end = session.end.max(time + self.gap);
         session.add(&self.layout, batch, row);
-        self.timers.set(id, session.end - closes);
+        let closes_at = session.end - closes;
+        self.sessions.timers[DUE].set(id, closes_at);
         true
     }
 
@@ -169,7 +226,7 @@ impl SessionAggregate {
         let touched = first..sessions.partition_point(|session| session.start <= end);
         let end = sessions.range(touched.clone()).next_back().map_or(end, |last| last.end.max(end));
         let deadline = if self.in_source_order {
-            self.forgotten_at(end)
+            self.sessions.codec.forgotten_at(end)
         } else {
             time.saturating_add(self.windowing.allowed_lateness)
         };
@@ -215,18 +272,21 @@ impl SessionAggregate {
 
 impl Operator for SessionAggregate {
     fn held(&self) -> usize {
-        self.sessions.keys.len()
+        self.sessions.held()
     }
 
     fn awaited(&mut self) -> Option<i64> {
-        let (time, id) = self.timers.first(i64::MAX)?;
+        let Some((time, id)) = self.sessions.timers[DUE].first(i64::MAX) else {
+            return self.sessions.next_cold_timer();
+        };
         self.sessions[id].iter().any(|session| session.is_changed).then_some(time)
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let keys = batch.pack_columns(&self.layout.keys());
+        self.sessions.load(&keys)?;
         if let Some(delay) = self.windowing.early_fire {
-            self.early.get_or_insert((tick.now.saturating_add(delay), Vec::new()));
+            self.early.get_or_insert_with(|| (tick.now.saturating_add(delay), Keys::default()));
         }
         for (row, &time) in times(&batch.columns[self.layout.width()])?.iter().enumerate() {
             let id = self.sessions.touch(keys.get(row), tick.now);
@@ -242,10 +302,8 @@ impl Operator for SessionAggregate {
             if self.in_source_order {
                 self.advance(id, watermark)?;
             }
-            if let Some((_, changed)) = &mut self.early
-                && changed.last() != Some(&id)
-            {
-                changed.push(id);
+            if let Some((_, changed)) = &mut self.early {
+                changed.intern(keys.get(row));
             }
             self.add(id, &batch, row, time, watermark);
             self.set_timer(id);
@@ -253,34 +311,26 @@ impl Operator for SessionAggregate {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
         let time = tick.reached(self.windowing.domain);
-        // A key is only taken up to its own timer, so that sessions leave in the order of their ends.
-        while let Some((due, id)) = self.timers.first(time) {
-            self.timers.pop(time);
-            self.advance(id, due)?;
-            let closed =
-                self.sessions[id].partition_point(|session| self.closes_at(session.end) <= due);
-            (0..closed).try_for_each(|at| self.emit(id, at))?;
-            self.set_timer(id);
+        let woken = self.sessions.wake(time)?;
+        self.fire(woken)?;
+        self.flush(out);
+        Ok(woken < time)
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        if let Some((_, changed)) = self.early.take_if(|(due, _)| *due <= tick.now) {
+            self.fire_early(&changed)?;
+            self.flush(out);
         }
-        for id in self
-            .early
-            .take_if(|(due, _)| *due <= tick.now)
-            .map(|(_, changed)| changed)
-            .unwrap_or_default()
-        {
-            (0..self.sessions[id].len()).try_for_each(|at| self.emit(id, at))?;
-        }
-        let (rows, weights) = std::mem::take(&mut self.results);
-        out.extend(Batch::unpack(&self.types, rows.iter()).weighted(weights).pieces(PIECE));
-        Ok(tick.watermark().held_back(self.forgotten_at(1)))
+        Ok(tick.watermark().held_back(self.sessions.codec.forgotten_at(1)))
     }
 
     fn timer(&self) -> Option<i64> {
         let closing = self
-            .timers
-            .next()
+            .sessions
+            .next_timer(DUE)
             .filter(|_| self.windowing.domain == Domain::Processing)
             .map(|time| time + 1);
         closing.into_iter().chain(self.early.as_ref().map(|(due, _)| *due)).min()
@@ -288,26 +338,25 @@ impl Operator for SessionAggregate {
 }
 
 impl Durable for SessionAggregate {
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.sessions)]
+    }
+
     fn save(&self, out: &mut Saving) {
-        self.sessions.save(out, 0, |id, sessions| (self.timers.due(id), sessions));
         out.common(1, &self.early.as_ref().map(|(due, _)| due));
+        if let Some((_, changed)) = &self.early {
+            changed.ids().for_each(|id| out.entry(2, changed.key(id), &()));
+        }
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        let early = from.common::<Option<i64>>(1)?.into_iter().flatten().min();
-        self.sessions.restore(from, 0, |id, (timer, sessions)| {
-            self.timers.set_or_cancel(id, timer);
-            sessions
-        })?;
-        for id in Vec::from_iter(self.sessions.keys.ids()) {
-            for session in &mut self.sessions[id] {
-                for (state, call) in session.states.iter_mut().zip(&self.layout.calls) {
-                    state.restore(call, self.layout.retracts)?;
-                }
-            }
-        }
-        // Those that have not changed give nothing.
-        self.early = early.map(|due| (due, self.sessions.keys.ids().collect()));
-        Ok(())
+        let Some(due) = from.common::<Option<i64>>(1)?.into_iter().flatten().min() else {
+            return Ok(());
+        };
+        let (_, changed) = self.early.insert((due, Keys::default()));
+        from.entries(2, |key, ()| {
+            changed.intern(key);
+            Ok(())
+        })
     }
 }

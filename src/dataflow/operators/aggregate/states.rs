@@ -161,6 +161,15 @@ impl States {
         })
     }
 
+    pub fn peek(&self, group: usize) -> i64 {
+        self.lanes.iter().fold(0, |all, lane| match lane {
+            Lane::Count(counts) => all ^ counts[group],
+            Lane::Sum(sums) => all ^ sums[group].1,
+            Lane::Extreme { values, .. } => all ^ values[group].unwrap_or(0),
+            _ => all,
+        })
+    }
+
     pub fn save(&self, group: usize) -> Vec<Saved<'_>> {
         let saved = self.lanes.iter().map(|lane| match lane {
             Lane::Count(counts) => Saved::Count(counts[group]),

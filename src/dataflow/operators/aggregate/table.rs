@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use super::Layout;
 use super::states::{Saved, States};
+use crate::dataflow::hash::hash_rows;
 use crate::dataflow::operator::PIECE;
-use crate::dataflow::saved::misfit;
-use crate::dataflow::state::Keys;
+use crate::dataflow::saved::{encode, misfit};
+use crate::dataflow::state::{Keys, estimate_bytes};
 use crate::error::Result;
-use crate::types::{Batch, Blob, Column, RowStore};
+use crate::types::{Batch, Blob, Column, RowStore, Rows};
 
 pub(super) struct Table {
     layout: Rc<Layout>,
@@ -53,6 +54,22 @@ impl Table {
         self.keys.len()
     }
 
+    pub fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    pub fn clear(&mut self) {
+        *self = Table { renews: self.renews, ..Table::new(Rc::clone(&self.layout), 0) };
+    }
+
+    /// Reads a word of what a group has, for [`fetch_all`](crate::dataflow::state::fetch_all).
+    pub fn peek(&self, id: u32) -> i64 {
+        let emitted = self.emitted.get(id as usize).copied().flatten();
+        self.groups[id as usize].rows
+            ^ self.states.peek(id as usize)
+            ^ emitted.map_or(0, |row| self.results.peek(row))
+    }
+
     pub fn has_group(&self, key: &[u8]) -> bool {
         self.keys.find(key).is_some()
     }
@@ -89,8 +106,9 @@ impl Table {
         self.changed.truncate(listed);
     }
 
-    pub fn add(&mut self, batch: &Batch) {
-        self.add_by(batch, &self.layout.keys());
+    /// Gives the group of each row.
+    pub fn add(&mut self, batch: &Batch) -> Vec<u32> {
+        self.add_by(batch, &self.layout.keys())
     }
 
     /// Adds a batch by these key columns, and gives the group of each row.
@@ -116,14 +134,33 @@ impl Table {
         self.states.merge(&self.layout.calls, &other.states, &ids);
     }
 
-    /// Each group, with its number and its key.
-    pub fn save(&self) -> impl Iterator<Item = (u32, &[u8], SavedGroup<'_>)> {
-        self.keys.ids().map(|id| {
-            let (group, states) = (self.groups[id as usize], self.states.save(id as usize));
-            let emitted = self.emitted.get(id as usize).copied().flatten();
-            let emitted = emitted.map(|row| Blob(self.results.pack(row)));
-            (id, self.keys.key(id), SavedGroup { group, emitted, states })
-        })
+    /// Adds groups in their order. Several may have one key.
+    pub fn merge_saved(&mut self, keys: &Rows, saved: Vec<SavedGroup>) -> Result<()> {
+        let (layout, ids) = (Rc::clone(&self.layout), self.keys.intern_all(keys));
+        self.enter(&ids, |number| saved[number].group.rows);
+        let mut states = States::new(&layout.calls, layout.retracts);
+        states.grow(&layout.calls, saved.len());
+        for (number, group) in saved.into_iter().enumerate() {
+            states.restore(&layout.calls, number, group.states)?;
+        }
+        self.states.merge(&layout.calls, &states, &ids);
+        Ok(())
+    }
+
+    /// The hashes by which the rows of these groups are routed.
+    pub fn hashes(&self, ids: &[u32]) -> Vec<u64> {
+        hash_rows(&self.key_columns(ids), self.layout.keys())
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        estimate_bytes(&self.keys, &|id, out| encode(&self.save(id), out))
+    }
+
+    pub fn save(&self, id: u32) -> SavedGroup<'_> {
+        let (group, states) = (self.groups[id as usize], self.states.save(id as usize));
+        let emitted = self.emitted.get(id as usize).copied().flatten();
+        SavedGroup { group, emitted: emitted.map(|row| Blob(self.results.pack(row))), states }
     }
 
     /// Gives the group's number.
@@ -172,7 +209,13 @@ impl Table {
     ///
     /// With `keeps_debts`, a group remembers the retraction of a row that has not come yet, as one
     /// from another partition may not have. Then the ends of epochs do not matter.
-    pub fn changes(&mut self, keeps_debts: bool) -> Result<Vec<Batch>> {
+    ///
+    /// `on_removal` is called with each group that goes, and its key.
+    pub fn changes(
+        &mut self,
+        keeps_debts: bool,
+        on_removal: &mut dyn FnMut(u32, &[u8]),
+    ) -> Result<Vec<Batch>> {
         let changed = std::mem::take(&mut self.changed);
         self.emitted.resize(self.groups.len(), None);
         let mut out = Vec::new();
@@ -218,6 +261,7 @@ impl Table {
                         && self.states.is_blank(&self.layout.calls, id as usize)
                 };
                 if !self.exists(id) && (!keeps_debts || is_blank()) {
+                    on_removal(id, self.keys.key(id));
                     self.remove(id);
                 }
             }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Layout;
+use super::cold_slices::{Closing, ColdSlices, Ends};
 use super::open_slices::OpenSlices;
 use super::table::Table;
 use crate::dataflow::LateRows;
@@ -17,10 +18,11 @@ use crate::dataflow::operators::stateless::times;
 use crate::dataflow::operators::windows::bounds;
 use crate::dataflow::relation::Step;
 use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::split_by;
+use crate::dataflow::state::{Container, Containers, TableVisitor, split_by};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Domain, Placement, Side, Windowing};
+use crate::expr::aggregate::Algebra;
+use crate::plan::{Domain, Placement, Shape, Side, Windowing};
 use crate::types::{Batch, Column, DataType};
 
 /// Replaces a batch's last column, its time or its window's end, by the two ends of each row's
@@ -74,10 +76,13 @@ pub(in crate::dataflow) struct WindowAggregate {
     /// The types of the window columns that it adds, if it adds them.
     added: Vec<DataType>,
     /// Those that no closed window has had, by the ends of their first window and of their last.
-    slices: BTreeMap<(i64, i64), Table>,
+    slices: BTreeMap<Ends, Table>,
     /// The others. They are all in the window that ends at `next_end`.
     open: OpenSlices,
     next_end: i64,
+    cold: ColdSlices,
+    /// A window with cold slices is given a piece at a time.
+    closing: Option<Closing>,
     /// The processing time at which open windows next give their results.
     early: Option<i64>,
 }
@@ -88,6 +93,8 @@ impl WindowAggregate {
             added: types.split_off(layout.width()),
             open: OpenSlices::new(Rc::clone(&layout), windowing.windows.step()),
             next_end: i64::MIN,
+            cold: ColdSlices::new(Rc::clone(&layout)),
+            closing: None,
             layout,
             windowing,
             slices: BTreeMap::new(),
@@ -108,24 +115,67 @@ impl WindowAggregate {
     /// The end of the first window that has rows.
     fn first_end(&self) -> Option<i64> {
         if self.open.is_empty() {
-            self.slices.keys().next().map(|(end, _)| *end)
+            self.slices
+                .keys()
+                .next()
+                .map(|(end, _)| *end)
+                .into_iter()
+                .chain(self.cold.first_end())
+                .min()
         } else {
             Some(self.next_end)
         }
     }
 
-    /// Fires the first window, if it closes by `time`.
+    /// Fires the first window if it closes by `time`, or goes on with that.
     fn fire(&mut self, time: i64, out: &mut Vec<Batch>) -> Result<bool> {
+        if let Some(closing) = &mut self.closing {
+            let end = closing.end;
+            match self.cold.next_groups(closing)? {
+                Some(groups) => self.emit(groups.rows()?, end, out),
+                None => self.forget(end),
+            }
+            return Ok(true);
+        }
         let Some(end) =
             self.first_end().filter(|&end| self.windowing.windows.closes_at(end) <= time)
         else {
             return Ok(false);
         };
         self.open_slices_of(end);
-        let results = self.open.close(end)?;
-        self.emit(results, end, out);
-        self.next_end = end + self.windowing.windows.step();
+        if self.cold.first_end().is_some_and(|first| first <= end) {
+            let open: Vec<_> =
+                self.open.iter().map(|(last, slice)| ((end, last.max(end)), slice)).collect();
+            self.closing = Some(self.cold.begin(end, &open)?);
+        } else {
+            let results = self.open.results()?;
+            self.emit(results, end, out);
+            self.forget(end);
+        }
         Ok(true)
+    }
+
+    /// Goes on to the window after the one with this `end`.
+    fn forget(&mut self, end: i64) {
+        self.closing = None;
+        self.next_end = end + self.windowing.windows.step();
+        self.open.forget(end);
+        self.cold.forget(end, self.next_end);
+    }
+
+    /// The slices that are in memory.
+    fn in_memory(&self) -> impl Iterator<Item = (Ends, &Table)> {
+        let open = self.open.iter().map(|(last, slice)| ((self.next_end, last), slice));
+        open.chain(self.slices.iter().map(|(ends, slice)| (*ends, slice)))
+    }
+
+    /// A window that is revised looks its groups up. And the parts of a group come back from disk in the order in which
+    /// they went there, where FIRST_VALUE and the like need that of the slices.
+    fn can_spill(&self) -> bool {
+        let is_ordered = self.layout.calls.iter().any(|call| call.algebra() == Algebra::Ordered);
+        let has_one_slice =
+            matches!(self.windowing.windows.shape, Shape::Hop { slide, size } if slide == size);
+        !self.windowing.revises() && (has_one_slice || !is_ordered)
     }
 
     fn open_slices_of(&mut self, end: i64) {
@@ -142,7 +192,7 @@ impl WindowAggregate {
             .iter_mut()
             .take_while(|((end, _), _)| is_early || windows.closes_at(*end) <= time);
         let changes: Vec<_> = due
-            .map(|((end, _), slice)| Ok((*end, slice.changes(false)?)))
+            .map(|((end, _), slice)| Ok((*end, slice.changes(false, &mut |_, _| {})?)))
             .collect::<Result<_>>()?;
         changes.into_iter().for_each(|(end, changes)| self.emit(changes, end, out));
         while let Some(first) = self.slices.first_entry()
@@ -156,7 +206,8 @@ impl WindowAggregate {
 
 impl Operator for WindowAggregate {
     fn held(&self) -> usize {
-        self.slices.values().chain(self.open.iter().map(|(_, slice)| slice)).map(Table::len).sum()
+        self.in_memory().map(|(_, slice)| slice.len()).sum::<usize>()
+            + self.cold.table.cold_entries()
     }
 
     fn awaited(&mut self) -> Option<i64> {
@@ -212,13 +263,53 @@ impl Operator for WindowAggregate {
     }
 }
 
-impl Durable for WindowAggregate {
-    fn save(&self, out: &mut Saving) {
+/// A checkpoint saves the slices in memory whole.
+impl Container for WindowAggregate {
+    fn tables(&mut self, visit: TableVisitor) -> Result<()> {
+        visit(&mut self.cold.table)
+    }
+
+    fn bytes(&self) -> usize {
+        let largest = self.in_memory().map(|(_, slice)| slice).max_by_key(|slice| slice.len());
+        let groups: usize = self.in_memory().map(|(_, slice)| slice.len()).sum();
+        largest
+            .filter(|_| self.can_spill())
+            .map_or(0, |slice| slice.bytes() / slice.len().max(1) * groups)
+    }
+
+    fn write_changes(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        if !self.can_spill() || self.in_memory().next().is_none() {
+            return Ok(());
+        }
         let open = self.open.iter().map(|(last, slice)| ((self.next_end, last), slice));
-        for (ends, slice) in open.chain(self.slices.iter().map(|(ends, slice)| (*ends, slice))) {
-            slice.save().for_each(|(_, key, group)| out.entry(0, key, &(ends, group)));
+        let waiting = self.slices.iter().map(|(ends, slice)| (*ends, slice));
+        self.cold.add(&Vec::from_iter(open.chain(waiting)))?;
+        self.open.clear();
+        self.slices.clear();
+        Ok(())
+    }
+
+    fn resume(&mut self, from: &Restoring, number: u8) -> Result<()> {
+        self.cold.slices.extend(from.common::<Vec<Ends>>(number)?.concat());
+        Ok(())
+    }
+}
+
+impl Durable for WindowAggregate {
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(2, self)]
+    }
+
+    fn save(&self, out: &mut Saving) {
+        for (ends, slice) in self.in_memory() {
+            slice.keys().ids().for_each(|id| out.entry(0, slice.key(id), &(ends, slice.save(id))));
         }
         out.common(1, &self.early);
+        out.common(2, &self.cold.slices);
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {

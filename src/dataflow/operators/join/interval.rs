@@ -10,8 +10,8 @@ use arrow_buffer::BooleanBuffer;
 use super::{Candidate, JoinKeys, Joiner};
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Keyed, Timers};
+use crate::dataflow::saved::{Durable, decode, encode};
+use crate::dataflow::state::{Codec, Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Domain, Side};
@@ -32,10 +32,31 @@ struct Input {
     least_reach: i64,
     most_reach: i64,
     /// In the order of time.
-    rows: Keyed<VecDeque<Entry>>,
-    /// At the time of each key's first row.
-    timers: Timers,
-    len: usize,
+    rows: Keyed<VecDeque<Entry>, RowCount>,
+}
+
+/// A key's only timer, which is at the time of its first row.
+const FIRST: usize = 0;
+
+/// How many rows are in memory.
+struct RowCount(usize);
+
+impl Codec<VecDeque<Entry>> for RowCount {
+    fn encode(&self, entries: &VecDeque<Entry>, out: &mut Vec<u8>) -> Result<()> {
+        encode(entries, out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<VecDeque<Entry>> {
+        decode(bytes).inspect(|entries: &VecDeque<Entry>| self.0 += entries.len())
+    }
+
+    fn clear(&mut self) {
+        self.0 = 0;
+    }
+
+    fn timers(&self, entries: &VecDeque<Entry>) -> [Option<i64>; 2] {
+        [entries.front().map(|first| first.time), None]
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,14 +83,7 @@ struct Held {
 
 impl Input {
     fn new(time: usize, least_reach: i64, most_reach: i64) -> Input {
-        Input {
-            time,
-            least_reach,
-            most_reach,
-            rows: Keyed::new(None),
-            timers: Timers::default(),
-            len: 0,
-        }
+        Input { time, least_reach, most_reach, rows: Keyed::with_codec(RowCount(0), None) }
     }
 
     /// Up to where its rows can meet no more partners, once the other input has `reached` a watermark. A row at
@@ -85,7 +99,7 @@ impl Input {
 
     fn insert(&mut self, probe: &Probe, now: i64) {
         let times = probe.batch.columns[self.time].ints();
-        self.len += probe.batch.len;
+        self.rows.codec.0 += probe.batch.len;
         for (row, packed) in probe.batch.pack().iter().enumerate() {
             // A NULL key is kept like any other, since nothing looks it up.
             let id = self.rows.touch(probe.keys.rows.get(row), now);
@@ -98,21 +112,22 @@ impl Input {
             };
             entries.insert(at, Entry { time, row: packed.into(), matched: probe.matched[row] });
             if at == 0 {
-                self.timers.set(id, time);
+                self.rows.set_timers(id);
             }
         }
     }
 
-    /// Forgets the rows up to `time`, and calls `visit` with each.
+    /// Forgets the rows in memory up to `time`, and calls `visit` with each.
     fn forget(&mut self, time: i64, mut visit: impl FnMut(Entry)) {
-        while let Some(id) = self.timers.pop(time) {
+        while let Some(id) = self.rows.timers[FIRST].pop(time) {
             let entries = &mut self.rows[id];
-            let gone = entries.drain(..entries.partition_point(|entry| entry.time <= time));
-            self.len -= gone.len();
-            gone.for_each(&mut visit);
-            match entries.front().map(|first| first.time) {
-                Some(time) => self.timers.set(id, time),
-                None => _ = self.rows.remove(id),
+            let gone = entries.partition_point(|entry| entry.time <= time);
+            entries.drain(..gone).for_each(&mut visit);
+            self.rows.codec.0 -= gone;
+            if self.rows[id].is_empty() {
+                self.rows.remove(id);
+            } else {
+                self.rows.set_timers(id);
             }
         }
     }
@@ -163,7 +178,10 @@ impl IntervalJoin {
 
 impl Operator for IntervalJoin {
     fn held(&self) -> usize {
-        self.inputs.iter().map(|input| input.len).sum()
+        self.inputs
+            .iter()
+            .map(|input| input.rows.codec.0 + input.rows.disk.values.cold_entries())
+            .sum()
     }
 
     fn awaited(&mut self) -> Option<i64> {
@@ -171,7 +189,7 @@ impl Operator for IntervalJoin {
         for side in Side::BOTH {
             let input = &mut self.inputs[side];
             if self.joiner.kind.keeps_unmatched(side)
-                && let Some((time, id)) = input.timers.first(i64::MAX)
+                && let Some((time, id)) = input.rows.timers[FIRST].first(i64::MAX)
                 && input.rows[id].iter().any(|entry| !entry.matched)
             {
                 times.push(input.finishes_at(time));
@@ -187,6 +205,9 @@ impl Operator for IntervalJoin {
         }
         batch.marks = None;
         let (keys, matched) = (self.joiner.keys_of(side, &batch), vec![false; batch.len]);
+        for input in &mut self.inputs {
+            input.rows.load(&keys.rows)?;
+        }
         self.probing = Some(Probe { side, batch, keys, next_row: 0, matched });
         Ok(())
     }
@@ -202,15 +223,16 @@ impl Operator for IntervalJoin {
         Ok(true)
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
-        let mut watermark = Watermark::End;
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
         for side in Side::BOTH {
             let (input, of_other) = (&mut self.inputs[side], tick.watermarks[side.other()]);
             // The clock is like a watermark here: a row may still come at that very time.
             let is_by_clock = self.domain == Domain::Processing && !of_other.is_end();
             let reached = if is_by_clock { Watermark::At(tick.now) } else { of_other };
             let mut unmatched = Vec::new();
-            input.forget(input.finished(reached).millis(), |entry| {
+            let finished = input.finished(reached).millis();
+            let woken = input.rows.wake(finished)?;
+            input.forget(woken, |entry| {
                 if !entry.matched && self.joiner.kind.keeps_unmatched(side) {
                     unmatched.push(entry);
                 }
@@ -221,8 +243,18 @@ impl Operator for IntervalJoin {
                     Batch::unpack(&self.joiner.types[side], piece.iter().map(|it| &it.row[..]));
                 out.extend(self.joiner.lone_rows(side, &rows, &BooleanBuffer::new_unset(rows.len)));
             }
-            watermark =
-                watermark.min(tick.watermarks[side].held_back(1)).min(input.finished(of_other));
+            if woken < finished {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
+        let mut watermark = Watermark::End;
+        for side in Side::BOTH {
+            let finished = self.inputs[side].finished(tick.watermarks[side.other()]);
+            watermark = watermark.min(tick.watermarks[side].held_back(1)).min(finished);
         }
         Ok(watermark)
     }
@@ -231,26 +263,16 @@ impl Operator for IntervalJoin {
         if self.domain != Domain::Processing {
             return None;
         }
-        self.inputs.iter().filter_map(|input| Some(input.finishes_at(input.timers.next()?))).min()
+        self.inputs
+            .iter()
+            .filter_map(|input| Some(input.finishes_at(input.rows.next_timer(FIRST)?)))
+            .min()
     }
 }
 
 impl Durable for IntervalJoin {
-    fn save(&self, out: &mut Saving) {
-        for side in Side::BOTH {
-            self.inputs[side].rows.save(out, side as u8, |_, rows| rows);
-        }
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        for side in Side::BOTH {
-            let Input { rows, timers, len, .. } = &mut self.inputs[side];
-            rows.restore(from, side as u8, |id, entries: VecDeque<Entry>| {
-                timers.set_or_cancel(id, entries.front().map(|first| first.time));
-                *len += entries.len();
-                entries
-            })?;
-        }
-        Ok(())
+    fn containers(&mut self) -> Containers<'_> {
+        let [left, right] = &mut self.inputs;
+        vec![(0, &mut left.rows), (1, &mut right.rows)]
     }
 }

@@ -3,8 +3,9 @@
 use super::Joiner;
 use crate::dataflow::arrangement::{PerRow, UpdateTime, Updates};
 use crate::dataflow::hash::hash_rows;
+use crate::dataflow::state::ColdRows;
 use crate::plan::Side;
-use crate::types::Batch;
+use crate::types::{Batch, DataType};
 
 /// Two joins share the arrangement of an input if they lay it out alike.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,6 +48,25 @@ impl InputLayout {
             weights: PerRow::of_batch(&batch),
             rows: Batch::new(batch.columns, batch.len),
         }
+    }
+
+    /// The place on disk of an input with these types. Under a TTL each row also has its time of expiry.
+    pub fn cold_rows(&self, types: &[DataType], has_ttl: bool) -> ColdRows {
+        let types = types.iter().cloned().chain(has_ttl.then_some(DataType::BigInt));
+        ColdRows::new(types.collect(), self.retracts, has_ttl.then_some(self.width))
+    }
+
+    /// The hashes of the keys that can match anything.
+    pub fn matchable_hashes(&self, batches: &[Batch]) -> Vec<u64> {
+        let mut hashes = Vec::new();
+        for batch in batches {
+            let all = hash_rows(batch, self.keys.iter().copied());
+            match batch.without_nulls_in(&self.strict) {
+                Some(matchable) => hashes.extend(matchable.valid_indices().map(|row| all[row])),
+                None => hashes.extend(all),
+            }
+        }
+        hashes
     }
 
     pub fn key_hashes(&self, batch: &Batch) -> Vec<u64> {

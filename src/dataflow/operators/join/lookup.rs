@@ -10,11 +10,11 @@ use std::rc::Rc;
 use super::{Candidate, Joiner};
 use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::Keyed;
+use crate::dataflow::state::{Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Node, Side, Ttl};
-use crate::types::{Batch, Row};
+use crate::types::Batch;
 
 /// The packed rows of the table that have one key. Left rows share them until the key changes.
 type Partners = Rc<Vec<Box<[u8]>>>;
@@ -22,33 +22,28 @@ type Partners = Rc<Vec<Box<[u8]>>>;
 pub(in crate::dataflow) struct LookupJoin {
     joiner: Joiner,
     table: Keyed<Partners>,
-    /// Whether each run reads the table again, so that a checkpoint need not hold it.
-    is_read_anew: bool,
     /// The left rows that wait for the end of the table, if it is to be waited for.
     waiting: Option<Vec<Batch>>,
     /// The left rows that are being joined, which may have more partners than one piece can hold.
     due: VecDeque<Batch>,
-    /// By the whole left row. None if those are never retracted.
-    joined: Option<Keyed<Joined>>,
+    /// By the join's key and then the whole left row: the partners of each copy of that row, the oldest first. None
+    /// if left rows are never retracted.
+    joined: Option<Keyed<VecDeque<Partners>>>,
     /// Whether a TTL takes entries of `joined`. Otherwise a row that is missing there was joined before
     /// a checkpoint of format 1, and the table as it is now is the best guess of its partners.
     forgets: bool,
 }
 
-#[derive(Default)]
-struct Joined {
-    /// Its columns of the join's key, by which a checkpoint knows its worker.
-    key: Row,
-    /// For each copy of the row, the oldest first.
-    partners: VecDeque<Partners>,
-}
-
 impl LookupJoin {
+    /// If the table `is_read_anew` in each run, a checkpoint need not hold it.
     pub fn new(joiner: Joiner, node: &Node, ttl: Ttl, is_read_anew: bool) -> Self {
+        let mut table = Keyed::new(None);
+        if is_read_anew {
+            table.disk.never_save();
+        }
         LookupJoin {
             joiner,
-            table: Keyed::new(None),
-            is_read_anew,
+            table,
             waiting: node.inputs[1].bounded.then(Vec::new),
             due: VecDeque::new(),
             joined: node.inputs[0].updates.is_some().then(|| Keyed::new(ttl)),
@@ -60,6 +55,7 @@ impl LookupJoin {
     fn join_some(&mut self, batch: &Batch, now: i64, out: &mut Vec<Batch>) -> Result<usize> {
         const ENOUGH: usize = 8 * PIECE;
         let keys = self.joiner.keys_of(Side::Left, batch);
+        self.table.load(&keys.rows)?;
         let current = |row: usize| keys.find(row, &self.table.keys).map(|id| &self.table[id]);
         let mut done = 0;
         let Some(joined) = &mut self.joined else {
@@ -75,16 +71,17 @@ impl LookupJoin {
 
         // Each copy of a row may have had other partners, so the copies are joined one by one.
         let (mut rows, mut weights, mut all_partners) = (Vec::new(), Vec::new(), Vec::new());
-        let (packed, mut pairs) = (batch.pack(), 0);
+        let columns = self.joiner.keys[Side::Left].iter().copied().chain(0..batch.columns.len());
+        let (packed, mut pairs) = (batch.pack_columns(&Vec::from_iter(columns)), 0);
+        joined.load(&packed)?;
         while done < batch.len && pairs < ENOUGH {
             let (id, weight) = (joined.touch(packed.get(done), now), batch.weight(done));
-            joined[id].key = Row::from_slice(keys.rows.get(done));
             for _ in 0..weight.abs() {
                 let present = current(done).cloned().unwrap_or_default();
                 let partners = if weight > 0 {
-                    joined[id].partners.push_back(Rc::clone(&present));
+                    joined[id].push_back(Rc::clone(&present));
                     present
-                } else if let Some(earlier) = joined[id].partners.pop_front() {
+                } else if let Some(earlier) = joined[id].pop_front() {
                     earlier
                 } else if self.forgets {
                     break;
@@ -96,7 +93,7 @@ impl LookupJoin {
                 pairs += partners.len();
                 all_partners.push(partners);
             }
-            if joined[id].partners.is_empty() {
+            if joined[id].is_empty() {
                 joined.remove(id);
             }
             done += 1;
@@ -109,8 +106,9 @@ impl LookupJoin {
         Ok(done)
     }
 
-    fn update(&mut self, batch: &Batch, now: i64) {
+    fn update(&mut self, batch: &Batch, now: i64) -> Result<()> {
         let keys = self.joiner.keys_of(Side::Right, batch);
+        self.table.load(&keys.rows)?;
         for (row, packed) in batch.pack().iter().enumerate() {
             let Some(id) = keys.get(row).map(|key| self.table.touch(key, now)) else { continue };
             let rows = Rc::make_mut(&mut self.table[id]);
@@ -122,24 +120,26 @@ impl LookupJoin {
                 self.table.remove(id);
             }
         }
+        Ok(())
     }
 }
 
 impl Operator for LookupJoin {
     fn held(&self) -> usize {
         let waiting: usize = self.waiting.iter().flatten().map(|batch| batch.len).sum();
-        self.table.keys.len() + waiting + self.joined.as_ref().map_or(0, |it| it.keys.len())
+        self.table.held() + waiting + self.joined.as_ref().map_or(0, Keyed::held)
     }
 
-    fn open(&mut self, tick: &Tick) {
+    fn open(&mut self, tick: &Tick) -> Result<()> {
         if let Some(joined) = &mut self.joined {
-            joined.expire(tick.now, |_| false);
+            joined.expire(tick.now);
         }
+        Ok(())
     }
 
     fn push(&mut self, side: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         match (side, &mut self.waiting) {
-            (Side::Right, _) => self.update(&batch, tick.now),
+            (Side::Right, _) => self.update(&batch, tick.now)?,
             (Side::Left, Some(waiting)) => waiting.push(batch.compacted()),
             (Side::Left, None) => self.due.push_back(batch),
         }
@@ -172,31 +172,22 @@ impl Operator for LookupJoin {
 }
 
 impl Durable for LookupJoin {
+    fn containers(&mut self) -> Containers<'_> {
+        let mut containers: Containers = vec![(1, &mut self.table)];
+        if let Some(joined) = &mut self.joined {
+            containers.push((2, joined));
+        }
+        containers
+    }
+
     fn save(&self, out: &mut Saving) {
         out.rows(0, self.waiting.iter().flatten());
-        if !self.is_read_anew {
-            self.table.save(out, 1, |_, rows| rows);
-        }
-        if let Some(joined) = &self.joined {
-            for id in joined.keys.ids() {
-                let Joined { key, partners } = &joined[id];
-                out.entry(2, key, &(joined.keys.key(id), joined.expiry_of(id), partners));
-            }
-        }
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
         if let Some(waiting) = &mut self.waiting {
             *waiting = from.rows(0, Side::Left, 0)?;
         }
-        if !self.is_read_anew {
-            self.table.restore(from, 1, |_, rows| rows)?;
-        }
-        let Some(joined) = &mut self.joined else { return Ok(()) };
-        from.entries(2, |key, (row, expiry, partners): (Vec<u8>, _, _)| {
-            let id = joined.insert(&row, expiry);
-            joined[id] = Joined { key: Row::from_slice(key), partners };
-            Ok(())
-        })
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod condition;
 mod hash;
+mod hashed_rows;
 mod interval;
 mod layout;
 mod lookup;

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::{Candidate, Joiner};
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Keyed, TimeOrder, Timers};
+use crate::dataflow::saved::{Durable, decode, encode};
+use crate::dataflow::state::{Codec, Containers, Keyed, TimeOrder};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Side, Ttl};
@@ -26,15 +26,13 @@ pub(in crate::dataflow) struct TemporalJoin {
     times: [usize; 2],
     late: LateRows,
     waiting: TimeOrder,
-    histories: Keyed<History>,
+    histories: Keyed<History, Histories>,
     has_ttl: bool,
-    /// The event times at which deleted keys can be freed.
-    deletions: Timers,
     /// No left row that is still to be joined is earlier.
     released: i64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct History {
     /// In the order of time, and then of arrival.
     versions: Vec<Version>,
@@ -48,6 +46,35 @@ struct Version {
     watermark: i64,
     /// None for a delete.
     row: Option<Box<[u8]>>,
+}
+
+/// A key's only timer: the event time at which it can be freed, if it has been deleted.
+const DELETION: usize = 0;
+
+struct Histories;
+
+impl Codec<History> for Histories {
+    fn encode(&self, history: &History, out: &mut Vec<u8>) -> Result<()> {
+        encode(history, out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<History> {
+        decode(bytes)
+    }
+
+    fn timers(&self, history: &History) -> [Option<i64>; 2] {
+        [deletion_settled(&history.versions), None]
+    }
+
+    fn is_busy(&self, history: &History) -> bool {
+        history.waiting > 0
+    }
+}
+
+/// If the last version is a deletion, when all are [settled](Version::settled).
+fn deletion_settled(versions: &[Version]) -> Option<i64> {
+    versions.last().filter(|last| last.row.is_none())?;
+    versions.iter().map(Version::settled).max()
 }
 
 impl Version {
@@ -84,16 +111,16 @@ impl TemporalJoin {
             joiner,
             times,
             late,
-            waiting: TimeOrder::new(times[Side::Left], &[]),
-            histories: Keyed::new(ttl),
+            waiting: TimeOrder::new(times[Side::Left], &[], 0),
+            histories: Keyed::with_codec(Histories, ttl),
             has_ttl: ttl.is_some(),
-            deletions: Timers::default(),
             released: NO_WATERMARK,
         }
     }
 
-    fn add_versions(&mut self, batch: &Batch, now: i64) {
+    fn add_versions(&mut self, batch: &Batch, now: i64) -> Result<()> {
         let (keys, packed) = (self.joiner.keys_of(Side::Right, batch), batch.pack());
+        self.histories.load(&keys.rows)?;
         let origin = |row: usize| batch.marks.as_ref().map(|marks| marks.origins[row]);
         for (row, &time) in batch.columns[self.times[Side::Right]].ints().iter().enumerate() {
             // The old half of an update ends nothing: its version holds until the new one starts.
@@ -123,6 +150,7 @@ impl TemporalJoin {
             versions.insert(versions.partition_point(|it| it.time <= time), version);
             self.tidy(id);
         }
+        Ok(())
     }
 
     /// Drops the versions of a key that no row can see any more, and the key if none is left.
@@ -135,40 +163,67 @@ impl TemporalJoin {
                 place > valid || version.watermark > released
             });
         }
-        if versions.last().is_some_and(|last| last.row.is_none()) {
-            let settled = versions.iter().map(Version::settled).max().unwrap_or(NO_WATERMARK);
-            if settled > released {
-                self.deletions.set(id, settled);
-            } else if valid_at(versions, released).is_none_or(|at| versions[at].row.is_none()) {
-                versions.clear();
-            }
+        let settled = deletion_settled(versions);
+        let is_gone = || valid_at(versions, released).is_none_or(|at| versions[at].row.is_none());
+        if settled.is_some_and(|settled| settled <= released) && is_gone() {
+            versions.clear();
         }
         if versions.is_empty() && *waiting == 0 {
-            self.deletions.cancel(id);
             self.histories.remove(id);
+        } else if let Some(settled) = settled.filter(|&settled| settled > released) {
+            self.histories.timers[DELETION].set(id, settled);
         }
     }
 
-    /// Counts left rows that begin to wait at `now`. None is for those of a checkpoint, which renew no key.
-    fn add_waiting(&mut self, rows: &Batch, now: Option<i64>) {
+    /// Counts left rows that begin to wait at `now`.
+    fn add_waiting(&mut self, rows: &Batch, now: i64) -> Result<()> {
         let keys = self.joiner.keys_of(Side::Left, rows);
+        self.histories.load(&keys.rows)?;
         for key in (0..rows.len).filter_map(|row| keys.get(row)) {
-            let known = self.histories.keys.find(key).filter(|_| now.is_none());
-            let id = known.unwrap_or_else(|| self.histories.touch(key, now.unwrap_or(0)));
+            let id = self.histories.touch(key, now);
             self.histories[id].waiting += 1;
         }
+        Ok(())
     }
+
+    /// Joins left rows that have waited long enough.
+    fn join(&mut self, due: &Batch, now: i64, out: &mut Vec<Batch>) -> Result<()> {
+        let (keys, times) =
+            (self.joiner.keys_of(Side::Left, due), due.columns[self.times[Side::Left]].ints());
+        self.histories.load(&keys.rows)?;
+        let version = |row: usize| {
+            let versions = &self.histories[keys.find(row, &self.histories.keys)?].versions;
+            let partner = versions[valid_at(versions, times[row])?].row.as_deref()?;
+            Some(Candidate { row: row as u32, partner })
+        };
+        self.joiner.look_up(due, &Vec::from_iter((0..due.len).filter_map(version)), now, out)?;
+        let counted = if self.has_ttl { due.len } else { 0 };
+        for row in 0..counted {
+            if let Some(id) = keys.find(row, &self.histories.keys) {
+                // The rows of a checkpoint of format 1 have not been counted.
+                self.histories[id].waiting = self.histories[id].waiting.saturating_sub(1);
+                if self.histories[id].versions.is_empty() {
+                    self.tidy(id);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Up to where left rows can be joined.
+fn releasable(tick: &Tick) -> Watermark {
+    tick.watermarks[Side::Left].min(tick.watermarks[Side::Right].held_back(1))
 }
 
 impl Operator for TemporalJoin {
     fn held(&self) -> usize {
-        self.histories.keys.len() + self.waiting.len()
+        self.histories.held() + self.waiting.len()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        for (id, _) in self.histories.expire(tick.now, |history| history.waiting > 0) {
-            self.deletions.cancel(id);
-        }
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.histories.expire(tick.now);
+        Ok(())
     }
 
     fn timer(&self) -> Option<i64> {
@@ -181,67 +236,41 @@ impl Operator for TemporalJoin {
 
     fn push(&mut self, side: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         if side == Side::Right {
-            self.add_versions(&batch, tick.now);
-            return Ok(());
+            return self.add_versions(&batch, tick.now);
         }
         let rows = self.late.admit(batch, self.times[Side::Left], |time| time.saturating_add(1));
         if self.has_ttl {
-            self.add_waiting(&rows, Some(tick.now));
+            self.add_waiting(&rows, tick.now)?;
         }
         self.waiting.push(rows);
         Ok(())
     }
 
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        let Some(due) = self.waiting.release_part(releasable(tick).millis())? else {
+            return Ok(false);
+        };
+        self.join(&due, tick.now, out)?;
+        Ok(true)
+    }
+
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
-        let released = tick.watermarks[Side::Left].min(tick.watermarks[Side::Right].held_back(1));
-        self.released = released.millis();
+        self.released = releasable(tick).millis();
         if let Some(due) = self.waiting.release(self.released) {
-            let (keys, times) =
-                (self.joiner.keys_of(Side::Left, &due), due.columns[self.times[Side::Left]].ints());
-            let version = |row: usize| {
-                let versions = &self.histories[keys.find(row, &self.histories.keys)?].versions;
-                let partner = versions[valid_at(versions, times[row])?].row.as_deref()?;
-                Some(Candidate { row: row as u32, partner })
-            };
-            self.joiner.look_up(
-                &due,
-                &(0..due.len).filter_map(version).collect::<Vec<_>>(),
-                tick.now,
-                out,
-            )?;
-            let counted = if self.has_ttl { due.len } else { 0 };
-            for row in 0..counted {
-                if let Some(id) = keys.find(row, &self.histories.keys) {
-                    self.histories[id].waiting -= 1;
-                    if self.histories[id].versions.is_empty() {
-                        self.tidy(id);
-                    }
-                }
+            self.join(&due, tick.now, out)?;
+        }
+        if !tick.ended() {
+            self.histories.wake_all(self.released)?;
+            while let Some(id) = self.histories.timers[DELETION].pop(self.released) {
+                self.tidy(id);
             }
         }
-        while let Some(id) = self.deletions.pop(self.released) {
-            self.tidy(id);
-        }
-        Ok(released)
+        Ok(releasable(tick))
     }
 }
 
 impl Durable for TemporalJoin {
-    fn save(&self, out: &mut Saving) {
-        out.rows(0, self.waiting.batches());
-        self.histories.save(out, 1, |_, history| &history.versions);
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.histories.restore(from, 1, |_, versions| History { versions, waiting: 0 })?;
-        let waiting = from.rows(0, Side::Left, 0)?;
-        if self.has_ttl {
-            waiting.iter().for_each(|rows| self.add_waiting(rows, None));
-        }
-        self.waiting.extend(waiting);
-        for id in Vec::from_iter(self.histories.keys.ids()) {
-            self.tidy(id);
-        }
-        Ok(())
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.waiting), (1, &mut self.histories)]
     }
 }

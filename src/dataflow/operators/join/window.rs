@@ -6,17 +6,16 @@ use arrow_buffer::BooleanBuffer;
 use super::{Joiner, paired};
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::operators::window_buffer::WindowBuffer;
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Keys, table_of};
+use crate::dataflow::operators::window_buffer::{BufferedInput, WindowBuffer};
+use crate::dataflow::saved::{Durable, Saving};
+use crate::dataflow::state::{Containers, Keys, table_of};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
-use crate::plan::{Domain, Side, Windows};
+use crate::plan::{Domain, Node, Side, Windows};
 use crate::types::Batch;
 
 pub(in crate::dataflow) struct WindowJoin {
     joiner: Joiner,
-    ends: [usize; 2],
     buffer: WindowBuffer,
     /// The window that is being joined, which may have more pairs than one piece can hold.
     closing: Option<ClosedWindow>,
@@ -94,15 +93,20 @@ impl ClosedWindow {
 impl WindowJoin {
     pub fn new(
         joiner: Joiner,
+        node: &Node,
         ends: [usize; 2],
         windows: Windows,
         domain: Domain,
         late: LateRows,
     ) -> Self {
+        let ends = joiner.on_sides(ends);
+        let input = |side: Side| {
+            BufferedInput::new(&node.inputs[side], joiner.keys[side].clone(), ends[side])
+        };
+        let inputs = Side::BOTH.map(input).into();
         WindowJoin {
-            ends: joiner.on_sides(ends),
             joiner,
-            buffer: WindowBuffer::new(windows, domain, late),
+            buffer: WindowBuffer::new(windows, domain, late, inputs),
             closing: None,
         }
     }
@@ -118,7 +122,7 @@ impl Operator for WindowJoin {
     }
 
     fn push(&mut self, side: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.buffer.push(side, batch, self.ends[side]);
+        self.buffer.push(side, batch);
         Ok(())
     }
 
@@ -126,7 +130,7 @@ impl Operator for WindowJoin {
         let mut window = match self.closing.take() {
             Some(window) => window,
             None => {
-                let Some(changes) = self.buffer.pop(tick.reached(self.buffer.domain)) else {
+                let Some(changes) = self.buffer.pop(tick.reached(self.buffer.domain))? else {
                     return Ok(false);
                 };
                 let table = |side: Side| match &changes[side][..] {
@@ -161,7 +165,7 @@ impl Durable for WindowJoin {
         self.buffer.save(out);
     }
 
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.buffer.restore(from, &self.ends)
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.buffer)]
     }
 }

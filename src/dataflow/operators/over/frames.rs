@@ -98,7 +98,7 @@ pub(super) struct Frames {
     /// The positions of the peers of the last row given, and how many such groups there have been.
     peers: std::ops::Range<usize>,
     groups: usize,
-    /// One for each LAG or LEAD with IGNORE NULLS. A checkpoint has them in a table of their own.
+    /// One for each LAG or LEAD with IGNORE NULLS. They are saved after the rest of a key's state.
     #[serde(skip)]
     pub non_nulls: Vec<NonNulls>,
     /// The rows of the partition before position 0.

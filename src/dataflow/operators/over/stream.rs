@@ -9,8 +9,8 @@ use std::collections::VecDeque;
 
 use super::frames::{Frames, Inputs, result_types};
 use crate::dataflow::operator::{Operator, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving, misfit};
-use crate::dataflow::state::{Emitted, Keyed, TimeOrder, Timers};
+use crate::dataflow::saved::{Durable, decode, encode, misfit};
+use crate::dataflow::state::{Codec, Containers, Emitted, Keyed, TimeOrder};
 use crate::dataflow::watermark::Watermark;
 use crate::dataflow::{END, LateRows};
 use crate::error::Result;
@@ -26,13 +26,14 @@ pub(in crate::dataflow) struct StreamingOver {
     /// The length of a RANGE frame, if the key can be forgotten after it.
     range: Option<i64>,
     late: LateRows,
-    /// The rows, with three more columns: when each is due, its key's number, and the key's life.
+    /// The rows, with two more columns: when each is due, and its key's life.
     waiting: TimeOrder,
-    keys: Keyed<Key>,
-    forgetting: Timers,
-    /// At the time of each key's first row that waits for LEAD.
-    holds: Timers,
+    keys: Keyed<Key, Calls>,
 }
+
+/// A key's timers: when it is forgotten, and the time of its first row that waits for LEAD.
+const FORGETTING: usize = 0;
+const HOLD: usize = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Key {
@@ -71,6 +72,33 @@ impl Key {
     }
 }
 
+struct Calls(Over);
+
+impl Codec<Key> for Calls {
+    fn encode(&self, key: &Key, out: &mut Vec<u8>) -> Result<()> {
+        encode(&(key, &key.frames.non_nulls), out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<Key> {
+        let (mut key, non_nulls): (Key, _) = decode(bytes)?;
+        key.frames.non_nulls = non_nulls;
+        key.frames.restore(&self.0)?;
+        Ok(key)
+    }
+
+    fn timers(&self, key: &Key) -> [Option<i64>; 2] {
+        let hold = match key.unanswered.front() {
+            Some(Unanswered::Held(first)) => Some(first.1[0]),
+            _ => None,
+        };
+        [key.forget.map(|(_, at)| at), hold]
+    }
+
+    fn is_busy(&self, key: &Key) -> bool {
+        key.waiting > 0 || !key.unanswered.is_empty()
+    }
+}
+
 impl StreamingOver {
     pub fn new(
         over: Over,
@@ -84,10 +112,8 @@ impl StreamingOver {
         let start = over.frame.bounds[0].as_ref().filter(|_| over.forgets_keys());
         StreamingOver {
             range: start.map(|start| calendar::to_millis(-start.wide()).max(0)),
-            waiting: TimeOrder::new(types.len(), &over.order[usize::from(!keeps_stragglers)..]),
-            keys: Keyed::new(over.ttl.filter(|_| start.is_none())),
-            forgetting: Timers::default(),
-            holds: Timers::default(),
+            waiting: TimeOrder::new(types.len(), &over.order[usize::from(!keeps_stragglers)..], 2),
+            keys: Keyed::with_codec(Calls(over.clone()), over.ttl.filter(|_| start.is_none())),
             over,
             domain,
             types,
@@ -97,13 +123,12 @@ impl StreamingOver {
     }
 
     /// Puts released rows into their frames, and gives those that get their results by it.
-    fn advance(
-        &mut self,
-        due: &Batch,
-        [ids, lives]: [&[i64]; 2],
-        now: i64,
-        answered: &mut Answered,
-    ) -> Result<()> {
+    fn advance(&mut self, due: &mut Batch, now: i64, answered: &mut Answered) -> Result<()> {
+        let added = due.columns.split_off(self.types.len());
+        let (lives, keys) = (added[1].ints(), due.pack_columns(&self.over.partition));
+        self.keys.load(&keys)?;
+        let ids: Vec<u32> =
+            self.keys.keys.find_all(&keys).into_iter().collect::<Option<_>>().ok_or_else(misfit)?;
         let inputs = Inputs::new(&self.over, due, now)?;
         let times = due.columns[self.over.order[0].column].ints();
         // Rows of one time may be peers, so they are all put in before any is answered.
@@ -112,7 +137,7 @@ impl StreamingOver {
             let rows = start..start + moment.len();
             start = rows.end;
             for row in rows.clone() {
-                let key = &mut self.keys[ids[row] as u32];
+                let key = &mut self.keys[ids[row]];
                 if std::mem::replace(&mut key.lives[1], lives[row]) != lives[row] {
                     key.answer(&self.over, true, answered)?;
                     key.frames = Frames::default();
@@ -121,11 +146,10 @@ impl StreamingOver {
                 key.unanswered.push_back(Unanswered::Released(row as u32));
                 key.waiting -= 1;
             }
-            rows.into_iter().try_for_each(|row| {
-                self.keys[ids[row] as u32].answer(&self.over, false, answered)
-            })?;
+            rows.into_iter()
+                .try_for_each(|row| self.keys[ids[row]].answer(&self.over, false, answered))?;
         }
-        for id in ids.iter().map(|&id| id as u32) {
+        for id in ids {
             let unanswered = &mut self.keys[id].unanswered;
             for waiting in unanswered.iter_mut().rev() {
                 let Unanswered::Released(row) = *waiting else { break };
@@ -137,10 +161,7 @@ impl StreamingOver {
                 ];
                 *waiting = Unanswered::Held(Box::new((Rows::pack_row(&due.columns, row), facts)));
             }
-            match unanswered.front() {
-                Some(Unanswered::Held(first)) => self.holds.set(id, first.1[0]),
-                _ => self.holds.cancel(id),
-            }
+            self.keys.set_timers(id);
         }
         Ok(())
     }
@@ -171,15 +192,16 @@ impl StreamingOver {
 
 impl Operator for StreamingOver {
     fn held(&self) -> usize {
-        self.keys.keys.len() + self.waiting.len()
+        self.keys.held() + self.waiting.len()
     }
 
     fn awaited(&mut self) -> Option<i64> {
         self.waiting.first()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        self.keys.expire(tick.now, |key| key.waiting > 0 || !key.unanswered.is_empty());
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.keys.expire(tick.now);
+        Ok(())
     }
 
     fn push(&mut self, _: Side, mut batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
@@ -188,7 +210,8 @@ impl Operator for StreamingOver {
             batch = self.late.admit(batch, time, |time| time);
         }
         let keys = batch.pack_columns(&self.over.partition);
-        let (mut rows, mut added) = (Vec::new(), [const { Vec::new() }; 3]);
+        self.keys.load(&keys)?;
+        let (mut rows, mut dues, mut lives) = (Vec::new(), Vec::new(), Vec::new());
         for (row, &time) in batch.columns[time].ints().iter().enumerate() {
             let id = self.keys.touch(keys.get(row), tick.now);
             let (key, mut due) = (&mut self.keys[id], time);
@@ -212,21 +235,28 @@ impl Operator for StreamingOver {
                     .filter(|&at| at >= needed)
                     .unwrap_or(needed.saturating_add(range / 2));
                 key.forget = Some((forget, forget.max(due)));
-                self.forgetting.set(id, forget.max(due));
             }
             key.waiting += 1;
             rows.push(row as u32);
-            added
-                .iter_mut()
-                .zip([due, id.into(), key.lives[0]])
-                .for_each(|(column, value)| column.push(value));
+            dues.push(due);
+            lives.push(key.lives[0]);
+            if self.range.is_some() {
+                self.keys.set_timers(id);
+            }
         }
-        self.waiting.push(
-            batch
-                .take(&rows)
-                .beside(added.map(|values| Column::from_ints(DataType::BigInt, values, None))),
-        );
+        let added = [dues, lives].map(|values| Column::from_ints(DataType::BigInt, values, None));
+        self.waiting.push(batch.take(&rows).beside(added));
         Ok(())
+    }
+
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        let Some(mut due) = self.waiting.release_part(tick.ordered(self.domain))? else {
+            return Ok(false);
+        };
+        let mut answered = Answered::default();
+        self.advance(&mut due, tick.now, &mut answered)?;
+        out.push(self.output(due, answered));
+        Ok(true)
     }
 
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
@@ -234,64 +264,33 @@ impl Operator for StreamingOver {
             (Answered::default(), Batch::unpack(&self.types, [].into_iter()));
         if let Some(released) = self.waiting.release(tick.ordered(self.domain)) {
             due = released;
-            let added = due.columns.split_off(self.types.len());
-            self.advance(&due, [added[1].ints(), added[2].ints()], tick.now, &mut answered)?;
+            self.advance(&mut due, tick.now, &mut answered)?;
         }
+        self.keys.wake_all(tick.reached(self.domain))?;
         while tick.ended()
-            && let Some(id) = self.holds.pop(END)
+            && let Some(id) = self.keys.timers[HOLD].pop(END)
         {
             self.keys[id].answer(&self.over, true, &mut answered)?;
         }
         out.push(self.output(due, answered));
-        while let Some(id) = self.forgetting.pop(tick.reached(self.domain)) {
+        while let Some(id) = self.keys.timers[FORGETTING].pop(tick.reached(self.domain)) {
             self.keys.remove(id);
         }
-        let hold =
-            self.holds.first(tick.watermark().millis()).filter(|_| self.domain == Domain::Event);
+        let hold = self.keys.timers[HOLD]
+            .first(tick.watermark().millis())
+            .filter(|_| self.domain == Domain::Event);
         Ok(hold.map_or(tick.watermark(), |(time, _)| Watermark::from_millis(time - 1)))
     }
 
     fn timer(&self) -> Option<i64> {
-        let forgetting = self.forgetting.next().filter(|_| self.domain == Domain::Processing);
+        let forgetting =
+            self.keys.next_timer(FORGETTING).filter(|_| self.domain == Domain::Processing);
         forgetting.map(|time| time.saturating_add(1)).or(self.keys.next_expiry())
     }
 }
 
 impl Durable for StreamingOver {
-    fn save(&self, out: &mut Saving) {
-        out.rows(0, self.waiting.batches());
-        self.keys.save(out, 1, |id, key| (self.forgetting.due(id), self.holds.due(id), key));
-        for id in self.keys.keys.ids() {
-            let non_nulls = &self.keys[id].frames.non_nulls;
-            if !non_nulls.is_empty() {
-                out.entry(2, self.keys.keys.key(id), non_nulls);
-            }
-        }
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.keys.restore(from, 1, |id, (forgetting, hold, key)| {
-            self.forgetting.set_or_cancel(id, forgetting);
-            self.holds.set_or_cancel(id, hold);
-            key
-        })?;
-        from.entries(2, |key, non_nulls| {
-            let id = self.keys.keys.find(key).ok_or_else(misfit)?;
-            self.keys[id].frames.non_nulls = non_nulls;
-            Ok(())
-        })?;
-        for id in Vec::from_iter(self.keys.keys.ids()) {
-            self.keys[id].frames.restore(&self.over)?;
-        }
-        for mut batch in from.rows(0, Side::Left, 3)? {
-            // The keys have new numbers.
-            let keys = batch.pack_columns(&self.over.partition);
-            let ids: Option<_> =
-                keys.iter().map(|key| self.keys.keys.find(key).map(i64::from)).collect();
-            batch.columns[self.types.len() + 1] =
-                Column::from_ints(DataType::BigInt, ids.ok_or_else(misfit)?, None);
-            self.waiting.push(batch);
-        }
-        Ok(())
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.waiting), (1, &mut self.keys)]
     }
 }

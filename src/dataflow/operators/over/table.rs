@@ -12,8 +12,8 @@ use super::frames::{Frames, Inputs};
 use super::indexed::IndexedPartition;
 use super::reach::Reach;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::Keyed;
+use crate::dataflow::saved::{Durable, decode, encode};
+use crate::dataflow::state::{Codec, Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Node, Over, Side};
@@ -22,13 +22,16 @@ use crate::types::{Batch, DataType, Row, Rows, SortKey, Value};
 /// A partition with more rows is indexed, if its calls have a limited reach.
 const MOST_UNINDEXED: usize = 32;
 
+/// So many partitions are worked out together.
+const TOGETHER: usize = 256;
+
 pub(in crate::dataflow) struct TableOver {
     over: Over,
     /// None where an index would save nothing.
     reach: Option<Reach>,
     /// Of the input, and then of the results.
     types: Vec<DataType>,
-    partitions: Keyed<Partition>,
+    partitions: Keyed<Partition, Unindexed>,
     changed: Vec<u32>,
 }
 
@@ -46,6 +49,29 @@ struct SavedPartition<'a> {
     entries: Cow<'a, [Entry]>,
     retracted: HashMap<Box<[u8]>, i64>,
     is_changed: bool,
+}
+
+/// Saves a partition without its index, which its next change makes again.
+struct Unindexed;
+
+impl Codec<Partition> for Unindexed {
+    fn encode(&self, partition: &Partition, out: &mut Vec<u8>) -> Result<()> {
+        // An indexed partition is worked out in every epoch, so it has no other entries between two.
+        let entries = match &partition.indexed {
+            Some(indexed) => indexed.entries().collect(),
+            None => Cow::Borrowed(&partition.entries[..]),
+        };
+        let retracted =
+            partition.retractions.as_ref().map(|it| it.copies.clone()).unwrap_or_default();
+        encode(&SavedPartition { entries, retracted, is_changed: partition.is_changed }, out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<Partition> {
+        let SavedPartition { entries, retracted: copies, is_changed } = decode(bytes)?;
+        let retractions =
+            (!copies.is_empty()).then(|| Box::new(Retractions { copies, sort_keys: Vec::new() }));
+        Ok(Partition { indexed: None, entries: entries.into_owned(), retractions, is_changed })
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -131,7 +157,7 @@ impl<'a> Revision<'a> {
 impl TableOver {
     pub fn new(over: Over, node: &Node) -> Self {
         TableOver {
-            partitions: Keyed::new(over.ttl),
+            partitions: Keyed::with_codec(Unindexed, over.ttl),
             reach: Reach::of(&over).filter(|_| !over.is_final),
             over,
             types: node.types(),
@@ -183,16 +209,18 @@ impl TableOver {
 
 impl Operator for TableOver {
     fn held(&self) -> usize {
-        self.partitions.keys.len()
+        self.partitions.held()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        self.partitions.expire(tick.now, |_| false);
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.partitions.expire(tick.now);
+        Ok(())
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let (partitions, keys) =
             (batch.pack_columns(&self.over.partition), SortKey::encode(&self.over.order, &batch));
+        self.partitions.load(&partitions)?;
         for (row, packed) in batch.pack().iter().enumerate() {
             let id = self.partitions.touch(partitions.get(row), tick.now);
             let (partition, weight) = (&mut self.partitions[id], batch.weight(row));
@@ -211,18 +239,25 @@ impl Operator for TableOver {
                         .extend((weight..0).map(|_| Row::from_slice(keys.get(row))));
                 }
             }
-            if !std::mem::replace(&mut partition.is_changed, true) {
+            if !std::mem::replace(&mut partition.is_changed, true) && !self.over.is_final {
                 self.changed.push(id);
             }
         }
         Ok(())
     }
 
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        if !self.over.is_final || !tick.ended() {
+            return Ok(false);
+        }
+        let Some(ids) = self.partitions.next_portion()? else { return Ok(false) };
+        ids.chunks(TOGETHER).try_for_each(|ids| self.recompute(ids, tick.now, out))?;
+        Ok(true)
+    }
+
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
-        if !self.over.is_final || tick.ended() {
-            std::mem::take(&mut self.changed)
-                .chunks(256)
-                .try_for_each(|ids| self.recompute(ids, tick.now, out))?;
+        for ids in std::mem::take(&mut self.changed).chunks(TOGETHER) {
+            self.recompute(ids, tick.now, out)?;
         }
         Ok(tick.timeless())
     }
@@ -233,29 +268,7 @@ impl Operator for TableOver {
 }
 
 impl Durable for TableOver {
-    fn save(&self, out: &mut Saving) {
-        self.partitions.save(out, 0, |_, partition| SavedPartition {
-            // An indexed partition is worked out in every epoch, so it has no other entries between two.
-            entries: match &partition.indexed {
-                Some(indexed) => indexed.entries().collect(),
-                None => Cow::Borrowed(&partition.entries[..]),
-            },
-            retracted: partition
-                .retractions
-                .as_ref()
-                .map(|it| it.copies.clone())
-                .unwrap_or_default(),
-            is_changed: partition.is_changed,
-        });
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.partitions.restore(from, 0, |id, saved: SavedPartition| {
-            let SavedPartition { entries, retracted: copies, is_changed } = saved;
-            self.changed.extend(is_changed.then_some(id));
-            let retractions = (!copies.is_empty())
-                .then(|| Box::new(Retractions { copies, sort_keys: Vec::new() }));
-            Partition { indexed: None, entries: entries.into_owned(), retractions, is_changed }
-        })
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.partitions)]
     }
 }

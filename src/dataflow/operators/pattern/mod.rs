@@ -12,6 +12,8 @@ mod run;
 mod search;
 mod workspace;
 
+use std::rc::Rc;
+
 use self::program::Program;
 use self::reads::StoredRow;
 use self::search::{Halt, Search};
@@ -19,18 +21,18 @@ use self::workspace::Workspace;
 use super::stateless::times;
 use crate::catalog::Settings;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::{Keyed, Keys, TimeOrder, Timers};
+use crate::dataflow::saved::{Durable, Restoring, Saving, decode, encode};
+use crate::dataflow::state::{Codec, Containers, Keyed, Keys, Sorter, TimeOrder};
 use crate::dataflow::watermark::Watermark;
 use crate::dataflow::{END, LateRows};
 use crate::error::{Error, Result};
 use crate::plan::pattern::{ReadKind, Recognize};
 use crate::plan::{Domain, Node, Side};
 use crate::sql::ast::RowsPerMatch;
-use crate::types::{Batch, Column, DataType, Field, SortKey, Value, text};
+use crate::types::{Batch, Column, DataType, Field, Value, text};
 
 pub(in crate::dataflow) struct MatchRecognize {
-    program: Program,
+    program: Rc<Program>,
     settings: Settings,
     key_fields: Vec<Field>,
     types: Vec<DataType>,
@@ -38,22 +40,42 @@ pub(in crate::dataflow) struct MatchRecognize {
     waiting: TimeOrder,
     /// The watermarks that have come between the rows, and are still ahead of the input's.
     steps: Vec<i64>,
-    /// In batch mode, all the rows.
-    unsorted: Vec<Batch>,
-    searches: Keyed<Search>,
-    /// At the watermark that ends each key's first run.
-    deadlines: Timers,
-    /// At the least time of a match that each key may still emit for rows that it already has.
-    holds: Timers,
+    /// In batch mode it has all the rows, in place of `waiting`.
+    sorter: Option<Sorter>,
+    searches: Keyed<Search, Rc<Program>>,
     workspace: Workspace,
+}
+
+/// A key's timers: the watermark that ends its first run, and the least time of a match that it may still emit for
+/// rows that it already has.
+const DEADLINE: usize = 0;
+const HOLD: usize = 1;
+
+impl Codec<Search> for Rc<Program> {
+    fn encode(&self, search: &Search, out: &mut Vec<u8>) -> Result<()> {
+        encode(search, out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<Search> {
+        let mut search: Search = decode(bytes)?;
+        search.restore(self)?;
+        Ok(search)
+    }
+
+    fn timers(&self, search: &Search) -> [Option<i64>; 2] {
+        [search.deadline(self), search.hold(self)]
+    }
 }
 
 impl MatchRecognize {
     pub fn new(plan: &Recognize, node: &Node, settings: &Settings, late: LateRows) -> Self {
         let (time, ties) =
             plan.order.split_first().map_or((0, &[][..]), |(time, ties)| (time.column, ties));
+        let program =
+            Rc::new(Program::new(plan.clone(), node.span.clone(), settings.max_open_runs));
+        let sorter = || Sorter::new(plan.order.clone(), node.inputs[0].types(), false);
         MatchRecognize {
-            program: Program::new(plan.clone(), node.span.clone(), settings.max_open_runs),
+            program: Rc::clone(&program),
             settings: settings.clone(),
             key_fields: plan
                 .partition
@@ -62,22 +84,23 @@ impl MatchRecognize {
                 .collect(),
             types: node.types(),
             late,
-            waiting: TimeOrder::new(time, ties),
+            waiting: TimeOrder::new(time, ties, 0),
             steps: Vec::new(),
-            unsorted: Vec::new(),
-            searches: Keyed::new(None),
-            deadlines: Timers::default(),
-            holds: Timers::default(),
+            sorter: plan.domain.is_none().then(sorter),
+            searches: Keyed::with_codec(program, None),
             workspace: Workspace::default(),
         }
     }
 
     /// As in Flink, the rows that one step of the watermark releases are taken a key at a time, the
     /// key of the earliest first. That decides in which order the matches of different keys leave.
-    fn key_by_key(&self, due: &Batch, steps: &[i64]) -> Batch {
+    fn key_by_key(&self, due: &Batch) -> Batch {
         let plan = &self.program.plan;
         let (keys, times) =
             (due.pack_columns(&plan.partition), due.columns[plan.order[0].column].ints());
+        let mut steps: Vec<_> =
+            self.steps.iter().copied().filter(|&step| step < times[due.len - 1]).collect();
+        steps.sort_unstable();
         let (mut numbers, mut firsts) = (Keys::default(), Vec::new());
         let (mut order, mut steps, mut step_start) =
             (Vec::with_capacity(due.len), steps.iter().peekable(), 0);
@@ -122,7 +145,9 @@ impl MatchRecognize {
         } else {
             vec![0; batch.len].into()
         };
-        for (row, key) in batch.pack_columns(&plan.partition).iter().enumerate() {
+        let keys = batch.pack_columns(&plan.partition);
+        self.searches.load(&keys)?;
+        for (row, key) in keys.iter().enumerate() {
             let is_kept = |column: usize| unsure != 0 || self.program.is_read[column];
             let values = stored
                 .columns
@@ -155,14 +180,40 @@ impl MatchRecognize {
                 "max-held-rows",
             ));
         }
-        self.deadlines.set_or_cancel(id, search.deadline(&self.program));
-        self.holds.set_or_cancel(id, search.hold(&self.program));
         if search.is_idle() && !self.program.remembers_keys {
-            self.searches.keys.remove(id);
-            self.searches[id].reset();
+            self.searches.release(id).reset();
+        } else {
+            self.searches.set_timers(id);
         }
         if self.workspace.results.len() >= PIECE {
             self.flush(out);
+        }
+        Ok(())
+    }
+
+    /// Ends the runs whose deadlines `time` has reached.
+    fn pass(&mut self, time: i64, out: &mut Vec<Batch>) -> Result<()> {
+        self.searches.wake_all(time)?;
+        while let Some(id) = self.searches.timers[DEADLINE].pop(time) {
+            self.searches[id]
+                .pass(time + 1, &self.program, &mut self.workspace)
+                .map_err(|halt| self.explain(id, halt))?;
+            self.review(id, out)?;
+        }
+        Ok(())
+    }
+
+    /// Ends every search, since no row will come.
+    fn finish(&mut self, out: &mut Vec<Batch>) -> Result<()> {
+        while let Some(ids) = self.searches.next_portion()? {
+            for id in ids {
+                self.searches[id]
+                    .finish(&self.program, &mut self.workspace)
+                    .map_err(|halt| self.explain(id, halt))?;
+                if self.workspace.results.len() >= PIECE {
+                    self.flush(out);
+                }
+            }
         }
         Ok(())
     }
@@ -201,111 +252,87 @@ impl MatchRecognize {
 
 impl Operator for MatchRecognize {
     fn held(&self) -> usize {
-        self.searches.keys.len()
-            + self.waiting.len()
-            + self.unsorted.iter().map(|batch| batch.len).sum::<usize>()
+        self.searches.held() + self.waiting.len() + self.sorter.as_ref().map_or(0, Sorter::len)
     }
 
     fn awaited(&mut self) -> Option<i64> {
         let shows_timeouts = self.program.plan.rows_per_match == RowsPerMatch::OneShowTimeouts;
-        let deadline = shows_timeouts.then(|| self.deadlines.first(END)).flatten();
+        let deadline = shows_timeouts.then(|| self.searches.timers[DEADLINE].first(END)).flatten();
         self.waiting.first().into_iter().chain(deadline.map(|(time, _)| time)).min()
     }
 
-    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, mut batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let plan = &self.program.plan;
         if let Some(marks) = batch.marks.as_ref().filter(|_| !plan.partition.is_empty()) {
             self.steps.extend(marks.watermarks.chunk_by(|a, b| a == b).map(|same| same[0]));
         }
-        let unmarked = |batch| Batch { marks: None, ..batch };
-        match plan.domain {
-            Some(Domain::Event) => {
-                self.waiting
-                    .push(unmarked(self.late.admit(batch, plan.order[0].column, |time| time)))
-            }
-            Some(Domain::Processing) => self.waiting.push(unmarked(batch)),
-            None => self.unsorted.push(batch.compacted()),
+        if let Some(sorter) = &mut self.sorter {
+            sorter.push(batch);
+            return Ok(());
         }
+        if plan.domain == Some(Domain::Event) {
+            batch = self.late.admit(batch, plan.order[0].column, |time| time);
+        }
+        self.waiting.push(Batch { marks: None, ..batch });
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
         self.workspace.now = tick.now;
-        let due = match self.program.plan.domain {
-            Some(domain) => {
-                let watermark = tick.ordered(domain);
-                let mut steps: Vec<_> =
-                    self.steps.extract_if(.., |step| *step <= watermark).collect();
-                steps.sort_unstable();
-                self.waiting.release(watermark).map(|due| self.key_by_key(&due, &steps))
+        let due = match (self.program.plan.domain, &mut self.sorter) {
+            (Some(domain), _) => {
+                self.waiting.release_part(tick.ordered(domain))?.map(|due| self.key_by_key(&due))
             }
-            None => tick
-                .ended()
-                .then(|| SortKey::sort(&self.program.plan.order, &Batch::concat(&self.unsorted))),
+            (None, Some(sorter)) if tick.ended() => sorter.next_piece()?,
+            (None, _) => None,
         };
-        due.iter()
-            .flat_map(|due| due.pieces(PIECE))
-            .try_for_each(|piece| self.feed(&piece, out))?;
-        let reached = self
-            .program
-            .plan
-            .domain
-            .map_or(tick.timeless().millis(), |domain| tick.reached(domain));
-        if reached == END {
-            for id in 0..self.searches.keys.slots() as u32 {
-                self.searches[id]
-                    .finish(&self.program, &mut self.workspace)
-                    .map_err(|halt| self.explain(id, halt))?;
-                if self.workspace.results.len() >= PIECE {
-                    self.flush(out);
-                }
+        let Some(due) = due else { return Ok(false) };
+        due.pieces(PIECE).try_for_each(|piece| self.feed(&piece, out))?;
+        Ok(true)
+    }
+
+    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
+        let mut reached = tick.timeless().millis();
+        if let Some(domain) = self.program.plan.domain {
+            if let Some(due) = self.waiting.release(tick.ordered(domain)) {
+                self.key_by_key(&due).pieces(PIECE).try_for_each(|piece| self.feed(&piece, out))?;
             }
+            self.steps.retain(|&step| step > tick.ordered(domain));
+            reached = tick.reached(domain);
         }
-        while let Some(id) = self.deadlines.pop(reached).filter(|_| reached != END) {
-            self.searches[id]
-                .pass(reached + 1, &self.program, &mut self.workspace)
-                .map_err(|halt| self.explain(id, halt))?;
-            self.review(id, out)?;
+        if reached == END {
+            self.finish(out)?;
+        } else {
+            self.pass(reached, out)?;
         }
         self.flush(out);
-        let hold =
-            self.holds.first(reached).filter(|_| self.program.plan.domain == Some(Domain::Event));
+        let is_by_event_time = self.program.plan.domain == Some(Domain::Event);
+        let hold = self.searches.timers[HOLD].first(reached).filter(|_| is_by_event_time);
         Ok(hold.map_or(tick.watermark(), |(time, _)| Watermark::from_millis(time - 1)))
     }
 
     fn timer(&self) -> Option<i64> {
-        Some(
-            self.deadlines
-                .next()
-                .filter(|_| self.program.plan.domain == Some(Domain::Processing))?
-                + 1,
-        )
+        let is_by_clock = self.program.plan.domain == Some(Domain::Processing);
+        Some(self.searches.next_timer(DEADLINE).filter(|_| is_by_clock)? + 1)
     }
 }
 
 impl Durable for MatchRecognize {
+    fn containers(&mut self) -> Containers<'_> {
+        match &mut self.sorter {
+            Some(sorter) => vec![(0, sorter), (1, &mut self.searches)],
+            None => vec![(0, &mut self.waiting), (1, &mut self.searches)],
+        }
+    }
+
     fn save(&self, out: &mut Saving) {
-        out.rows(0, self.waiting.batches().chain(&self.unsorted));
-        self.searches.save(out, 1, |_, search| search);
         out.common(2, &self.steps);
     }
 
     fn restore(&mut self, from: &Restoring) -> Result<()> {
-        match self.program.plan.domain {
-            Some(_) => self.waiting.extend(from.rows(0, Side::Left, 0)?),
-            None => self.unsorted = from.rows(0, Side::Left, 0)?,
-        }
         self.steps = from.common::<Vec<i64>>(2)?.concat();
         self.steps.sort_unstable();
         self.steps.dedup();
-        self.searches.restore(from, 1, |id, search: Search| {
-            self.deadlines.set_or_cancel(id, search.deadline(&self.program));
-            self.holds.set_or_cancel(id, search.hold(&self.program));
-            search
-        })?;
-        for id in Vec::from_iter(self.searches.keys.ids()) {
-            self.searches[id].restore(&self.program)?;
-        }
         Ok(())
     }
 }

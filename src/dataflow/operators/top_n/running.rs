@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{numbered, shown};
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::Keyed;
+use crate::dataflow::saved::{Durable, decode, encode, misfit};
+use crate::dataflow::state::{Codec, Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Ranking, Side, TopN};
@@ -14,8 +14,7 @@ use crate::types::{Batch, Blob, DataType, RowStore, SortKey};
 
 pub(in crate::dataflow) struct RunningTopN {
     top: TopN,
-    partitions: Keyed<Partition>,
-    rows: RowStore,
+    partitions: Keyed<Partition, RowStore>,
     changed: Vec<u32>,
     /// The batches of this epoch. A row is stored only if it is still in the top at the end.
     batches: Vec<Batch>,
@@ -119,11 +118,37 @@ impl Partition {
     }
 }
 
+impl Codec<Partition> for RowStore {
+    fn encode(&self, partition: &Partition, out: &mut Vec<u8>) -> Result<()> {
+        let entries =
+            partition.stored().map(|(key, row, shown)| (key, Blob(self.pack(row)), shown));
+        encode(&(partition.distinct, Vec::from_iter(entries)), out)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<Partition> {
+        let (distinct, saved): (u32, Vec<(Key, Blob, u32)>) = decode(bytes)?;
+        let mut entries = Vec::with_capacity(saved.len());
+        for (key, Blob(row), shown) in saved {
+            let row = self.append_packed(&row).ok_or_else(misfit)?;
+            entries.push(Entry { key, row: Held::Stored { row, shown } });
+        }
+        Ok(Partition { entries, distinct, is_changed: false })
+    }
+
+    fn clear(&mut self) {
+        RowStore::clear(self);
+    }
+
+    fn peek(&self, partition: &Partition) -> i64 {
+        partition.stored().fold(0, |all, (_, row, _)| all ^ RowStore::peek(self, row))
+    }
+}
+
 impl RunningTopN {
     pub fn new(top: TopN, types: &[DataType]) -> Self {
-        let (partitions, rows) = (Keyed::new(top.ttl), RowStore::new(types));
+        let partitions = Keyed::with_codec(RowStore::new(types), top.ttl);
         let (changed, batches, evicted) = Default::default();
-        RunningTopN { top, partitions, rows, changed, batches, evicted }
+        RunningTopN { top, partitions, changed, batches, evicted }
     }
 
     /// Stores the rows of this epoch that are in a top, as not yet shown.
@@ -140,7 +165,9 @@ impl RunningTopN {
             }
         }
         for (batch, (rows, places)) in batches.iter().zip(wanted) {
-            for (row, (id, at)) in self.rows.append(&batch.columns, &rows).into_iter().zip(places) {
+            for (row, (id, at)) in
+                self.partitions.codec.append(&batch.columns, &rows).into_iter().zip(places)
+            {
                 self.partitions[id].entries[at].row = Held::Stored { row, shown: 0 };
             }
         }
@@ -150,7 +177,7 @@ impl RunningTopN {
         rows.retain(|(_, shown)| *shown > 0);
         for piece in rows.chunks(PIECE) {
             let (ids, ranks): (Vec<_>, _) = piece.iter().map(|it| (it.0, it.1 as i64)).unzip();
-            let rows = numbered(&self.top, self.rows.gather(&ids), ranks);
+            let rows = numbered(&self.top, self.partitions.codec.gather(&ids), ranks);
             out.push(rows.weighted(vec![weight; ids.len()]));
         }
     }
@@ -158,17 +185,18 @@ impl RunningTopN {
 
 impl Operator for RunningTopN {
     fn held(&self) -> usize {
-        self.partitions.keys.len()
+        self.partitions.held()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        let expired = self.partitions.expire(tick.now, |_| false);
-        let rows = expired.iter().flat_map(|(_, partition)| partition.stored());
-        self.rows.release(&Vec::from_iter(rows.map(|(_, row, _)| row)));
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        let expired = self.partitions.expire(tick.now);
+        let rows = expired.iter().flat_map(Partition::stored);
+        self.partitions.codec.release(&Vec::from_iter(rows.map(|(_, row, _)| row)));
+        Ok(())
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), tick.now);
+        let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), tick.now)?;
         for ((key, id), row) in SortKey::encode(&self.top.order, &batch).iter().zip(ids).zip(0..) {
             let (partition, key) = (&mut self.partitions[id], Key::new(key));
             if partition.admits(&key, &self.top) {
@@ -205,7 +233,7 @@ impl Operator for RunningTopN {
         }
         self.emit(gone, -1, out);
         self.emit(come, 1, out);
-        self.rows.release(&evicted);
+        self.partitions.codec.release(&evicted);
         Ok(tick.timeless())
     }
 
@@ -215,26 +243,7 @@ impl Operator for RunningTopN {
 }
 
 impl Durable for RunningTopN {
-    fn save(&self, out: &mut Saving) {
-        self.partitions.save(out, 0, |_, partition| {
-            let entry = |(key, row, shown)| (key, Blob(self.rows.pack(row)), shown);
-            (partition.distinct, Vec::from_iter(partition.stored().map(entry)))
-        });
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.partitions.try_restore(from, 0, |_, (distinct, saved): (_, Vec<(Key, Blob, u32)>)| {
-            let entries = saved.into_iter().map(|(key, row, shown)| {
-                Some(Entry {
-                    key,
-                    row: Held::Stored { row: self.rows.append_packed(&row.0)?, shown },
-                })
-            });
-            Some(Partition {
-                entries: entries.collect::<Option<_>>()?,
-                distinct,
-                is_changed: false,
-            })
-        })
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.partitions)]
     }
 }

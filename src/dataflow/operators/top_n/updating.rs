@@ -5,14 +5,14 @@ use std::cmp::Ordering;
 
 use super::{numbered, shown};
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::ranked::{entry, leaders, parts};
+use crate::dataflow::saved::{Durable, encode, misfit, take_decoded};
+use crate::dataflow::state::ranked::{entry, is_entry, leaders, parts};
 use crate::dataflow::state::sorted_rows::{self, SortedRows};
-use crate::dataflow::state::{Keyed, fetch_all};
+use crate::dataflow::state::{Codec, Containers, Keyed, fetch_all};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Ranking, Side, TopN};
-use crate::types::{Batch, DataType, Rows, SortKey, Value};
+use crate::types::{Batch, Blob, DataType, Rows, SortKey};
 
 /// So many partitions are fetched from memory together.
 const FETCHED: usize = 16;
@@ -95,12 +95,37 @@ struct Change {
     number: u32,
 }
 
+/// How many different rows the partitions in memory have. A partition is saved as its entries, each with its count.
+struct RowCount(usize);
+
+impl Codec<SortedRows> for RowCount {
+    fn encode(&self, rows: &SortedRows, out: &mut Vec<u8>) -> Result<()> {
+        rows.iter().try_for_each(|(entry, count)| encode(&(Blob(entry.to_vec()), count), out))
+    }
+
+    fn decode(&mut self, mut bytes: &[u8]) -> Result<SortedRows> {
+        let mut rows = SortedRows::default();
+        while !bytes.is_empty() {
+            let (entry, count): (&[u8], i64) = take_decoded(&mut bytes)?;
+            if !is_entry(entry) {
+                return Err(misfit());
+            }
+            rows.add(entry, count);
+        }
+        self.0 += rows.len();
+        Ok(rows)
+    }
+
+    fn clear(&mut self) {
+        self.0 = 0;
+    }
+}
+
 pub(in crate::dataflow) struct UpdatingTopN {
     top: TopN,
     types: Vec<DataType>,
     /// Each row as an [`entry`].
-    partitions: Keyed<SortedRows>,
-    held: usize,
+    partitions: Keyed<SortedRows, RowCount>,
     /// Those of the epoch in hand, and by their numbers their entries and weights.
     changes: Vec<Change>,
     entries: Rows,
@@ -111,18 +136,17 @@ impl UpdatingTopN {
     pub fn new(top: TopN, types: Vec<DataType>) -> Self {
         let (changes, entries, weights) = Default::default();
         UpdatingTopN {
-            partitions: Keyed::new(top.ttl),
+            partitions: Keyed::with_codec(RowCount(0), top.ttl),
             top,
             types,
-            held: 0,
             changes,
             entries,
             weights,
         }
     }
 
-    fn note(&mut self, batch: &Batch, now: i64) {
-        let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), now);
+    fn note(&mut self, batch: &Batch, now: i64) -> Result<()> {
+        let ids = self.partitions.touch_all(&batch.pack_columns(&self.top.partition), now)?;
         let (keys, mut bytes) = (SortKey::encode(&self.top.order, batch), Vec::new());
         for (row, (packed, partition)) in batch.pack().iter().zip(ids).enumerate() {
             entry(keys.get(row), packed, &mut bytes);
@@ -130,10 +154,7 @@ impl UpdatingTopN {
             self.entries.push_with(|all| all.extend_from_slice(&bytes));
             self.weights.push(batch.weight(row));
         }
-    }
-
-    fn forget_changes(&mut self) {
-        (self.changes, self.entries, self.weights) = Default::default();
+        Ok(())
     }
 
     fn entry(&self, change: Change) -> &[u8] {
@@ -149,9 +170,8 @@ impl UpdatingTopN {
             // The retraction of a row that has expired is dropped.
             weight = weight.max(-rows.count(row));
         }
-        self.held -= rows.len();
-        let count = rows.add(row, weight);
-        self.held += rows.len();
+        let (before, count) = (rows.len(), rows.add(row, weight));
+        self.partitions.codec.0 = rows.len() + self.partitions.codec.0 - before;
         count.max(0) - (count - weight).max(0)
     }
 
@@ -217,13 +237,14 @@ impl UpdatingTopN {
 
 impl Operator for UpdatingTopN {
     fn held(&self) -> usize {
-        self.held
+        self.partitions.codec.0 + self.partitions.disk.values.cold_entries()
     }
 
-    fn open(&mut self, tick: &Tick) {
-        for (_, rows) in self.partitions.expire(tick.now, |_| false) {
-            self.held -= rows.len();
+    fn open(&mut self, tick: &Tick) -> Result<()> {
+        for rows in self.partitions.expire(tick.now) {
+            self.partitions.codec.0 -= rows.len();
         }
+        Ok(())
     }
 
     fn timer(&self) -> Option<i64> {
@@ -231,8 +252,7 @@ impl Operator for UpdatingTopN {
     }
 
     fn push(&mut self, _: Side, batch: Batch, tick: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        self.note(&batch, tick.now);
-        Ok(())
+        self.note(&batch, tick.now)
     }
 
     fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
@@ -261,38 +281,15 @@ impl Operator for UpdatingTopN {
                 self.partitions.remove(id);
             }
         }
-        self.forget_changes();
+        (self.entries, self.weights) = Default::default();
         self.emit(&difference.gone, out);
         self.emit(&difference.come, out);
         Ok(tick.timeless())
     }
 }
 
-/// Under a TTL, each row is saved with its partition's time of expiry.
 impl Durable for UpdatingTopN {
-    fn save(&self, out: &mut Saving) {
-        for id in self.partitions.keys.ids() {
-            for (row, count) in self.partitions[id].iter() {
-                let mut packed = parts(row).1.to_vec();
-                if let Some(expiry) = self.partitions.expiry_of(id) {
-                    Rows::pack_value(&Value::Int(expiry), &mut packed);
-                }
-                out.row(0, &packed, count);
-            }
-        }
-    }
-
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        for mut batch in from.rows(0, Side::Left, usize::from(self.top.ttl.is_some()))? {
-            let expiries = batch.columns.split_off(self.types.len()).pop();
-            self.note(&batch, 0);
-            for (row, change) in std::mem::take(&mut self.changes).into_iter().enumerate() {
-                self.partitions
-                    .set_expiry(change.partition, expiries.as_ref().map(|it| it.ints()[row]));
-                self.apply(change);
-            }
-            self.forget_changes();
-        }
-        Ok(())
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.partitions)]
     }
 }

@@ -3,9 +3,9 @@
 use super::numbered;
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::operators::window_buffer::WindowBuffer;
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::table_of;
+use crate::dataflow::operators::window_buffer::{BufferedInput, WindowBuffer};
+use crate::dataflow::saved::{Durable, Saving};
+use crate::dataflow::state::{Containers, table_of};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Domain, Node, Role, Side, TopN, Windows};
@@ -15,7 +15,6 @@ use crate::types::{Batch, SortKey};
 /// longer make it are dropped on the way.
 pub(in crate::dataflow) struct WindowTopN {
     top: TopN,
-    end: usize,
     updating: bool,
     /// Keeping the last row by time, in which the later of two equal times wins.
     keeps_last: bool,
@@ -37,12 +36,12 @@ impl WindowTopN {
         };
         let keeps_last =
             matches!(top.order[..], [key] if key.descending && is_time(key)) && top.limit == 1;
+        let inputs = vec![BufferedInput::new(input, top.partition.clone(), end)];
         WindowTopN {
             top,
-            end,
             updating: input.updates.is_some(),
             keeps_last,
-            buffer: WindowBuffer::new(windows, domain, late),
+            buffer: WindowBuffer::new(windows, domain, late, inputs),
         }
     }
 
@@ -87,7 +86,7 @@ impl Operator for WindowTopN {
     }
 
     fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
-        for end in self.buffer.push(Side::Left, batch, self.end) {
+        for end in self.buffer.push(Side::Left, batch) {
             let held = &self.buffer.open[&end][0];
             let newer: usize = held[1..].iter().map(|batch| batch.len.max(16)).sum();
             if !self.updating && newer > held[0].len.max(PIECE) {
@@ -98,11 +97,16 @@ impl Operator for WindowTopN {
         Ok(())
     }
 
-    fn close(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<Watermark> {
-        while let Some([changes, _]) = self.buffer.pop(tick.reached(self.buffer.domain)) {
-            let (rows, ranks) = self.rank(&changes, self.top.offset);
-            out.push(numbered(&self.top, rows, ranks));
-        }
+    fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
+        let Some([changes, _]) = self.buffer.pop(tick.reached(self.buffer.domain))? else {
+            return Ok(false);
+        };
+        let (rows, ranks) = self.rank(&changes, self.top.offset);
+        out.push(numbered(&self.top, rows, ranks));
+        Ok(true)
+    }
+
+    fn close(&mut self, tick: &Tick, _: &mut Vec<Batch>) -> Result<Watermark> {
         Ok(tick.watermark())
     }
 
@@ -116,7 +120,7 @@ impl Durable for WindowTopN {
         self.buffer.save(out);
     }
 
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        self.buffer.restore(from, &[self.end])
+    fn containers(&mut self) -> Containers<'_> {
+        vec![(0, &mut self.buffer)]
     }
 }

@@ -4,20 +4,25 @@
 //! join a row is passed over from that time on. In any other, a row's result depends on the absence of others, so
 //! the rows of a key live until the last of them has expired, on both sides.
 //!
-//! Expired rows are freed by a sweep, which retracts them in the arrangement and gives no results.
+//! Expired rows are freed by a sweep, which retracts them in the arrangement and gives no results. The rows
+//! of an inner join that are on disk need none, since they are void there once they have expired.
 
 use std::ops::RangeInclusive;
 
-use crate::dataflow::arrangement::{Arrangement, Changes, CountedRuns, NO_TIME, Position};
-use crate::dataflow::operators::join::InputLayout;
+use super::ArrangedInput;
+use crate::dataflow::arrangement::{Arrangement, Changes, CountedRuns, Position};
+use crate::dataflow::disk::NEVER;
+use crate::dataflow::operator::PIECE;
 use crate::dataflow::state::Keys;
+use crate::error::Result;
 use crate::plan::{Side, Ttl};
 use crate::types::{Batch, Column, DataType};
 
 /// A sweep goes through the hashes in this many steps, an epoch each, so that no result waits for all of it.
 const SWEEP_STEPS: u64 = 16;
 
-const NEVER: i64 = i64::MAX;
+/// A step ends early once it has read this many rows from disk.
+const MOST_COLD_ROWS: usize = 16 * PIECE;
 
 pub(super) struct Expiry {
     ttl: [Ttl; 2],
@@ -27,6 +32,8 @@ pub(super) struct Expiry {
     earliest: i64,
     latest: Option<i64>,
     sweep: Option<Sweep>,
+    /// Whether it has rows from a checkpoint, and has yet to plan their sweeps.
+    pub is_resumed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,12 +41,6 @@ struct Sweep {
     begins_at: i64,
     /// The first hash that it has not been through.
     next_hash: u64,
-}
-
-/// An input of the join.
-pub(super) struct Stored<'a> {
-    pub arrangement: &'a mut Arrangement,
-    pub layout: &'a InputLayout,
 }
 
 /// A turn's changes of one input, with their times of expiry.
@@ -99,7 +100,7 @@ pub(super) fn expiry_at(runs: &CountedRuns, position: Position) -> i64 {
 
 impl Expiry {
     pub fn new(ttl: [Ttl; 2], by_key: bool) -> Expiry {
-        Expiry { ttl, by_key, earliest: NEVER, latest: None, sweep: None }
+        Expiry { ttl, by_key, earliest: NEVER, latest: None, sweep: None, is_resumed: false }
     }
 
     pub fn timer(&self) -> Option<i64> {
@@ -107,7 +108,7 @@ impl Expiry {
     }
 
     /// Has a sweep free these rows, which have their times of expiry.
-    pub fn schedule(&mut self, rows: &Batch) {
+    fn schedule(&mut self, rows: &Batch) {
         let finite = || expiries(rows).iter().copied().filter(|&expiry| expiry != NEVER);
         let Some(earliest) = finite().min() else { return };
         self.earliest = self.earliest.min(earliest);
@@ -120,9 +121,9 @@ impl Expiry {
         &mut self,
         side: Side,
         batches: Vec<Batch>,
-        stored: &Stored,
+        input: &ArrangedInput,
         now: i64,
-    ) -> Admitted {
+    ) -> Result<Admitted> {
         let expiry = self.ttl[side].map_or(NEVER, |ttl| now.saturating_add(ttl));
         let admitted = if batches.iter().all(|batch| batch.weights.is_none()) {
             let stamp = |batch: Batch| {
@@ -131,22 +132,28 @@ impl Expiry {
             };
             Admitted { changes: batches.into_iter().map(stamp).collect(), ..Admitted::default() }
         } else {
-            self.admit_updating(&Batch::concat(&batches), stored, expiry, now)
+            self.admit_updating(&Batch::concat(&batches), input, expiry, now)?
         };
         for rows in admitted.changes.iter().chain(&admitted.prolonged) {
             self.schedule(rows);
         }
-        admitted
+        Ok(admitted)
     }
 
-    fn admit_updating(&self, batch: &Batch, stored: &Stored, expiry: i64, now: i64) -> Admitted {
+    fn admit_updating(
+        &self,
+        batch: &Batch,
+        input: &ArrangedInput,
+        expiry: i64,
+        now: i64,
+    ) -> Result<Admitted> {
         let ids = Keys::with_capacity(batch.len).intern_all(&batch.pack());
-        let key_hashes = stored.layout.key_hashes(batch);
-        let row_hashes = stored.layout.row_hashes(batch);
+        let key_hashes = input.layout.key_hashes(batch);
+        let row_hashes = input.layout.row_hashes(batch);
         // The changes of each row come together, in the order of their arrival.
         let mut order: Vec<u32> = (0..batch.len as u32).collect();
         order.sort_by_key(|&row| (key_hashes[row as usize], ids[row as usize]));
-        let runs = stored.arrangement.runs();
+        let runs = input.runs_for(|| key_hashes.clone())?;
         let located = runs.locate(&Vec::from_iter(order.iter().map(|&it| key_hashes[it as usize])));
 
         let (mut changes, mut prolonged, mut renewed): (Stamped, Stamped, Stamped) =
@@ -178,11 +185,11 @@ impl Expiry {
                 renewed.push(row, expiry, 1);
             }
         }
-        Admitted {
+        Ok(Admitted {
             changes: changes.of(batch),
             prolonged: prolonged.of(batch),
             renewed: renewed.of(batch),
-        }
+        })
     }
 
     /// The live copies of a row of `batch` among the updates at `positions`, the oldest first.
@@ -221,10 +228,18 @@ impl Expiry {
     }
 
     /// Frees what has expired of the keys with these hashes.
-    pub fn free(&self, mut hashes: Vec<u64>, inputs: &mut [Stored; 2], now: i64) {
+    pub fn free(
+        &self,
+        mut hashes: Vec<u64>,
+        inputs: &mut [ArrangedInput; 2],
+        now: i64,
+    ) -> Result<()> {
         hashes.sort_unstable();
         hashes.dedup();
-        let runs = inputs.each_ref().map(|input| input.arrangement.runs());
+        let [left, right] = inputs.each_ref().map(|input| {
+            if self.by_key { input.runs_for(|| hashes.clone()) } else { Ok(input.runs_in_memory()) }
+        });
+        let runs = [left?, right?];
         let located = runs.each_ref().map(|runs| runs.locate(&hashes));
         let mut expired = [Vec::new(), Vec::new()];
         for number in 0..hashes.len() {
@@ -238,41 +253,57 @@ impl Expiry {
             }
         }
         for side in Side::BOTH {
-            let (positions, Stored { arrangement, layout }) = (&expired[side], &mut inputs[side]);
+            let positions = &expired[side];
             if let Some(&first) = positions.first() {
                 let rows = runs[side].gather(positions, 0..runs[side].at(first).rows.columns.len());
                 let weights = positions.iter().map(|&it| -runs[side].weight(it)).collect();
-                arrangement.write(|| -> Vec<Changes> {
-                    vec![layout.updates(rows.weighted(weights), NO_TIME)]
-                });
+                inputs[side].write(vec![rows.weighted(weights)]);
             }
         }
+        Ok(())
     }
 
     /// Takes the next step of the sweep, if that is due.
-    pub fn sweep(&mut self, inputs: &mut [Stored; 2], now: i64) {
-        let Some(Sweep { begins_at, next_hash }) = self.sweep else { return };
-        if begins_at > now {
-            return;
+    pub fn sweep(&mut self, inputs: &mut [ArrangedInput; 2], now: i64) -> Result<()> {
+        if std::mem::take(&mut self.is_resumed) {
+            self.earliest = i64::MIN;
+            self.latest = self.ttl.iter().flatten().max().map(|ttl| now.saturating_add(*ttl));
+            self.sweep = Some(Sweep { begins_at: now, next_hash: 0 });
         }
+        if !self.by_key {
+            inputs
+                .iter_mut()
+                .flat_map(|input| &mut input.arrangement)
+                .for_each(|it| it.expire(now));
+        }
+        let Some(Sweep { begins_at, next_hash }) = self.sweep.filter(|it| it.begins_at <= now)
+        else {
+            return Ok(());
+        };
         let begins_at = if next_hash == 0 { now } else { begins_at };
         let mortal = Side::BOTH.into_iter().filter(|&side| self.ttl[side].is_some());
-        let runs: Vec<_> = mortal.map(|side| inputs[side].arrangement.runs()).collect();
+        let mortal: Vec<_> = mortal.flat_map(|side| &inputs[side].arrangement).collect();
+        let runs: Vec<_> = mortal.iter().map(|arrangement| arrangement.runs()).collect();
         let chunks = || runs.iter().flat_map(CountedRuns::chunks);
         let least = chunks().map(|chunk| chunk.updates().key_hashes[0]).min().unwrap_or(0);
         let greatest = chunks().map(|chunk| chunk.last_hash()).max().unwrap_or(0);
-        let from = next_hash.max(least);
-        let step = from..=from.saturating_add((greatest - least) / SWEEP_STEPS);
-        let mut hashes = Vec::new();
-        for chunk in chunks() {
-            add_expired(chunk.updates(), &step, now, &mut hashes);
+        let mut last_hash = next_hash.max(least).saturating_add((greatest - least) / SWEEP_STEPS);
+        if last_hash >= greatest {
+            last_hash = u64::MAX;
         }
-        self.free(hashes, inputs, now);
-        self.sweep = if *step.end() < greatest {
-            Some(Sweep { begins_at, next_hash: step.end() + 1 })
-        } else {
-            self.sweep_after(begins_at)
+        let mut hashes = Vec::new();
+        for arrangement in mortal.iter().filter(|_| self.by_key) {
+            last_hash = add_expired_on_disk(arrangement, next_hash..=last_hash, now, &mut hashes)?;
+        }
+        for chunk in chunks() {
+            add_expired(chunk.updates(), &(next_hash..=last_hash), now, &mut hashes);
+        }
+        self.free(hashes, inputs, now)?;
+        self.sweep = match last_hash.checked_add(1) {
+            Some(next_hash) => Some(Sweep { begins_at, next_hash }),
+            None => self.sweep_after(begins_at),
         };
+        Ok(())
     }
 
     /// The sweep that follows one which began at this time. Sweeping twice in a TTL costs a few looks at each
@@ -295,6 +326,31 @@ fn add_expired(chunk: &Changes, range: &RangeInclusive<u64>, now: i64, hashes: &
             hashes.push(hash);
         }
     }
+}
+
+/// Likewise for the rows on disk. Gives the last hash that it has been through.
+fn add_expired_on_disk(
+    arrangement: &Arrangement,
+    range: RangeInclusive<u64>,
+    now: i64,
+    hashes: &mut Vec<u64>,
+) -> Result<u64> {
+    let (mut last_hash, mut read) = (*range.end(), 0);
+    let Some(cold) = arrangement.cold() else { return Ok(last_hash) };
+    let mut scan = cold.table.scan(*range.start())?;
+    while let Some(hash) = scan.peek().filter(|&hash| hash <= last_hash) {
+        scan.step(&mut |entry| {
+            if entry.expires <= now {
+                hashes.push(hash);
+            }
+            Ok(())
+        })?;
+        read += 1;
+        if read == MOST_COLD_ROWS {
+            last_hash = hash;
+        }
+    }
+    Ok(last_hash)
 }
 
 /// Whether either input has a live row of a key, given the first of its updates in each run.

@@ -5,21 +5,21 @@
 
 mod delta;
 mod expiry;
+mod input;
 mod search;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use self::delta::Delta;
-use self::expiry::{Expiry, Stored};
+use self::expiry::Expiry;
+pub(in crate::dataflow) use self::input::ArrangedInput;
 use self::table::Table;
-use super::{InputLayout, Joiner};
-use crate::dataflow::arrangement::{
-    Arrangement, Changes, NO_TIME, Runs, Storage, sort_into_chunks, sort_into_run,
-};
+use super::Joiner;
+use crate::dataflow::arrangement::{Storage, sort_into_chunks};
 use crate::dataflow::operator::{Operator, Tick};
-use crate::dataflow::saved::{Durable, Restoring, Saving};
-use crate::dataflow::state::Repeater;
+use crate::dataflow::saved::{Durable, Restoring};
+use crate::dataflow::state::{Containers, Repeater};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{JoinKind, Side, Ttl};
@@ -35,45 +35,6 @@ pub(in crate::dataflow) struct RegularJoin {
     repeater: Option<Repeater>,
     /// The work on the last turn, while there is any left.
     delta: Option<Delta>,
-}
-
-pub(in crate::dataflow) struct ArrangedInput {
-    layout: InputLayout,
-    /// None once no change can come that would need the rows.
-    arrangement: Option<Arrangement>,
-    /// The batches of the turn in hand.
-    arrived: Vec<Batch>,
-}
-
-impl ArrangedInput {
-    pub fn new(layout: InputLayout, arrangement: Arrangement) -> ArrangedInput {
-        ArrangedInput { layout, arrangement: Some(arrangement), arrived: Vec::new() }
-    }
-
-    /// For a join with a TTL, which never lets go of an arrangement: it tells which retractions count.
-    fn stored(&mut self) -> Stored<'_> {
-        let arrangement = self.arrangement.as_mut().expect("a join with a TTL keeps its inputs");
-        Stored { arrangement, layout: &self.layout }
-    }
-
-    /// Takes in the batches that have arrived. Unless they are to be `kept`, it lets go of the arrangement.
-    fn advance(&mut self, keys: &[usize], kept: bool, expires_after: Option<i64>) -> Table {
-        let old = self.arrangement.as_ref().map_or(Runs(Vec::new()), Arrangement::runs);
-        if !kept {
-            self.arrangement = None;
-        }
-        let arrived = std::mem::take(&mut self.arrived);
-        let changes = match &mut self.arrangement {
-            _ if arrived.is_empty() => None,
-            Some(arrangement) => arrangement.write(|| updates(&self.layout, arrived)),
-            None => sort_into_run(&updates(&self.layout, arrived), Storage::Passing),
-        };
-        Table::new(old, changes, keys.to_vec(), expires_after)
-    }
-}
-
-fn updates(layout: &InputLayout, batches: Vec<Batch>) -> Vec<Changes> {
-    batches.into_iter().map(|batch| layout.updates(batch, NO_TIME)).collect()
 }
 
 /// What the plan says of a regular join besides its [`Joiner`].
@@ -108,8 +69,9 @@ impl RegularJoin {
     }
 
     /// Has the TTL judge the batches that have arrived. Gives the rows of each input that are only renewed.
-    fn apply_ttl(&mut self, now: i64) -> [Vec<Batch>; 2] {
-        let Some(expiry) = &mut self.expiry else { return Default::default() };
+    fn apply_ttl(&mut self, now: i64) -> Result<[Vec<Batch>; 2]> {
+        let mut renewed = [Vec::new(), Vec::new()];
+        let Some(expiry) = &mut self.expiry else { return Ok(renewed) };
         if expiry.by_key && expiry.may_have_expired(now) {
             // A key that has expired must start afresh, even if no sweep has come by yet.
             let mut hashes = Vec::new();
@@ -117,31 +79,42 @@ impl RegularJoin {
                 hashes
                     .extend(input.arrived.iter().flat_map(|batch| input.layout.key_hashes(batch)));
             }
-            expiry.free(hashes, &mut self.inputs.each_mut().map(ArrangedInput::stored), now);
+            expiry.free(hashes, &mut self.inputs, now)?;
         }
-        Side::BOTH.map(|side| {
+        for side in Side::BOTH {
             let input = &mut self.inputs[side];
-            let arrived = std::mem::take(&mut input.arrived);
-            let stored = input.stored();
-            let admitted = expiry.admit(side, arrived, &stored, now);
+            let admitted = expiry.admit(side, std::mem::take(&mut input.arrived), input, now)?;
             if !admitted.prolonged.is_empty() {
-                stored.arrangement.write(|| updates(stored.layout, admitted.prolonged));
+                input.write(admitted.prolonged);
             }
             input.arrived = admitted.changes;
-            admitted.renewed
-        })
+            renewed[side] = admitted.renewed;
+        }
+        Ok(renewed)
+    }
+
+    /// The hashes of the keys whose rows of one input the turn may look at.
+    fn keys_in_play(&self, side: Side, renewed: &[Vec<Batch>; 2]) -> Vec<u64> {
+        let (own, other) = (&self.inputs[side], &self.inputs[side.other()]);
+        let mut hashes = other.layout.matchable_hashes(&other.arrived);
+        hashes.extend(other.layout.matchable_hashes(&renewed[side.other()]));
+        if self.joiner.kind.has_lone_rows(side.other()) {
+            hashes.extend(own.layout.matchable_hashes(&own.arrived));
+        }
+        hashes
     }
 }
 
 impl Operator for RegularJoin {
     fn held(&self) -> usize {
-        self.inputs.iter().flat_map(|input| &input.arrangement).map(Arrangement::rows).sum()
+        self.inputs.iter().map(ArrangedInput::rows).sum()
     }
 
-    fn open(&mut self, tick: &Tick) {
+    fn open(&mut self, tick: &Tick) -> Result<()> {
         if let Some(expiry) = &mut self.expiry {
-            expiry.sweep(&mut self.inputs.each_mut().map(ArrangedInput::stored), tick.now);
+            expiry.sweep(&mut self.inputs, tick.now)?;
         }
+        Ok(())
     }
 
     fn push(&mut self, side: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
@@ -151,20 +124,24 @@ impl Operator for RegularJoin {
 
     fn end_turn(&mut self, tick: &Tick) -> Result<()> {
         assert!(self.delta.is_none(), "a turn begins once the last is through");
-        let renewed = self.apply_ttl(tick.now);
+        let renewed = self.apply_ttl(tick.now)?;
         let expires_singly = self.expiry.as_ref().is_some_and(|expiry| !expiry.by_key);
-        let tables = Side::BOTH.map(|side| {
+        let [left, right] =
+            Side::BOTH.map(|side| self.inputs[side].runs_for(|| self.keys_in_play(side, &renewed)));
+        let tables = [(Side::Left, left?), (Side::Right, right?)].map(|(side, old)| {
             let kept = self.needs(side, tick);
-            self.inputs[side].advance(
-                &self.joiner.keys[side],
-                kept,
+            let changes = self.inputs[side].advance(kept);
+            Table::new(
+                old,
+                changes,
+                self.joiner.keys[side].clone(),
                 expires_singly.then_some(tick.now),
             )
         });
         let delta = self.delta.insert(Delta::new(&self.joiner, tables, tick.now));
         if self.renews {
             for (side, rows) in Side::BOTH.into_iter().zip(renewed) {
-                let rows = updates(&self.inputs[side].layout, rows);
+                let rows = self.inputs[side].updates(rows);
                 delta.renew(&self.joiner, side, sort_into_chunks(&rows, Storage::Passing));
             }
         }
@@ -195,24 +172,14 @@ impl Operator for RegularJoin {
 }
 
 impl Durable for RegularJoin {
-    fn save(&self, out: &mut Saving) {
-        for side in Side::BOTH {
-            if let Some(arrangement) = &self.inputs[side].arrangement {
-                arrangement.save(out, side as u8);
-            }
-        }
+    fn containers(&mut self) -> Containers<'_> {
+        let [left, right] = &mut self.inputs;
+        vec![(Side::Left as u8, left), (Side::Right as u8, right)]
     }
 
-    fn restore(&mut self, from: &Restoring) -> Result<()> {
-        for side in Side::BOTH {
-            let batches = from.rows(side as u8, side, usize::from(self.expiry.is_some()))?;
-            if let Some(expiry) = &mut self.expiry {
-                batches.iter().for_each(|rows| expiry.schedule(rows));
-            }
-            let ArrangedInput { layout, arrangement, .. } = &mut self.inputs[side];
-            if let Some(arrangement) = arrangement {
-                arrangement.restore(&updates(layout, batches));
-            }
+    fn restore(&mut self, _: &Restoring) -> Result<()> {
+        if let Some(expiry) = &mut self.expiry {
+            expiry.is_resumed = self.inputs.iter().any(ArrangedInput::holds_rows);
         }
         Ok(())
     }

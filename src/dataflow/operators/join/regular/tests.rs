@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::dataflow::arrangement::Arrangement;
 use crate::dataflow::hash::NULL_AS_INTEGER;
 use crate::dataflow::operator::PIECE;
-use crate::dataflow::operators::join::Condition;
+use crate::dataflow::operators::join::{Condition, InputLayout};
 use crate::error::Span;
 use crate::expr::{Comparison, Expr};
 use crate::types::{DataType, Field, Value, Zone};
@@ -46,8 +47,12 @@ impl Bench {
             keys: [vec![0], vec![0]],
             strict: [vec![0], vec![0]],
         };
-        let input =
-            |side| ArrangedInput::new(InputLayout::new(&joiner, side, true), Arrangement::new());
+        let input = |side| {
+            let layout = InputLayout::new(&joiner, side, true);
+            let arrangement =
+                Arrangement::new(layout.cold_rows(&joiner.types[side], ttl.is_some()));
+            ArrangedInput::new(layout, arrangement, ttl.is_some())
+        };
         let inputs = Side::BOTH.map(input);
         let traits = Traits { ttl: [ttl; 2], renews: false, is_insert_only: false };
         Bench {
@@ -59,7 +64,7 @@ impl Bench {
 
     fn epoch(&mut self, now: i64, changes: [Vec<(Vec<Value>, i64)>; 2]) {
         let tick = Tick { now, watermarks: [Watermark::None; 2], is_last_turn: true };
-        self.join.open(&tick);
+        self.join.open(&tick).unwrap();
         for (side, changes) in Side::BOTH.into_iter().zip(changes) {
             let (rows, weights): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
             if !rows.is_empty() {
