@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Times each kind of regular join on two tables of equal size, and measures the memory of a join with a TTL.
+"""Times each kind of regular join on two tables, and measures the memory of a join with a TTL.
 
-Each ratio is against the inner join of `--baseline`, which is the same binary unless another is named.
+Each ratio is against the inner join of `--baseline`, which by default is the same binary.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ STREAM_SECONDS = [10, 20, 30, 40]
 
 
 def write_tables(folder: Path, rows: int) -> None:
-    """Keys are drawn from as many values as there are rows, so over a third of the rows have no partner."""
+    """There are as many possible keys as rows, so over a third of the rows have no partner."""
     rng = random.Random(1)
     for table in "ab":
         (folder / table).mkdir(parents=True)
@@ -91,12 +91,13 @@ def compare_kinds(args: argparse.Namespace, scratch: Path) -> None:
 
 
 def peaks_on_streams(binary: Path, kind: str, ttl: str) -> list[float]:
-    """The peak memory in MB after each of STREAM_SECONDS, on two streams whose keys never repeat."""
+    """The peak in MB after each of STREAM_SECONDS, on two streams whose keys never repeat."""
     statements = [f"SET 'table.exec.state.ttl' = '{ttl}'"]
     for name in "ab":
         statements.append(f"""CREATE TABLE {name} (k BIGINT, v BIGINT, name STRING) WITH (
-            'connector' = 'datagen', 'rows-per-second' = '{STREAM_RATE}', 'fields.name.length' = '12',
-            'fields.k.kind' = 'sequence', 'fields.k.start' = '1', 'fields.k.end' = '1000000000')""")
+            'connector' = 'datagen', 'rows-per-second' = '{STREAM_RATE}',
+            'fields.name.length' = '12', 'fields.k.kind' = 'sequence',
+            'fields.k.start' = '1', 'fields.k.end' = '1000000000')""")
     statements += [SINK, f"INSERT INTO blackhole {JOINS[kind]}"]
     command = [str(binary), "run", "-q", "--workers", str(WORKERS), "-e", ";".join(statements)]
     peaks = []

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures jobs whose state is ten times `plimsoll.memory.limit`, and the restart of a job with that much state.
+"""Measures jobs whose state is ten times `plimsoll.memory.limit`, and the restart of one.
 
 It needs about 6 GB of memory for the runs without a limit, and twice that on disk.
 """
@@ -36,8 +36,9 @@ class Run:
 
 
 def numbers(name: str, rows: int, keys: int, rate: int = 10**9, salt: int = 0) -> str:
-    """A table of `n`, which counts up, and `k`, which is a scramble of that and spreads evenly over the keys."""
-    return f"""CREATE TABLE {name} (n BIGINT, k AS (((n + {salt}) * n) % 2147483647 * 48271 + n) % {keys})
+    """A table of `n`, which counts up, and `k`, which is a scramble of that into so many keys."""
+    key = f"((n + {salt}) * n % 2147483647 * 48271 + n) % {keys}"
+    return f"""CREATE TABLE {name} (n BIGINT, k AS {key})
         WITH ('connector' = 'datagen', 'rows-per-second' = '{rate}',
           'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '{rows}');"""
 
@@ -90,7 +91,7 @@ def compare(args: argparse.Namespace, name: str) -> None:
 
 
 def restart(args: argparse.Namespace) -> None:
-    """Fills a GROUP BY and stops it. Then it resumes, changes one group in a hundred, and stops again."""
+    """Fills a GROUP BY and stops it. It then resumes, changes one group in 100, and stops again."""
     groups = round(GROUPS * args.scale)
 
     def command(state: str, rate: int, seconds: int) -> list[str]:

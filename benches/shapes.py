@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Shows how the cost of some queries grows with their input. Each is cheap only if it is planned well.
+"""Shows how the cost of queries that must be planned well grows with their input.
 
-No query's result grows faster than its input. The bound is 12 times the CPU time for 10 times the rows.
+No result grows faster than its input. The bound is 12 times the CPU time for 10 times the rows.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ SHAPES = {
 
 
 def write_tables(folder: Path, rows: int) -> None:
-    """`k` and `v` have as many values as there are rows, and `g` has 10. `n` is NULL in 1 row of 100."""
+    """`k` and `v` have as many values as there are rows, and `g` has 10. `n` is seldom NULL."""
     rng = random.Random(1)
     folder.mkdir()
     for table in "ab":
@@ -80,7 +80,8 @@ def main() -> None:
         show("shape", ["cpu s", "RSS MB", "10x: cpu s", "RSS MB", "growth"])
         for name in args.shapes or SHAPES:
             small, large = (best(SHAPES[name], folder) for folder in folders)
-            show(name, [small.cpu, small.megabytes, large.cpu, large.megabytes, large.cpu / small.cpu])
+            growth = large.cpu / small.cpu
+            show(name, [small.cpu, small.megabytes, large.cpu, large.megabytes, growth])
 
 
 if __name__ == "__main__":

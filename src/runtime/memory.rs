@@ -127,6 +127,8 @@ impl<'a> Spiller<'a> {
         if self.is_due(state, resident) {
             // Another worker may have begun `epoch`, and none can begin the next without this one.
             self.job.spill_epoch.store(epoch + 1, SeqCst);
+            // The input may have just gone quiet.
+            self.job.shared.control.set_timer(0);
         }
         Ok(())
     }

@@ -32,7 +32,18 @@ use crate::screen::Screen;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// State that is spilled without a state folder keeps its files open, and the usual soft limit is only 1,024.
+#[cfg(unix)]
+fn allow_many_open_files() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 16).max(soft), hard);
+    }
+}
+
 fn main() -> ExitCode {
+    #[cfg(unix)]
+    allow_many_open_files();
     match Cli::parse().command {
         Command::Run(args) => in_session(&args.script.common, |session, screen| {
             run::run(session, &script::load(&args.script, screen)?, &args, screen)

@@ -66,7 +66,7 @@ impl Cursor {
     pub fn seek(&mut self, order: u64) -> Result<()> {
         let lasts = &self.segment.index()?.lasts;
         if self.current.is_none() || lasts[self.block] < order {
-            let block = self.block + lasts[self.block..].partition_point(|&last| last < order);
+            let block = self.block + first_reaching(&lasts[self.block..], order);
             self.enter(block)?;
         }
         while self.order().is_some_and(|current| current < order) {
@@ -116,5 +116,46 @@ impl Cursor {
         }
         self.block = block;
         self.advance()
+    }
+}
+
+/// The place of the first of some ascending `orders` that is at least `wanted`.
+///
+/// Hashes are spread evenly, so it begins where that would be and searches outwards. A binary search of a large index
+/// would wait for memory at most of its steps.
+fn first_reaching(orders: &[u64], wanted: u64) -> usize {
+    let [first, .., last] = *orders else { return orders.partition_point(|&order| order < wanted) };
+    let share = wanted.saturating_sub(first) as f64 / (last.saturating_sub(first) as f64 + 1.0);
+    let guess = ((share * orders.len() as f64) as usize).min(orders.len() - 1);
+    let mut reach = 8;
+    loop {
+        let (start, end) = (guess.saturating_sub(reach), orders.len().min(guess + reach));
+        if (start == 0 || orders[start] < wanted)
+            && orders.get(end).is_none_or(|&order| order >= wanted)
+        {
+            return start + orders[start..end].partition_point(|&order| order < wanted);
+        }
+        reach *= 4;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_from_a_guess_agrees_with_a_binary_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for length in [0, 1, 2, 50, 3000] {
+            let mut order = || random.u64(..) >> random.u8(..64);
+            let mut orders: Vec<_> = (0..length).map(|_| order()).collect();
+            orders.sort_unstable();
+            for wanted in orders.iter().copied().chain([0, order(), order(), u64::MAX]) {
+                assert_eq!(
+                    first_reaching(&orders, wanted),
+                    orders.partition_point(|&it| it < wanted)
+                );
+            }
+        }
     }
 }

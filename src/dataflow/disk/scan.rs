@@ -26,7 +26,7 @@ impl Source {
     /// Passes over the entries that are other workers'.
     #[inline]
     fn settle(&mut self, combine: Combine) -> Result<()> {
-        if combine != Combine::Queue {
+        if !combine.is_queue() {
             if self.cursor.order().is_some_and(|hash| hash >> 32 >= self.part.hashes.end) {
                 self.cursor.finish();
             }
@@ -77,6 +77,13 @@ impl Scan {
         self.positions().flatten().min()
     }
 
+    /// For entries whose keys begin with a big-endian hash: that of the next, if it has this order.
+    pub fn peek_hash(&self, order: u64) -> Option<u64> {
+        let entries = self.sources.iter().filter_map(|source| source.cursor.entry());
+        let keys = entries.filter(|entry| entry.order == order).map(|entry| entry.key);
+        keys.map(|key| key.first_chunk().map_or(0, |hash| u64::from_be_bytes(*hash))).min()
+    }
+
     /// Goes on by one entry, and calls `visit` with it unless it is void. False if there was none.
     pub fn step(&mut self, visit: &mut dyn FnMut(Entry) -> Result<()>) -> Result<bool> {
         let Some(order) = self.peek() else { return Ok(false) };
@@ -84,6 +91,7 @@ impl Scan {
         let newest = self.sources[self.equal[self.equal.len() - 1]].entry();
         let has_expired = newest.expires <= self.horizon;
         match self.combine {
+            Combine::LatestQueue if newest.is_removal && !self.keeps_removals => {}
             Combine::Latest if newest.is_removal || has_expired => {
                 if self.keeps_removals {
                     visit(Entry::removal(order, newest.key))?;
@@ -114,7 +122,8 @@ impl Scan {
     /// takes only the oldest.
     #[inline]
     fn find_equal(&mut self, order: u64) {
-        let combines = matches!(self.combine, Combine::Latest | Combine::Counted);
+        let combines =
+            matches!(self.combine, Combine::Latest | Combine::LatestQueue | Combine::Counted);
         self.equal.clear();
         for (number, source) in self.sources.iter().enumerate() {
             if source.cursor.order() != Some(order) {

@@ -27,6 +27,14 @@ pub(in crate::dataflow) enum Combine {
     /// Likewise, but the order is no hash, and entries can be taken from the front. It is mostly a
     /// [time](order_of_time). Each value begins with an [`owner_prefix`].
     Queue,
+    /// A queue in which the newest counts.
+    LatestQueue,
+}
+
+impl Combine {
+    pub(super) fn is_queue(self) -> bool {
+        matches!(self, Combine::Queue | Combine::LatestQueue)
+    }
 }
 
 pub(in crate::dataflow) const OWNER_PREFIX: usize = size_of::<u32>();
@@ -58,7 +66,7 @@ impl Part {
     /// No entry of it is before this order. None if it has none.
     pub fn first(&self, combine: Combine) -> Option<u64> {
         let summary = &self.segment.summary;
-        let least = if combine == Combine::Queue { self.from } else { self.hashes.start << 32 };
+        let least = if combine.is_queue() { self.from } else { self.hashes.start << 32 };
         if self.hashes.is_empty() || least > summary.last {
             None
         } else {
@@ -297,13 +305,24 @@ impl DiskTable {
         Scan::new(&self.parts[..self.cold], self.combine, self.horizon, from)
     }
 
-    /// Goes through the cold entries together with those of a newer segment, which is then dropped.
-    pub fn scan_with(&self, writer: SegmentWriter) -> Result<Scan> {
+    /// Goes through the cold entries with each of some orders, together with the entries of a newer segment, which is then dropped.
+    pub fn scans(&self, orders: &[u64], newer: Option<SegmentWriter>) -> Result<Vec<Scan>> {
         let mut parts = self.parts[..self.cold].to_vec();
-        if let Some(segment) = writer.finish()? {
+        if let Some(segment) = newer.map(SegmentWriter::finish).transpose()?.flatten() {
             parts.push(Part { segment: Arc::new(segment), hashes: self.hashes.clone(), from: 0 });
         }
-        Scan::new(&parts, self.combine, self.horizon, 0)
+        let scan = |&order: &u64| {
+            let has_order = |part: &&Part| {
+                (part.segment.summary.first..=part.segment.summary.last).contains(&order)
+            };
+            Scan::new(
+                &Vec::from_iter(parts.iter().filter(has_order).cloned()),
+                self.combine,
+                self.horizon,
+                order,
+            )
+        };
+        orders.iter().map(scan).collect()
     }
 
     /// No cold entry of the queue is earlier than this.
@@ -315,19 +334,19 @@ impl DiskTable {
             .map(time_of_order)
     }
 
-    /// Takes the queue's entries up to `limit`, and visits the values of the cold ones. After `enough` of those it
+    /// Takes the queue's entries up to `limit`, and visits the cold ones. After `enough` of those it
     /// stops at the end of a millisecond. Gives the time up to which it has taken all.
     pub fn take_until(
         &mut self,
         limit: i64,
         enough: usize,
-        visit: &mut dyn FnMut(&[u8]) -> Result<()>,
+        visit: &mut dyn FnMut(Entry) -> Result<()>,
     ) -> Result<i64> {
         let mut reached = order_of_time(limit);
         if self.first_cold_time().is_some_and(|first| first <= limit) {
             let (mut scan, mut taken) = (self.scan(0)?, 0);
             while let Some(order) = scan.peek().filter(|&order| order <= reached) {
-                scan.step(&mut |entry| visit(&entry.value[OWNER_PREFIX..]))?;
+                scan.step(visit)?;
                 taken += 1;
                 if taken == enough {
                     reached = order;

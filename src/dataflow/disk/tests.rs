@@ -152,8 +152,8 @@ fn a_queue_gives_each_entry_once_and_in_order() {
         waiting.sort_unstable();
         for (table, hashes) in &mut job.workers {
             let mut taken = Vec::new();
-            let mut take = |value: &[u8]| {
-                taken.push(u16::from_le_bytes([value[0], value[1]]));
+            let mut take = |entry: Entry| {
+                taken.push(u16::from_le_bytes([entry.value[4], entry.value[5]]));
                 Ok(())
             };
             while table.take_until(now, 7, &mut take).unwrap() < now {}

@@ -18,4 +18,5 @@ pub(super) mod to_changelog;
 pub(super) mod top_n;
 pub(super) mod watermark;
 pub(super) mod window_buffer;
+mod window_rows;
 pub(super) mod windows;

@@ -95,15 +95,10 @@ impl Operator for UserProcess {
         let keys =
             if changes.len > 0 { changes.pack_columns(&self.partition) } else { Rows::default() };
         self.keys.load(&keys)?;
-        self.keys.wake_all(watermark)?;
         for (key, row) in keys.iter().zip(0..) {
             let id = self.keys.touch(key, tick.now);
             due.extend(self.keys[id].rows.is_empty().then_some(id));
             self.keys[id].rows.push(row);
-        }
-        while let Some(id) = self.keys.timers[WAKE].pop(watermark) {
-            self.keys[id].wakes_at = None;
-            due.extend(self.keys[id].rows.is_empty().then_some(id));
         }
         let mut turn = Turn {
             types: self.function.types.clone(),
@@ -114,7 +109,15 @@ impl Operator for UserProcess {
             failure: None,
         };
         let (mut rows, mut weights) = (Rows::default(), Vec::new());
-        for id in due {
+        // The keys with rows come first, and then those that have only their time.
+        let mut with_rows = due.into_iter();
+        loop {
+            let id = match with_rows.next() {
+                Some(id) => id,
+                None if let Some(id) = self.keys.pop_timer(WAKE, watermark)? => id,
+                None => break,
+            };
+            self.keys[id].wakes_at.take_if(|time| *time <= watermark);
             self.take_turn(id, &changes, &mut turn).map_err(|error| error.at(&self.span))?;
             for (row, weight) in turn.results.drain(..) {
                 rows.push_with(|bytes| {
@@ -125,9 +128,9 @@ impl Operator for UserProcess {
             }
             if let Some(time) = turn.wake_at.take().filter(|_| watermark != END) {
                 self.keys[id].wakes_at = Some(time.max(watermark.saturating_add(1)));
-                self.keys.set_timers(id);
             }
-            if std::mem::take(&mut turn.forgets) {
+            self.keys.set_timers(id);
+            if std::mem::take(&mut turn.forgets) || watermark == END {
                 self.keys.remove(id);
             }
         }
@@ -137,7 +140,7 @@ impl Operator for UserProcess {
 
     fn awaited(&mut self) -> Option<i64> {
         let in_memory = self.keys.timers[WAKE].first(END - 1).map(|(time, _)| time);
-        in_memory.or(self.keys.next_cold_timer().filter(|&time| time < END))
+        in_memory.or(self.keys.next_cold_timer(WAKE).filter(|&time| time < END))
     }
 
     fn held(&self) -> usize {

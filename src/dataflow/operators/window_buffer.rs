@@ -4,13 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::window_rows::{Found, WindowRows};
 use crate::dataflow::LateRows;
-use crate::dataflow::disk::Scan;
+use crate::dataflow::disk::{Scan, order_of_time};
 use crate::dataflow::operator::PIECE;
 use crate::dataflow::saved::{Restoring, Saving};
-use crate::dataflow::state::{ColdRows, Container, Found, TableVisitor, split_by};
+use crate::dataflow::state::{Container, TableVisitor, split_by};
 use crate::error::Result;
-use crate::plan::{Domain, Node, Side, Windows};
+use crate::plan::{Domain, Side, Windows};
 use crate::types::Batch;
 
 /// The table of a checkpoint that says which windows are on disk. Those before it have the rows of each input.
@@ -23,31 +24,13 @@ pub(super) struct WindowBuffer {
     windows: Windows,
     pub domain: Domain,
     late: LateRows,
-    inputs: Vec<BufferedInput>,
+    inputs: Vec<WindowRows>,
     /// By the window's end.
     pub open: BTreeMap<i64, Changes>,
     len: usize,
     /// The ends of the windows that have rows on disk.
     cold: BTreeSet<i64>,
     closing: Option<Closing>,
-}
-
-pub(super) struct BufferedInput {
-    /// The column of `window_end`.
-    end: usize,
-    keys: Vec<usize>,
-    disk: ColdRows,
-}
-
-impl BufferedInput {
-    /// Rows that agree in `keys` are given together.
-    pub fn new(input: &Node, keys: Vec<usize>, end: usize) -> BufferedInput {
-        BufferedInput {
-            end,
-            keys,
-            disk: ColdRows::new(input.types(), input.updates.is_some(), Some(end)),
-        }
-    }
 }
 
 /// A window on disk that is being given.
@@ -58,12 +41,7 @@ struct Closing {
 }
 
 impl WindowBuffer {
-    pub fn new(
-        windows: Windows,
-        domain: Domain,
-        late: LateRows,
-        inputs: Vec<BufferedInput>,
-    ) -> Self {
+    pub fn new(windows: Windows, domain: Domain, late: LateRows, inputs: Vec<WindowRows>) -> Self {
         let (open, cold) = Default::default();
         WindowBuffer { windows, domain, late, inputs, open, len: 0, cold, closing: None }
     }
@@ -105,8 +83,8 @@ impl WindowBuffer {
             }
             let mut scans = Vec::new();
             for (input, batches) in self.inputs.iter_mut().zip(changes) {
-                input.disk.spill(batches, &input.keys)?;
-                scans.push(input.disk.table.scan(0)?);
+                input.add(batches)?;
+                scans.extend(input.table.scans(&[order_of_time(end)], None)?);
             }
             self.closing = Some(Closing { end, scans });
         }
@@ -115,30 +93,24 @@ impl WindowBuffer {
     /// The next keys of the window that is being given from disk.
     fn next_keys(&mut self) -> Result<Option<Changes>> {
         let Some(Closing { end, scans }) = &mut self.closing else { return Ok(None) };
-        let mut found = [Found::default(), Found::default()];
-        while found.iter().map(Found::len).sum::<usize>() < PIECE
-            && let Some(hash) = scans.iter().filter_map(Scan::peek).min()
+        let (mut found, order) = ([Found::default(), Found::default()], order_of_time(*end));
+        while found.iter().map(|found| found.rows.len()).sum::<usize>() < PIECE
+            && let Some(hash) = scans.iter().filter_map(|scan| scan.peek_hash(order)).min()
         {
-            for ((scan, input), found) in scans.iter_mut().zip(&self.inputs).zip(&mut found) {
-                while scan.peek() == Some(hash) {
-                    scan.step(&mut |entry| {
-                        if entry.expires == *end {
-                            input.disk.collect(entry, found)
-                        } else {
-                            Ok(())
-                        }
-                    })?;
+            for (scan, found) in scans.iter_mut().zip(&mut found) {
+                while scan.peek_hash(order) == Some(hash) {
+                    scan.step(&mut |entry| found.add(entry))?;
                 }
             }
         }
         let mut changes = Changes::default();
         for ((input, found), batches) in self.inputs.iter().zip(found).zip(&mut changes) {
-            batches.extend(input.disk.unpack(found)?);
+            *batches = input.unpack(found)?;
         }
         if count(&changes) > 0 {
             return Ok(Some(changes));
         }
-        self.inputs.iter_mut().for_each(|input| input.disk.table.expire(*end));
+        self.inputs.iter_mut().for_each(|input| input.table.expire(*end));
         self.closing = None;
         Ok(None)
     }
@@ -157,7 +129,7 @@ impl WindowBuffer {
     }
 
     pub fn len(&self) -> usize {
-        self.len + self.inputs.iter().map(|input| input.disk.table.cold_entries()).sum::<usize>()
+        self.len + self.inputs.iter().map(|input| input.table.cold_entries()).sum::<usize>()
     }
 
     pub fn awaited(&self) -> Option<i64> {
@@ -171,7 +143,7 @@ impl WindowBuffer {
 
 impl Container for WindowBuffer {
     fn tables(&mut self, visit: TableVisitor) -> Result<()> {
-        self.inputs.iter_mut().try_for_each(|input| visit(&mut input.disk.table))
+        self.inputs.iter_mut().try_for_each(|input| visit(&mut input.table))
     }
 
     fn bytes(&self) -> usize {
@@ -195,10 +167,7 @@ impl Container for WindowBuffer {
             all.iter_mut().zip(changes).for_each(|(all, batches)| all.extend(batches));
         }
         self.len = 0;
-        self.inputs
-            .iter_mut()
-            .zip(all)
-            .try_for_each(|(input, batches)| input.disk.spill(batches, &input.keys))
+        self.inputs.iter_mut().zip(all).try_for_each(|(input, batches)| input.add(batches))
     }
 
     fn resume(&mut self, from: &Restoring, _: u8) -> Result<()> {

@@ -22,15 +22,9 @@ pub(in crate::dataflow) struct ColdRows {
 
 /// Entries on their way to becoming a batch.
 #[derive(Default)]
-pub(in crate::dataflow) struct Found {
+struct Found {
     rows: Rows,
     weights: Vec<i64>,
-}
-
-impl Found {
-    pub fn len(&self) -> usize {
-        self.weights.len()
-    }
 }
 
 impl ColdRows {
@@ -102,7 +96,9 @@ impl ColdRows {
         let (mut scan, mut batches) = (self.table.scan(0)?, Vec::new());
         loop {
             let mut found = Found::default();
-            while found.len() < PIECE && scan.step(&mut |entry| self.collect(entry, &mut found))? {}
+            while found.rows.len() < PIECE
+                && scan.step(&mut |entry| self.collect(entry, &mut found))?
+            {}
             match self.unpack(found)? {
                 Some(batch) => batches.push(batch),
                 None => return Ok(batches),
@@ -110,7 +106,7 @@ impl ColdRows {
         }
     }
 
-    pub fn collect(&self, entry: Entry, found: &mut Found) -> Result<()> {
+    fn collect(&self, entry: Entry, found: &mut Found) -> Result<()> {
         let (row, weight) =
             if self.retracts { (entry.key, decode(entry.value)?) } else { (entry.value, 1) };
         found.rows.push(row);
@@ -118,7 +114,7 @@ impl ColdRows {
         Ok(())
     }
 
-    pub fn unpack(&self, found: Found) -> Result<Option<Batch>> {
+    fn unpack(&self, found: Found) -> Result<Option<Batch>> {
         if found.weights.is_empty() {
             return Ok(None);
         }

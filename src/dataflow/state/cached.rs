@@ -10,7 +10,7 @@ use std::ops::{Deref, DerefMut};
 use super::Keys;
 use super::container::{Container, TableVisitor};
 use super::write_back::WriteBack;
-use crate::dataflow::disk::Scan;
+use crate::dataflow::disk::{DiskTable, Scan};
 use crate::dataflow::exchange::Inlet;
 use crate::dataflow::operator::PIECE;
 use crate::dataflow::saved::Restoring;
@@ -30,25 +30,23 @@ pub(in crate::dataflow) trait Memory {
     /// Has the values of these keys brought into the processor's cache, since they are about to be encoded.
     fn prefetch(&self, ids: &[u32]);
 
-    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Due>;
+    /// Gives the processing time at which the key is to be forgotten, if there is one.
+    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Option<i64>>;
 
     /// Adds a key that it does not have, and gives its number.
     fn decode(&mut self, key: &[u8], value: &[u8]) -> Result<u32>;
 
     fn clear(&mut self);
 
-    /// The keys that have a timer up to this time.
-    fn with_timer_until(&self, _time: i64) -> Vec<u32> {
+    /// A key has up to two kinds of timer, for which it is [woken](Cached::wake).
+    fn timers(&self, _id: u32) -> [Option<i64>; 2] {
+        [None; 2]
+    }
+
+    /// The keys that have a timer of one kind up to this time.
+    fn with_timer_until(&self, _kind: usize, _time: i64) -> Vec<u32> {
         Vec::new()
     }
-}
-
-/// When something is to become of a key, even if it gets no rows.
-pub(in crate::dataflow) struct Due {
-    /// At this processing time it is forgotten.
-    pub expiry: Option<i64>,
-    /// Its earliest timer, for which it must be [woken](Cached::wake).
-    pub timer: Option<i64>,
 }
 
 pub(in crate::dataflow) struct Cached<M> {
@@ -103,14 +101,9 @@ impl<M: Memory> Cached<M> {
         if self.has_cold() { self.disk.load(keys, &mut self.memory) } else { Ok(()) }
     }
 
-    /// Loads the next few keys that have a timer up to `limit`. Gives the time up to which all are in memory.
-    pub fn wake(&mut self, limit: i64) -> Result<i64> {
-        self.disk.wake(limit, &mut self.memory)
-    }
-
-    pub fn wake_all(&mut self, limit: i64) -> Result<()> {
-        while self.wake(limit)? < limit {}
-        Ok(())
+    /// Loads the next few keys that have a timer of one kind up to `limit`. Gives the time up to which all are in memory.
+    pub fn wake(&mut self, kind: usize, limit: i64) -> Result<i64> {
+        self.disk.wake(kind, limit, &mut self.memory)
     }
 
     fn clear_memory(&mut self) {
@@ -140,8 +133,7 @@ impl<M: Memory> Cached<M> {
         }
         if ids.is_empty() {
             self.draining = Draining::NotBegun;
-            self.disk.values.clear();
-            self.disk.timers.clear();
+            self.disk.tables().for_each(DiskTable::clear);
             return Ok(None);
         }
         Ok(Some(ids))
@@ -150,8 +142,7 @@ impl<M: Memory> Cached<M> {
 
 impl<M: Memory> Container for Cached<M> {
     fn tables(&mut self, visit: TableVisitor) -> Result<()> {
-        visit(&mut self.disk.values)?;
-        visit(&mut self.disk.timers)
+        self.disk.tables().try_for_each(visit)
     }
 
     fn route_by(&mut self, inlet: &Inlet) {
@@ -170,8 +161,7 @@ impl<M: Memory> Container for Cached<M> {
     fn spill(&mut self) -> Result<()> {
         self.write_changes()?;
         self.clear_memory();
-        self.disk.values.mark_cold();
-        self.disk.timers.mark_cold();
+        self.disk.tables().for_each(DiskTable::mark_cold);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cached::{Cached, Due, Memory};
+use super::cached::{Cached, Memory};
 use super::{Keys, Timers, fetch_all};
 use crate::dataflow::saved::{decode, encode, take_decoded};
 use crate::error::Result;
@@ -103,12 +103,11 @@ impl<S: Default, C: Codec<S>> Memory for Slots<S, C> {
         fetch_all(ids.iter().map(|&id| self.codec.peek(&self.states[id as usize])));
     }
 
-    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Due> {
+    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Option<i64>> {
         let (state, expiry) = (&self.states[id as usize], self.expiry.due(id));
         encode(&expiry, out)?;
         self.codec.encode(state, out)?;
-        let timer = self.codec.timers(state).into_iter().flatten().min();
-        Ok(Due { expiry: expiry.filter(|_| !self.codec.is_busy(state)), timer })
+        Ok(expiry.filter(|_| !self.codec.is_busy(state)))
     }
 
     fn decode(&mut self, key: &[u8], mut value: &[u8]) -> Result<u32> {
@@ -126,8 +125,12 @@ impl<S: Default, C: Codec<S>> Memory for Slots<S, C> {
         self.codec.clear();
     }
 
-    fn with_timer_until(&self, time: i64) -> Vec<u32> {
-        self.timers.iter().flat_map(|timers| timers.until(time)).collect()
+    fn timers(&self, id: u32) -> [Option<i64>; 2] {
+        self.codec.timers(&self.states[id as usize])
+    }
+
+    fn with_timer_until(&self, kind: usize, time: i64) -> Vec<u32> {
+        self.timers[kind].until(time).collect()
     }
 }
 
@@ -207,11 +210,39 @@ impl<S: Default, C: Codec<S>> Keyed<S, C> {
 
     /// No timer of this kind is earlier, in memory or on disk.
     pub fn next_timer(&self, kind: usize) -> Option<i64> {
-        self.timers[kind].next().into_iter().chain(self.next_cold_timer()).min()
+        self.timers[kind].next().into_iter().chain(self.next_cold_timer(kind)).min()
     }
 
-    pub fn next_cold_timer(&self) -> Option<i64> {
-        self.disk.timers.first_cold_time()
+    pub fn next_cold_timer(&self, kind: usize) -> Option<i64> {
+        self.disk.timers[kind].table.first_cold_time()
+    }
+
+    /// The earliest timer of a kind, if it is not after `limit`. It loads few keys besides that timer's.
+    pub fn earliest(&mut self, kind: usize, limit: i64) -> Result<Option<i64>> {
+        loop {
+            let in_memory = self.timers[kind].first(limit).map(|(time, _)| time);
+            let until = in_memory.unwrap_or(limit);
+            if self.wake(kind, until)? == until {
+                return Ok(self.timers[kind].first(limit).map(|(time, _)| time));
+            }
+        }
+    }
+
+    /// Takes the earliest timer of a kind that `time` has reached, and gives its key, which is then in memory.
+    #[inline]
+    pub fn pop_timer(&mut self, kind: usize, time: i64) -> Result<Option<u32>> {
+        while let Some(on_disk) = self.next_cold_timer(kind).filter(|&on_disk| on_disk <= time) {
+            if self.timers[kind].first(on_disk.saturating_sub(1)).is_some() {
+                break;
+            }
+            self.wake(kind, time)?;
+        }
+        let id = self.timers[kind].pop(time);
+        if id.is_none() {
+            // What checkpoints have written of the timers that have fired can go.
+            self.wake(kind, time)?;
+        }
+        Ok(id)
     }
 }
 
@@ -271,16 +302,33 @@ mod tests {
         }
     }
 
+    fn on_disk(ttl: Ttl) -> Keyed<i64, Alarm> {
+        let mut keyed = Keyed::with_codec(Alarm, ttl);
+        keyed.disk.tables().for_each(|table| table.attach(&Disk::new(None), owned_hashes(0, 1)));
+        keyed
+    }
+
+    #[test]
+    fn a_timer_that_moves_or_stays_has_one_entry_and_only_the_earliest_are_loaded() {
+        let mut keyed = on_disk(None);
+        for round in 0..6 {
+            for key in 0..20_000_i64 {
+                let id = keyed.touch(&key.to_le_bytes(), 0);
+                keyed[id] = key + round / 3;
+                keyed.set_timers(id);
+            }
+            keyed.write_changes().unwrap();
+        }
+        keyed.spill().unwrap();
+        assert_eq!(keyed.disk.timers[0].table.cold_entries(), 20_000);
+        assert_eq!(keyed.earliest(0, i64::MAX).unwrap(), Some(1));
+        assert!(keyed.keys.len() <= 5000);
+    }
+
     #[test]
     fn keys_change_expire_and_wake_alike_in_memory_and_on_disk() {
         const TTL: i64 = 30;
-        let (mut keyed, mut random) =
-            (Keyed::with_codec(Alarm, Some(TTL)), fastrand::Rng::with_seed(1));
-        let attach = &mut |table: &mut crate::dataflow::disk::DiskTable| {
-            table.attach(&Disk::new(None), owned_hashes(0, 1));
-            Ok(())
-        };
-        keyed.tables(attach).unwrap();
+        let (mut keyed, mut random) = (on_disk(Some(TTL)), fastrand::Rng::with_seed(1));
         // Each key's timer and expiry.
         let mut model = BTreeMap::<u8, (i64, i64)>::new();
         for now in 0..3000 {
@@ -299,8 +347,14 @@ mod tests {
                     model.insert(key, (keyed[id], now + TTL));
                 }
             }
-            keyed.wake_all(now).unwrap();
-            while let Some(id) = keyed.timers[0].pop(now) {
+            let earliest = model.values().map(|(timer, _)| *timer).min();
+            if now % 7 == 0 {
+                assert_eq!(
+                    keyed.earliest(0, now + 5).unwrap(),
+                    earliest.filter(|&it| it <= now + 5)
+                );
+            }
+            while let Some(id) = keyed.pop_timer(0, now).unwrap() {
                 assert_eq!(model.remove(&keyed.keys.key(id)[0]).map(|(timer, _)| timer), Some(now));
                 keyed.remove(id);
             }

@@ -10,11 +10,12 @@ mod repeater;
 pub(super) mod sorted_rows;
 mod sorter;
 mod time_order;
+mod timer_index;
 mod timers;
 mod write_back;
 
-pub(super) use bag::{ColdRows, Found};
-pub(super) use cached::{Cached, Due, Memory, estimate_bytes};
+pub(super) use bag::ColdRows;
+pub(super) use cached::{Cached, Memory, estimate_bytes};
 pub(super) use container::{Container, Containers, TableVisitor};
 pub(super) use keyed::{Codec, Keyed};
 pub(super) use keys::Keys;
@@ -73,7 +74,7 @@ pub(super) fn repeated(batch: &Batch) -> Batch {
 }
 
 /// Cuts rows into runs that can be sorted when memory is short, since sorting takes a few times that of its rows.
-fn in_runs(batches: Vec<Batch>) -> Vec<Vec<Batch>> {
+pub(super) fn in_runs(batches: Vec<Batch>) -> Vec<Vec<Batch>> {
     const RUN_BYTES: usize = 8 << 20;
     let (mut runs, mut bytes) = (Vec::<Vec<Batch>>::new(), 0);
     for piece in batches.iter().flat_map(|batch| batch.pieces(PIECE)) {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::{Container, TableVisitor};
-use crate::dataflow::disk::{Combine, DiskTable, Entry, order_of_time, owner_prefix};
+use crate::dataflow::disk::{Combine, DiskTable, Entry, OWNER_PREFIX, order_of_time, owner_prefix};
 use crate::dataflow::exchange::Inlet;
 use crate::dataflow::hash::hash_rows;
 use crate::dataflow::operator::PIECE;
@@ -94,7 +94,8 @@ impl TimeOrder {
             return Ok(None);
         }
         let (mut rows, mut beside) = (Rows::default(), Vec::new());
-        let reached = self.disk.take_until(watermark, PIECE, &mut |mut value| {
+        let reached = self.disk.take_until(watermark, PIECE, &mut |entry| {
+            let mut value = &entry.value[OWNER_PREFIX..];
             beside.push(take_decoded(&mut value)?);
             rows.push(value);
             Ok(())

@@ -3,8 +3,9 @@
 use twox_hash::XxHash3_64;
 
 use super::cached::Memory;
+use super::timer_index::TimerIndex;
 use super::{Keys, STRIDE, fetch_all};
-use crate::dataflow::disk::{Combine, DiskTable, Entry, NEVER, order_of_time};
+use crate::dataflow::disk::{Combine, DiskTable, Entry, NEVER};
 use crate::dataflow::hash::hash_rows;
 use crate::dataflow::operator::PIECE;
 use crate::dataflow::saved::unpack;
@@ -18,9 +19,8 @@ const REMOVED: u32 = 1 << 31;
 
 pub(in crate::dataflow) struct WriteBack {
     pub values: DiskTable,
-    /// The keys, each at the time that was its earliest timer when it was written. One that has moved since wakes
-    /// its key for nothing, which does no harm.
-    pub timers: DiskTable,
+    /// One for each kind of timer.
+    pub timers: [TimerIndex; 2],
     /// Of the columns with which each key begins. Without any, all keys are this worker's.
     pub(super) routing_types: Vec<DataType>,
     /// The numbers of the keys that differ from the disk, and of those that it has. While it has none, every key
@@ -29,8 +29,6 @@ pub(in crate::dataflow) struct WriteBack {
     written: Bits,
     /// The keys that the disk has, and that have been removed since.
     removed: Keys,
-    /// Up to this time `timers` has been emptied.
-    woken_until: i64,
 }
 
 #[derive(Default)]
@@ -77,19 +75,22 @@ impl WriteBack {
     pub(super) fn new() -> WriteBack {
         WriteBack {
             values: DiskTable::new(Combine::Latest),
-            timers: DiskTable::new(Combine::Queue),
+            timers: [TimerIndex::new(), TimerIndex::new()],
             routing_types: Vec::new(),
             changed: Bits::default(),
             written: Bits::default(),
             removed: Keys::default(),
-            woken_until: i64::MIN,
         }
+    }
+
+    pub(super) fn tables(&mut self) -> impl Iterator<Item = &mut DiskTable> {
+        std::iter::once(&mut self.values)
+            .chain(self.timers.iter_mut().map(|index| &mut index.table))
     }
 
     /// Has checkpoints leave it out.
     pub fn never_save(&mut self) {
-        self.values.is_saved = false;
-        self.timers.is_saved = false;
+        self.tables().for_each(|table| table.is_saved = false);
     }
 
     #[inline]
@@ -110,11 +111,13 @@ impl WriteBack {
     pub fn note_removal(&mut self, id: u32, key: &[u8]) {
         if !self.values.is_empty() && self.written.take(id) {
             self.removed.intern(key);
+            self.timers.iter_mut().for_each(|index| index.note_removal(id, key));
         }
     }
 
     pub(super) fn forget_changes(&mut self) {
         (self.changed, self.written, self.removed) = Default::default();
+        self.timers.iter_mut().for_each(TimerIndex::forget_memory);
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -155,33 +158,36 @@ impl WriteBack {
         wanted.sort_unstable();
         let hashes: Vec<_> = wanted.iter().map(|(hash, _)| *hash).collect();
         let key_of = |number: usize| missing.key(wanted[number].1);
+        let mut loaded = Vec::new();
         self.values.find(&hashes, key_of, |number, value| {
-            let id = memory.decode(key_of(number), value)?;
-            // The number may have been that of a key which was changed and then removed.
-            self.changed.take(id);
-            self.written.set(id);
-            Ok(())
-        })
+            memory.decode(key_of(number), value).map(|id| loaded.push(id))
+        })?;
+        loaded.into_iter().for_each(|id| self.note_loaded(id, memory));
+        Ok(())
+    }
+
+    fn note_loaded(&mut self, id: u32, memory: &dyn Memory) {
+        // The number may have been that of a key which was changed and then removed.
+        self.changed.take(id);
+        self.written.set(id);
+        for (index, time) in self.timers.iter_mut().zip(memory.timers(id)) {
+            index.enter(id, time);
+        }
     }
 
     /// Fills an empty memory.
     pub(super) fn load_all(&mut self, memory: &mut dyn Memory) -> Result<()> {
         let mut scan = self.values.scan(0)?;
         while scan.step(&mut |entry| {
-            memory.decode(entry.key, entry.value).map(|id| self.written.set(id))
+            memory.decode(entry.key, entry.value).map(|id| self.note_loaded(id, memory))
         })? {}
-        self.values.mark_warm();
-        self.timers.mark_warm();
+        self.tables().for_each(DiskTable::mark_warm);
         Ok(())
     }
 
-    pub(super) fn wake(&mut self, limit: i64, memory: &mut dyn Memory) -> Result<i64> {
+    pub(super) fn wake(&mut self, kind: usize, limit: i64, memory: &mut dyn Memory) -> Result<i64> {
         let mut keys = Rows::default();
-        let reached = self.timers.take_until(limit, PIECE, &mut |key| {
-            keys.push(key);
-            Ok(())
-        })?;
-        self.woken_until = self.woken_until.max(reached);
+        let reached = self.timers[kind].take(limit, &mut keys)?;
         self.load_stored(&keys, memory)?;
         Ok(reached)
     }
@@ -199,11 +205,16 @@ impl WriteBack {
     fn take_changes(&mut self, memory: &dyn Memory) -> Vec<u32> {
         let (keys, mut changed) = (memory.keys(), std::mem::take(&mut self.changed));
         if self.values.is_empty() {
+            self.forget_changes();
+            self.tables().for_each(DiskTable::clear);
             return keys.ids().collect();
         }
         // A timer that has been reached and is still set, as one that holds the watermark back is, must be entered anew.
-        for id in memory.with_timer_until(self.woken_until) {
-            changed.set(id);
+        for (kind, index) in self.timers.iter().enumerate() {
+            memory
+                .with_timer_until(kind, index.woken_until)
+                .into_iter()
+                .for_each(|id| changed.set(id));
         }
         for &id in keys.unused_ids() {
             changed.take(id);
@@ -238,8 +249,7 @@ impl WriteBack {
                 .sort_by_cached_key(|key| (hash_of(key.route, key_of(key.id)), key_of(key.id)));
         }
 
-        let (mut writer, mut value, mut timers) =
-            (self.values.writer(pending.len())?, Vec::new(), Vec::new());
+        let (mut writer, mut value) = (self.values.writer(pending.len())?, Vec::new());
         for together in pending.chunks(STRIDE) {
             fetch_all(
                 together.iter().map(|key| key_of(key.id).first().map_or(0, |&byte| byte.into())),
@@ -254,34 +264,21 @@ impl WriteBack {
                     continue;
                 }
                 value.clear();
-                let due = memory.encode(id, &mut value)?;
-                writer.add(Entry {
-                    expires: due.expiry.unwrap_or(NEVER),
-                    ..Entry::new(hash, key, &value)
-                })?;
+                let expires = memory.encode(id, &mut value)?.unwrap_or(NEVER);
+                writer.add(Entry { expires, ..Entry::new(hash, key, &value) })?;
                 self.written.set(id);
-                if let Some(time) = due.timer {
-                    timers.push((time, Pending { route, id }));
+                for (index, time) in self.timers.iter_mut().zip(memory.timers(id)) {
+                    index.note_written(id, hash, time);
                 }
             }
         }
         self.values.append(writer)?;
-        self.write_timers(timers, keys)
-    }
-
-    fn write_timers(&mut self, mut timers: Vec<(i64, Pending)>, keys: &Keys) -> Result<()> {
-        if timers.is_empty() {
-            return Ok(());
+        for kind in 0..self.timers.len() {
+            let routes = self.routes(self.timers[kind].cancelled.iter().map(|(_, key)| &key[..]));
+            self.timers[kind]
+                .write(keys, routes.into_iter().map(|route| u64::from(route) << 32).collect())?;
         }
-        timers.sort_unstable_by_key(|(time, key)| (*time, key.id));
-        let (mut writer, mut value) = (self.timers.writer(0)?, Vec::new());
-        for (time, Pending { route, id }) in timers {
-            value.clear();
-            value.extend_from_slice(&route.to_le_bytes());
-            value.extend_from_slice(keys.key(id));
-            writer.add(Entry::new(order_of_time(time), &[], &value))?;
-        }
-        self.timers.append(writer)
+        Ok(())
     }
 }
 

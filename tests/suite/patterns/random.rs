@@ -132,7 +132,7 @@ fn check(mode: Mode, seed: u64) -> bool {
     table.rig.session.set_workers(NonZeroUsize::new(workers).unwrap());
     table.rig.session.set_batch_size(NonZeroUsize::new(batch_size).unwrap());
     table.rig.session.set("plimsoll.pattern.max-open-runs", "1000000").unwrap();
-    table.rig.spill_always(seed % 3 == 0);
+    table.rig.spill_always(seed.is_multiple_of(3));
     let disorder = if mode == Mode::ProcessingTime { 1 } else { DELAY };
     rows.sort_by_cached_key(|row| row.time + rng.i64(0..disorder));
     // Only NEXT and `$` can keep a match waiting once its WITHIN has run out.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use plimsoll::internals::{Cell, Input, Rig};
 
 use super::{assert_undisturbed, begin, files, fixture, operators};
-use crate::harness::{Folder, Process, command, eventually, file_table};
+use crate::harness::{Folder, Process, SPILLED, command, eventually, file_table, sorted};
 
 /// The table `t`, of 60,000 rows of 4,000 bytes each. `k` goes through 40,000 values, and then begins again.
 const WIDE_ROWS: &str = "
@@ -49,6 +49,42 @@ fn state_that_cannot_be_spilled_stops_the_job_and_leaves_the_checkpoint() {
         .run("--state state --set plimsoll.memory.limit=150mb", sql)
         .says(1, &["limit of 150 MB", "the GroupAggregate on line 3"]);
     begin(&folder, sql).says(0, &["resuming"]);
+}
+
+/// Each operator here spills far more keys than it reads back at once.
+#[test]
+fn what_is_read_back_in_pieces_gives_the_results_of_memory() {
+    let table = "CREATE TABLE t (n BIGINT, k AS n * 7 % 9000, ts AS TO_TIMESTAMP_LTZ(n, 3),
+          WATERMARK FOR ts AS ts - INTERVAL '9' SECOND)
+        WITH ('connector' = 'filesystem', 'path' = 't.csv', 'format' = 'csv');";
+    let windows =
+        |function: &str, lengths: &str| format!("{function}(TABLE t, DESCRIPTOR(ts), {lengths})");
+    let tumble = windows("TUMBLE", "INTERVAL '8' SECOND");
+    let by_window = "GROUP BY k, window_start, window_end";
+    let folder =
+        Folder::new().with("t.csv", String::from_iter((0..20_000).map(|n| format!("{n}\n"))));
+    for query in [
+        format!("SELECT k, FIRST_VALUE(n) FROM {} {by_window}", windows("TUMBLE", "INTERVAL '15' SECOND")),
+        format!("SELECT k, SUM(n) FROM {} {by_window}", windows("HOP", "INTERVAL '4' SECOND, INTERVAL '12' SECOND")),
+        format!(
+            "SELECT a.n, b.n FROM (SELECT * FROM {tumble}) a LEFT JOIN (SELECT * FROM {tumble}) b
+             ON a.k = b.k + 1 AND a.window_start = b.window_start AND a.window_end = b.window_end"
+        ),
+        "SELECT k, SUM(n) FROM t GROUP BY k, SESSION(ts, INTERVAL '10' SECOND)".to_owned(),
+        "SELECT n, LEAD(n) OVER (PARTITION BY k ORDER BY ts) FROM t".to_owned(),
+        "SELECT n, SUM(n) OVER (PARTITION BY k ORDER BY ts RANGE INTERVAL '1' SECOND PRECEDING) FROM t".to_owned(),
+        "SELECT a.n, b.n FROM t a LEFT JOIN t b ON a.k = b.k AND b.ts BETWEEN a.ts + INTERVAL '1' SECOND AND a.ts + INTERVAL '10' SECOND"
+            .to_owned(),
+        "SELECT * FROM t MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES A.n AS a, B.n AS b
+           PATTERN (A B) WITHIN INTERVAL '10' SECOND DEFINE B AS n % 3 = 0)".to_owned(),
+        "SET 'execution.runtime-mode' = 'batch'; SELECT k, SUM(n) FROM t GROUP BY k ORDER BY 2 DESC, 1".to_owned(),
+    ] {
+        let run = |flags: &str| folder.run(&format!("-q --workers 1 --batch-size 3000 {flags}"), &format!("{table} {query}")).output();
+        let (in_memory, spilled) = (run(""), run(SPILLED));
+        assert!(in_memory.lines().count() > 2000, "{query}");
+        assert!(sorted(&spilled) == sorted(&in_memory), "{query}");
+        assert!(!query.contains("batch") || spilled == in_memory);
+    }
 }
 
 /// The size of each segment.

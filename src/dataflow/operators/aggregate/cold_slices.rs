@@ -1,16 +1,20 @@
 //! The slices of a window aggregate that have been spilled.
 //!
 //! A new row never looks for its group on disk. It begins another in memory, and all the parts of a group are merged
-//! when a window closes. They lie side by side then, since the disk has them in the order of their keys' hashes.
+//! when a window closes. The disk has them by *span*, which is a stretch of slices as long as a window, and within that
+//! by their keys' hashes. So a window reads two spans at most, and meets the parts of each group together.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::Layout;
 use super::table::Table;
-use crate::dataflow::disk::{Combine, DiskTable, Entry, NEVER, Scan, SegmentWriter};
+use crate::dataflow::disk::{
+    Combine, DiskTable, Entry, NEVER, OWNER_PREFIX, Scan, SegmentWriter, order_of_time,
+    owner_prefix,
+};
 use crate::dataflow::operator::PIECE;
-use crate::dataflow::saved::{decode, encode, take_decoded, unpack};
+use crate::dataflow::saved::{decode, encode, misfit, take_decoded, unpack};
 use crate::error::Result;
 use crate::types::Rows;
 
@@ -19,6 +23,8 @@ pub(super) type Ends = (i64, i64);
 
 pub(super) struct ColdSlices {
     layout: Rc<Layout>,
+    /// How long a span is.
+    span: i64,
     /// Each value is the ends of a slice and a group of it, and expires with the slice's last window.
     pub table: DiskTable,
     /// Those that it has, each with the first of its windows that has not closed.
@@ -28,7 +34,9 @@ pub(super) struct ColdSlices {
 /// A window whose results are being given.
 pub(super) struct Closing {
     pub end: i64,
-    scan: Scan,
+    /// The order of each span that it has slices in, and a scan of that.
+    spans: Vec<u64>,
+    scans: Vec<Scan>,
 }
 
 /// A group that is to be written.
@@ -39,12 +47,16 @@ struct Pending {
 }
 
 impl ColdSlices {
-    pub fn new(layout: Rc<Layout>) -> ColdSlices {
-        ColdSlices { layout, table: DiskTable::new(Combine::Listed), slices: BTreeSet::new() }
+    pub fn new(layout: Rc<Layout>, span: i64) -> ColdSlices {
+        ColdSlices { layout, span, table: DiskTable::new(Combine::Queue), slices: BTreeSet::new() }
     }
 
     pub fn first_end(&self) -> Option<i64> {
         self.slices.first().map(|(first, _)| *first)
+    }
+
+    fn span_of(&self, (_, last): Ends) -> u64 {
+        order_of_time(last.div_euclid(self.span))
     }
 
     pub fn add(&mut self, slices: &[(Ends, &Table)]) -> Result<()> {
@@ -62,15 +74,23 @@ impl ColdSlices {
                 pending.extend(groups.map(|(hash, &id)| Pending { hash, slice, id }));
             }
         }
-        let place = |group: &Pending| (slices[group.slice as usize].1.key(group.id), group.slice);
-        pending.sort_unstable_by(|a, b| a.hash.cmp(&b.hash).then_with(|| place(a).cmp(&place(b))));
-        let (mut writer, mut value) = (self.table.writer(0)?, Vec::new());
+        let spans: Vec<_> = slices.iter().map(|(ends, _)| self.span_of(*ends)).collect();
+        let place = |group: &Pending| (spans[group.slice as usize], group.hash);
+        let rest = |group: &Pending| (slices[group.slice as usize].1.key(group.id), group.slice);
+        pending
+            .sort_unstable_by(|a, b| place(a).cmp(&place(b)).then_with(|| rest(a).cmp(&rest(b))));
+        let (mut writer, mut key, mut value) = (self.table.writer(0)?, Vec::new(), Vec::new());
         for Pending { hash, slice, id } in pending {
             let (ends, table) = slices[slice as usize];
+            key.clear();
+            key.extend(hash.to_be_bytes().iter().chain(table.key(id)));
             value.clear();
+            value.extend_from_slice(&owner_prefix(hash));
             encode(&(ends, table.save(id)), &mut value)?;
-            writer
-                .add(Entry { expires: expiry(ends), ..Entry::new(hash, table.key(id), &value) })?;
+            writer.add(Entry {
+                expires: expiry(ends),
+                ..Entry::new(spans[slice as usize], &key, &value)
+            })?;
         }
         Ok(writer)
     }
@@ -78,25 +98,36 @@ impl ColdSlices {
     /// Begins to close a window, whose slices in memory are `open`. Those stay there, and a passing copy on disk puts
     /// their groups beside the others.
     pub fn begin(&self, end: i64, open: &[(Ends, &Table)]) -> Result<Closing> {
-        Ok(Closing { end, scan: self.table.scan_with(self.write(open, |_| NEVER)?)? })
+        let slices = self.slices.range(..=(end, i64::MAX)).chain(open.iter().map(|(ends, _)| ends));
+        let spans = Vec::from_iter(BTreeSet::from_iter(slices.map(|ends| self.span_of(*ends))));
+        let copy = if open.is_empty() { None } else { Some(self.write(open, |_| NEVER)?) };
+        Ok(Closing { end, scans: self.table.scans(&spans, copy)?, spans })
     }
 
     /// Some of the window's groups, each of them whole. None if all have been given.
-    pub fn next_groups(&self, Closing { end, scan }: &mut Closing) -> Result<Option<Table>> {
+    pub fn next_groups(
+        &self,
+        Closing { end, spans, scans }: &mut Closing,
+    ) -> Result<Option<Table>> {
         let (mut keys, mut groups) = (Rows::default(), Vec::new());
-        let mut last_hash = None;
-        while let Some(hash) =
-            scan.peek().filter(|&hash| keys.len() < PIECE || Some(hash) == last_hash)
+        while keys.len() < PIECE
+            && let Some(hash) =
+                scans.iter().zip(&*spans).filter_map(|(scan, &span)| scan.peek_hash(span)).min()
         {
-            last_hash = Some(hash);
-            scan.step(&mut |Entry { key, mut value, .. }| {
+            let mut add = |entry: Entry| {
+                let mut value = &entry.value[OWNER_PREFIX..];
                 let (first, last): Ends = take_decoded(&mut value)?;
                 if (first..=last).contains(end) {
-                    keys.push(key);
+                    keys.push(entry.key.get(size_of_val(&hash)..).ok_or_else(misfit)?);
                     groups.push(decode(value)?);
                 }
                 Ok(())
-            })?;
+            };
+            for (scan, &span) in scans.iter_mut().zip(&*spans) {
+                while scan.peek_hash(span) == Some(hash) {
+                    scan.step(&mut add)?;
+                }
+            }
         }
         if groups.is_empty() {
             return Ok(None);

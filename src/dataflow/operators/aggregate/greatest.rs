@@ -66,7 +66,7 @@ impl Greatest {
     /// Leaves one change for each value, and room for half as many again.
     fn tidy(&mut self) {
         let mut changes = std::mem::take(&mut self.changes).into_vec();
-        changes.sort_unstable_by(|a, b| b.value.cmp(&a.value));
+        changes.sort_unstable_by_key(|change| std::cmp::Reverse(change.value));
         changes.dedup_by(|later, first| {
             let is_same = later.value == first.value;
             if is_same {

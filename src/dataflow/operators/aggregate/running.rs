@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::operators::stateless::Projection;
 use crate::dataflow::saved::{Durable, decode, encode, take_decoded};
-use crate::dataflow::state::{Cached, Containers, Due, Keys, Memory, Timers, fetch_all};
+use crate::dataflow::state::{Cached, Containers, Keys, Memory, Timers, fetch_all};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, Algebra};
@@ -45,14 +45,14 @@ impl Memory for Groups {
         fetch_all(ids.iter().map(|&id| self.table.peek(id)));
     }
 
-    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Due> {
+    fn encode(&self, id: u32, out: &mut Vec<u8>) -> Result<Option<i64>> {
         let expiry = self.expiry.due(id);
         encode(&(expiry, self.table.save(id)), out)?;
         if let Some(rows) = self.members.as_ref().and_then(|members| members.of(self.table.key(id)))
         {
             encode(rows, out)?;
         }
-        Ok(Due { expiry, timer: None })
+        Ok(expiry)
     }
 
     fn decode(&mut self, key: &[u8], mut value: &[u8]) -> Result<u32> {

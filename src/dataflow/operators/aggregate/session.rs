@@ -277,7 +277,7 @@ impl Operator for SessionAggregate {
 
     fn awaited(&mut self) -> Option<i64> {
         let Some((time, id)) = self.sessions.timers[DUE].first(i64::MAX) else {
-            return self.sessions.next_cold_timer();
+            return self.sessions.next_cold_timer(DUE);
         };
         self.sessions[id].iter().any(|session| session.is_changed).then_some(time)
     }
@@ -313,7 +313,7 @@ impl Operator for SessionAggregate {
 
     fn emit_due(&mut self, tick: &Tick, out: &mut Vec<Batch>) -> Result<bool> {
         let time = tick.reached(self.windowing.domain);
-        let woken = self.sessions.wake(time)?;
+        let woken = self.sessions.wake(DUE, time)?;
         self.fire(woken)?;
         self.flush(out);
         Ok(woken < time)

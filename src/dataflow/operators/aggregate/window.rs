@@ -89,11 +89,16 @@ pub(in crate::dataflow) struct WindowAggregate {
 
 impl WindowAggregate {
     pub fn new(layout: Rc<Layout>, windowing: Windowing, mut types: Vec<DataType>) -> Self {
+        let span = match (windowing.placement, &windowing.windows.shape) {
+            (Placement::ByTime(_), Shape::Hop { size, .. }) => *size,
+            // All the slices of any other window have one last window.
+            _ => 1,
+        };
         WindowAggregate {
             added: types.split_off(layout.width()),
             open: OpenSlices::new(Rc::clone(&layout), windowing.windows.step()),
             next_end: i64::MIN,
-            cold: ColdSlices::new(Rc::clone(&layout)),
+            cold: ColdSlices::new(Rc::clone(&layout), span),
             closing: None,
             layout,
             windowing,

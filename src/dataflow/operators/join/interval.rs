@@ -231,7 +231,7 @@ impl Operator for IntervalJoin {
             let reached = if is_by_clock { Watermark::At(tick.now) } else { of_other };
             let mut unmatched = Vec::new();
             let finished = input.finished(reached).millis();
-            let woken = input.rows.wake(finished)?;
+            let woken = input.rows.wake(FIRST, finished)?;
             input.forget(woken, |entry| {
                 if !entry.matched && self.joiner.kind.keeps_unmatched(side) {
                     unmatched.push(entry);

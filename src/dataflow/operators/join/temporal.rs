@@ -260,8 +260,7 @@ impl Operator for TemporalJoin {
             self.join(&due, tick.now, out)?;
         }
         if !tick.ended() {
-            self.histories.wake_all(self.released)?;
-            while let Some(id) = self.histories.timers[DELETION].pop(self.released) {
+            while let Some(id) = self.histories.pop_timer(DELETION, self.released)? {
                 self.tidy(id);
             }
         }

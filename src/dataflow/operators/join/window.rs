@@ -6,7 +6,8 @@ use arrow_buffer::BooleanBuffer;
 use super::{Joiner, paired};
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::operators::window_buffer::{BufferedInput, WindowBuffer};
+use crate::dataflow::operators::window_buffer::WindowBuffer;
+use crate::dataflow::operators::window_rows::WindowRows;
 use crate::dataflow::saved::{Durable, Saving};
 use crate::dataflow::state::{Containers, Keys, table_of};
 use crate::dataflow::watermark::Watermark;
@@ -100,9 +101,8 @@ impl WindowJoin {
         late: LateRows,
     ) -> Self {
         let ends = joiner.on_sides(ends);
-        let input = |side: Side| {
-            BufferedInput::new(&node.inputs[side], joiner.keys[side].clone(), ends[side])
-        };
+        let input =
+            |side: Side| WindowRows::new(&node.inputs[side], joiner.keys[side].clone(), ends[side]);
         let inputs = Side::BOTH.map(input).into();
         WindowJoin {
             joiner,

@@ -110,10 +110,12 @@ impl StreamingOver {
         let keeps_stragglers =
             in_source_order && domain == Domain::Event && over.frame.bounds[0].is_some();
         let start = over.frame.bounds[0].as_ref().filter(|_| over.forgets_keys());
+        let mut keys = Keyed::with_codec(Calls(over.clone()), over.ttl.filter(|_| start.is_none()));
+        keys.disk.timers[HOLD].is_needed = domain == Domain::Event;
         StreamingOver {
             range: start.map(|start| calendar::to_millis(-start.wide()).max(0)),
             waiting: TimeOrder::new(types.len(), &over.order[usize::from(!keeps_stragglers)..], 2),
-            keys: Keyed::with_codec(Calls(over.clone()), over.ttl.filter(|_| start.is_none())),
+            keys,
             over,
             domain,
             types,
@@ -162,6 +164,21 @@ impl StreamingOver {
                 *waiting = Unanswered::Held(Box::new((Rows::pack_row(&due.columns, row), facts)));
             }
             self.keys.set_timers(id);
+        }
+        Ok(())
+    }
+
+    /// Answers the rows that still wait for LEAD, since no more will come.
+    fn finish(&mut self, out: &mut Vec<Batch>) -> Result<()> {
+        if self.domain == Domain::Event && self.keys.next_timer(HOLD).is_none() {
+            return Ok(());
+        }
+        while self.keys.next_portion()?.is_some() {
+            let mut answered = Answered::default();
+            while let Some(id) = self.keys.timers[HOLD].pop(END) {
+                self.keys[id].answer(&self.over, true, &mut answered)?;
+            }
+            out.push(self.output(Batch::unpack(&self.types, [].into_iter()), answered));
         }
         Ok(())
     }
@@ -266,20 +283,20 @@ impl Operator for StreamingOver {
             due = released;
             self.advance(&mut due, tick.now, &mut answered)?;
         }
-        self.keys.wake_all(tick.reached(self.domain))?;
-        while tick.ended()
-            && let Some(id) = self.keys.timers[HOLD].pop(END)
-        {
-            self.keys[id].answer(&self.over, true, &mut answered)?;
-        }
         out.push(self.output(due, answered));
-        while let Some(id) = self.keys.timers[FORGETTING].pop(tick.reached(self.domain)) {
+        if tick.ended() {
+            self.finish(out)?;
+            return Ok(Watermark::End);
+        }
+        while let Some(id) = self.keys.pop_timer(FORGETTING, tick.reached(self.domain))? {
             self.keys.remove(id);
         }
-        let hold = self.keys.timers[HOLD]
-            .first(tick.watermark().millis())
-            .filter(|_| self.domain == Domain::Event);
-        Ok(hold.map_or(tick.watermark(), |(time, _)| Watermark::from_millis(time - 1)))
+        if self.domain == Domain::Event
+            && let Some(hold) = self.keys.earliest(HOLD, tick.watermark().millis())?
+        {
+            return Ok(Watermark::from_millis(hold - 1));
+        }
+        Ok(tick.watermark())
     }
 
     fn timer(&self) -> Option<i64> {

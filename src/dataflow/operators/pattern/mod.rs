@@ -73,9 +73,11 @@ impl MatchRecognize {
             plan.order.split_first().map_or((0, &[][..]), |(time, ties)| (time.column, ties));
         let program =
             Rc::new(Program::new(plan.clone(), node.span.clone(), settings.max_open_runs));
+        let mut searches = Keyed::with_codec(Rc::clone(&program), None);
+        searches.disk.timers[HOLD].is_needed = plan.domain == Some(Domain::Event);
         let sorter = || Sorter::new(plan.order.clone(), node.inputs[0].types(), false);
         MatchRecognize {
-            program: Rc::clone(&program),
+            program,
             settings: settings.clone(),
             key_fields: plan
                 .partition
@@ -87,7 +89,7 @@ impl MatchRecognize {
             waiting: TimeOrder::new(time, ties, 0),
             steps: Vec::new(),
             sorter: plan.domain.is_none().then(sorter),
-            searches: Keyed::with_codec(program, None),
+            searches,
             workspace: Workspace::default(),
         }
     }
@@ -193,8 +195,7 @@ impl MatchRecognize {
 
     /// Ends the runs whose deadlines `time` has reached.
     fn pass(&mut self, time: i64, out: &mut Vec<Batch>) -> Result<()> {
-        self.searches.wake_all(time)?;
-        while let Some(id) = self.searches.timers[DEADLINE].pop(time) {
+        while let Some(id) = self.searches.pop_timer(DEADLINE, time)? {
             self.searches[id]
                 .pass(time + 1, &self.program, &mut self.workspace)
                 .map_err(|halt| self.explain(id, halt))?;
@@ -306,9 +307,12 @@ impl Operator for MatchRecognize {
             self.pass(reached, out)?;
         }
         self.flush(out);
-        let is_by_event_time = self.program.plan.domain == Some(Domain::Event);
-        let hold = self.searches.timers[HOLD].first(reached).filter(|_| is_by_event_time);
-        Ok(hold.map_or(tick.watermark(), |(time, _)| Watermark::from_millis(time - 1)))
+        if self.program.plan.domain == Some(Domain::Event)
+            && let Some(hold) = self.searches.earliest(HOLD, reached)?
+        {
+            return Ok(Watermark::from_millis(hold - 1));
+        }
+        Ok(tick.watermark())
     }
 
     fn timer(&self) -> Option<i64> {

@@ -3,7 +3,8 @@
 use super::numbered;
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
-use crate::dataflow::operators::window_buffer::{BufferedInput, WindowBuffer};
+use crate::dataflow::operators::window_buffer::WindowBuffer;
+use crate::dataflow::operators::window_rows::WindowRows;
 use crate::dataflow::saved::{Durable, Saving};
 use crate::dataflow::state::{Containers, table_of};
 use crate::dataflow::watermark::Watermark;
@@ -36,7 +37,7 @@ impl WindowTopN {
         };
         let keeps_last =
             matches!(top.order[..], [key] if key.descending && is_time(key)) && top.limit == 1;
-        let inputs = vec![BufferedInput::new(input, top.partition.clone(), end)];
+        let inputs = vec![WindowRows::new(input, top.partition.clone(), end)];
         WindowTopN {
             top,
             updating: input.updates.is_some(),
