@@ -40,8 +40,8 @@ impl connectors::Sink for UserSink {
         true
     }
 
-    fn open(&self, _: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
-        Ok(Some(Box::new(self.clone())))
+    fn open(&self, _: &SinkContext) -> Result<Vec<Box<dyn Writer>>> {
+        Ok(vec![Box::new(self.clone())])
     }
 }
 

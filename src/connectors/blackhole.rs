@@ -27,7 +27,7 @@ impl Sink for Blackhole {
         true
     }
 
-    fn open(&self, _: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
-        Ok(None)
+    fn open(&self, _: &SinkContext) -> Result<Vec<Box<dyn Writer>>> {
+        Ok(Vec::new())
     }
 }

@@ -62,6 +62,12 @@ impl Changelog {
         self.rows.clone().weighted(self.kinds.iter().flatten().map(sign).collect())
     }
 
+    pub fn take(&self, rows: &[u32]) -> Changelog {
+        let kinds =
+            self.kinds.as_ref().map(|kinds| rows.iter().map(|&row| kinds[row as usize]).collect());
+        Changelog { rows: self.rows.take(rows), kinds }
+    }
+
     pub fn kind(&self, row: usize) -> ChangeKind {
         self.kinds.as_ref().map_or(ChangeKind::Insert, |kinds| kinds[row])
     }

@@ -242,9 +242,9 @@ impl Sink for Memory {
         false
     }
 
-    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
+    fn open(&self, context: &SinkContext) -> Result<Vec<Box<dyn Writer>>> {
         self.log.change(|state| state.writers += 1);
-        Ok(Some(Box::new(Appender { table: self.clone(), is_open_stream: !context.is_bounded })))
+        Ok(vec![Box::new(Appender { table: self.clone(), is_open_stream: !context.is_bounded })])
     }
 }
 

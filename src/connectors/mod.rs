@@ -150,7 +150,14 @@ const LACKING: &[(&str, &str)] = &[
 ];
 
 /// Options that Flink takes on any table.
-const TUNING: [&str; 3] = ["scan.parallelism", "sink.parallelism", "property-version"];
+const TUNING: [&str; 2] = ["scan.parallelism", "property-version"];
+
+/// Whether `sink.parallelism` has one worker write all of a table's rows. Any other number only tunes Flink.
+fn has_one_writer(spec: &TableSpec) -> bool {
+    Options::new(spec.options, spec.span)
+        .text("sink.parallelism")
+        .is_some_and(|it| it.trim() == "1")
+}
 
 /// Checks every option, and touches no input. `notes` receives one-line notes for the user.
 pub(crate) fn source(
@@ -211,6 +218,11 @@ fn configure(spec: &TableSpec, options: &mut Options) -> Result<(Box<dyn Connect
         false => options.implementation("connector", CONNECTORS, LACKING)?,
     };
     options.tuning(&TUNING);
+    if has_one_writer(spec) {
+        options.text("sink.parallelism");
+    } else {
+        options.tuning(&["sink.parallelism"]);
+    }
     let timing = Timing::configure(options, spec)?;
     Ok((configure(spec, options)?, timing))
 }

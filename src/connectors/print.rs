@@ -34,8 +34,8 @@ impl Sink for Print {
         true
     }
 
-    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
-        Ok(Some(Box::new(Printer { print: self.clone(), console: Arc::clone(&context.console) })))
+    fn open(&self, context: &SinkContext) -> Result<Vec<Box<dyn Writer>>> {
+        Ok(vec![Box::new(Printer { print: self.clone(), console: Arc::clone(&context.console) })])
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Chunk, Decoded, RawRecord, RecordText, Request, TableSpec, unknown_metadata};
 use crate::error::{Error, Result};
 use crate::formats::{
-    CHANGE_DETAIL, Format, Projection, Records, Rows, Splitter, change_detail_type,
+    Bounds, CHANGE_DETAIL, Format, Projection, Records, Rows, Splitter, change_detail_type,
 };
 use crate::sql::ast::Name;
 use crate::types::{Column, DataType, Field, Value, Zone, cast};
@@ -97,12 +97,19 @@ impl Schema {
                 Origin::Constant(..) => {}
             }
         }
+        let mut bounds = Vec::new();
+        for of_table in request.bounds {
+            if let Origin::Field(column) = self.columns[of_table.column].1 {
+                bounds.push(Bounds { column, ..of_table.clone() });
+            }
+        }
         let projection = Arc::new(Projection {
             fields: self.stored.clone(),
             columns,
             metadata,
             zone: self.zone.clone(),
             rejects: request.rejects,
+            bounds,
         });
         Arc::new(Selection { format: Arc::clone(&self.format), projection, fields, origins })
     }

@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-
 use super::{Changelog, Console};
-use crate::error::{Error, Result};
-use crate::types::DataType;
+use crate::error::Result;
+use crate::types::{Blob, DataType};
 
 pub(crate) trait Sink: Send + Sync {
     fn accepts_updates(&self) -> bool;
@@ -52,13 +51,37 @@ pub(crate) trait Sink: Send + Sync {
         Vec::new()
     }
 
-    /// None unless it [wants rows](Self::wants_rows). They have the physical columns, and then the metadata.
-    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>>;
+    /// Which workers write which rows of a result that `is_updating`, or only grows.
+    fn spread(&self, _is_updating: bool) -> Spread {
+        Spread::Gathered
+    }
+
+    /// A writer for each of the context's workers, or none unless it [wants rows](Self::wants_rows). Those have the
+    /// physical columns, and then the metadata.
+    fn open(&self, context: &SinkContext) -> Result<Vec<Box<dyn Writer>>>;
+}
+
+/// How the rows of a result are dealt out to the writers of its sink.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Spread {
+    /// The first worker writes all, in their order.
+    Gathered,
+    /// Rows that agree in these columns are written by one worker, in their order.
+    ByKey(Vec<usize>),
+    /// The rows of one partition of a source, or of one worker's part of an operator, keep their order.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka asks for it"))]
+    ByOrigin,
+    /// Likewise, but the chunks of a partition are dealt out in turn. Small batches go to one worker of each
+    /// process, so that a small result is one file.
+    Evenly,
 }
 
 /// What a job gives its sinks.
 #[derive(Clone)]
 pub(crate) struct SinkContext {
+    /// The workers of this process that write, and how many write in all. The first of all also publishes.
+    pub workers: Range<usize>,
+    pub all_workers: usize,
     pub console: Console,
     /// Whether the job has been told to stop, so that nothing should be waited for without end.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka makes a job wait"))]
@@ -78,18 +101,9 @@ pub(crate) struct Recovery {
     pub id: String,
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has transactions"))]
     pub checkpoint: u64,
-    /// What [`Writer::prepare`] gave, and whether [`Writer::commit`] is known to have followed.
-    pub saved: Option<Vec<u8>>,
+    /// What each [`Writer::prepare`] gave, and whether [`Writer::commit`] is known to have followed.
+    pub prepared: Vec<Blob>,
     pub is_committed: bool,
-}
-
-impl Recovery {
-    pub(super) fn saved<T: DeserializeOwned + Default>(&self) -> Result<T> {
-        let saved = self.saved.as_deref().map(postcard::from_bytes).transpose();
-        saved
-            .map(Option::unwrap_or_default)
-            .map_err(|_| Error::data("the checkpoint is of another kind of sink"))
-    }
 }
 
 /// Makes the names in a folder last through a loss of power.
@@ -98,7 +112,10 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
-/// Receives the whole changelog of one query, in order, on one thread.
+/// Receives one worker's share of the changelog of a query, in order.
+///
+/// For each checkpoint, and at the end of a job, every writer [prepares](Self::prepare) what it has written. The writer
+/// of the first worker then [commits](Self::commit) for all.
 pub(crate) trait Writer: Send {
     fn write(&mut self, changes: &Changelog) -> Result<()>;
 
@@ -113,20 +130,21 @@ pub(crate) trait Writer: Send {
         None
     }
 
-    /// Publishes what has been written, when the result is complete or the user stops the job.
-    /// After an error the writer is dropped without this. With checkpoints, a last one follows.
+    /// Comes before the last [`prepare`](Self::prepare), when the result is complete or the user stops the job.
+    /// After an error the writer is dropped without this.
     fn finish(&mut self, _is_complete: bool) -> Result<()> {
         Ok(())
     }
 
-    /// Before a checkpoint: makes what has been written safe, and gives what recovery needs to publish it.
-    fn prepare(&mut self) -> Result<Vec<u8>> {
+    /// Makes what has been written safe, and gives what it takes to publish that, in this run or the next.
+    /// The token tells the checkpoint from others that get its number and never become current.
+    fn prepare(&mut self, _token: u64) -> Result<Vec<u8>> {
         Ok(Vec::new())
     }
 
-    /// After a checkpoint: publishes what has been prepared, in this run or the last. Rows may have been written
-    /// since, which belong to the next checkpoint.
-    fn commit(&mut self) -> Result<()> {
+    /// Publishes what all writers have `prepared`, once the checkpoint that holds it is current. Rows may have been
+    /// written since, which belong to the next. Given nothing, it sees to what is left of the last run's checkpoint.
+    fn commit(&mut self, _prepared: &[Blob]) -> Result<()> {
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{Console, Gate, Provenance, SavedSource, Script};
 use crate::error::{Error, Result};
-use crate::formats::{Fault, Nth, Rows};
+use crate::formats::{Bounds, Fault, Nth, Rows};
 use crate::types::{Batch, Value};
 
 /// Tells the engine, from any thread, that a waiting partition has become ready.
@@ -91,6 +91,8 @@ pub(crate) struct Request<'a> {
     /// They index the physical columns followed by the metadata columns, in ascending order. Only
     /// they are decoded, and a NULL in one that is NOT NULL is a fault.
     pub columns: &'a [usize],
+    /// On those columns. The source need not give the rows that are outside them.
+    pub bounds: &'a [Bounds],
     pub waker: &'a Waker,
     pub console: &'a Console,
     pub script: &'a Arc<Script>,
@@ -128,6 +130,7 @@ impl Request<'_> {
         gate.release(true);
         open(&Request {
             columns,
+            bounds: &[],
             waker: &waker,
             console: &console,
             script: &Arc::default(),
@@ -313,7 +316,7 @@ pub(crate) struct Decoded {
 pub(crate) type RecordText = Arc<dyn Fn(u32, Nth) -> Option<RawRecord> + Send + Sync>;
 
 /// A record as its source holds it. Only a message has a key, or can lack a value.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct RawRecord {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,

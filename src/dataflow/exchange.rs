@@ -18,6 +18,31 @@ pub(super) struct Inlet {
     pub keys: Vec<usize>,
     /// The column of [`CHANGE_DETAIL`](crate::formats::CHANGE_DETAIL). A truncate goes to every worker.
     pub detail: Option<usize>,
+    /// Present if batches go whole to a worker of their own process, whatever is in them.
+    pub dealing: Option<Dealing>,
+}
+
+/// See [`Spread`](crate::connectors::Spread).
+#[derive(Clone, Copy)]
+pub(super) enum Dealing {
+    ByOrigin,
+    Evenly,
+}
+
+/// A batch with fewer rows is not worth a writer of its own.
+const SMALL_BATCH: usize = 512;
+
+impl Dealing {
+    /// The place among the `workers` of its process to which a parcel goes from the worker at `own_place`. It does not
+    /// depend on which worker has decoded a chunk.
+    fn place_of(self, parcel: &Parcel, own_place: usize, workers: usize) -> usize {
+        match (self, parcel.partition) {
+            (Dealing::Evenly, _) if parcel.batch.len < SMALL_BATCH => 0,
+            (Dealing::Evenly, Some(_)) => parcel.place.sequence as usize % workers,
+            (Dealing::ByOrigin, Some(partition)) => partition % workers,
+            (_, None) => own_place,
+        }
+    }
 }
 
 /// The rows of a batch that belong to one worker.
@@ -28,7 +53,7 @@ struct Share {
 
 impl Inlet {
     pub fn new(types: Vec<DataType>, keys: Vec<usize>) -> Inlet {
-        Inlet { types, keys, detail: None }
+        Inlet { types, keys, detail: None, dealing: None }
     }
 
     /// For rows that meet their equals.
@@ -45,9 +70,14 @@ impl Inlet {
     ) -> Relation<'s, T> {
         let workers = rows.scope().peers();
         let per_process = control.workers_per_process.unwrap_or(workers);
-        let process = rows.scope().index() / per_process;
+        let (process, own_place) =
+            (rows.scope().index() / per_process, rows.scope().index() % per_process);
         let (inlet, trusts_peers) = (self.clone(), control.trusts_peers);
         let logic = move |parcel: Parcel, _, parcels: &mut Vec<Parcel>| {
+            if let Some(dealing) = inlet.dealing {
+                let to = process * per_process + dealing.place_of(&parcel, own_place, per_process);
+                return parcels.push(Parcel { to: to as u64, ..parcel });
+            }
             for Share { worker, rows } in inlet.split(parcel.batch, workers) {
                 let mut part = Parcel { to: worker as u64, ..Parcel::at(parcel.place, rows) };
                 if worker / per_process != process {
@@ -114,7 +144,7 @@ pub(super) fn by_address<T: ScopeTime>() -> impl ParallelizationContract<T, Vec<
 }
 
 /// The worker of each row, by the hash of `keys`.
-pub(super) fn owners(batch: &Batch, keys: &[usize], workers: usize) -> Vec<usize> {
+pub(crate) fn owners(batch: &Batch, keys: &[usize], workers: usize) -> Vec<usize> {
     let hashes = hash_rows(batch, keys.iter().copied());
     hashes.into_iter().map(|hash| owner(hash, workers)).collect()
 }

@@ -35,6 +35,7 @@ pub(crate) mod wire;
 pub(crate) use clock::Clock;
 pub(crate) use control::Control;
 pub(crate) use disk::{SEGMENT, UNFINISHED, cannot_read, damaged};
+pub(crate) use exchange::owners;
 #[cfg(test)]
 pub(crate) use format_1::SectionOfFormat1;
 pub(crate) use format_1::upgrade_format_1;

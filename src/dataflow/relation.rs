@@ -28,6 +28,8 @@ pub(crate) struct Parcel {
     /// The batch while it is on its way to another process: see [`wire`](super::wire).
     pub encoded: Option<Blob>,
     pub place: Place,
+    /// For a source's batch, the number of its partition.
+    pub partition: Option<usize>,
     /// The worker that an exchange takes it to.
     pub to: u64,
 }
@@ -49,7 +51,7 @@ impl Parcel {
     }
 
     pub fn at(place: Place, batch: Batch) -> Self {
-        Parcel { batch, encoded: None, place, to: 0 }
+        Parcel { batch, encoded: None, place, partition: None, to: 0 }
     }
 }
 
@@ -90,7 +92,10 @@ pub(super) fn stateless<'s, T: ScopeTime>(
         control.or_fail(step(parcel.batch, control.now(epoch), &mut batches));
         for batch in batches {
             if batch.len > 0 {
-                parcels.push(Parcel::at(parcel.place, batch));
+                parcels.push(Parcel {
+                    partition: parcel.partition,
+                    ..Parcel::at(parcel.place, batch)
+                });
             }
         }
     };

@@ -18,8 +18,11 @@ pub(super) struct AsLines(pub Box<dyn Decoder>);
 impl Messages for AsLines {
     fn decode(&self, messages: &[&[u8]]) -> Rows {
         let decode = |messages: &[&[u8]]| {
-            let mut lines = messages.join(&b'\n');
-            lines.push(b'\n');
+            let mut lines = Vec::with_capacity(messages.iter().map(|it| it.len() + 1).sum());
+            for message in messages {
+                lines.extend_from_slice(message);
+                lines.push(b'\n');
+            }
             self.0.decode(Buffer::from_vec(lines), false)
         };
         // Together they are read faster, but only alone can a broken one not swallow the next.

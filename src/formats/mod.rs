@@ -30,6 +30,7 @@ mod signatures;
 mod splitter;
 #[cfg(test)]
 mod testing;
+mod text_columns;
 
 use std::ops::Range;
 use std::path::Path;
@@ -39,7 +40,7 @@ use arrow_buffer::Buffer;
 
 pub(crate) use change::{row_text, write_change};
 use charset::Charset;
-pub(crate) use encoder::{Container, Draft, Encoder};
+pub(crate) use encoder::{Container, Encoded, Encoder};
 pub(crate) use json::write_json;
 pub(crate) use messages::Messages;
 pub(crate) use options::{Options, parse_size};
@@ -49,7 +50,7 @@ pub(crate) use scalar::{parse as parse_scalar, unreadable};
 pub(crate) use splitter::{Records, Splitter, Unread};
 
 use crate::error::{Error, Result};
-use crate::types::{DataType, Field, Zone};
+use crate::types::{DataType, Field, Value, Zone};
 
 /// A key of metadata that every format of changes has, and that [`Format::metadata`] does not list. It is
 /// asked for exactly when the table is kept by its primary key, and lets messages pass that tell less
@@ -78,6 +79,21 @@ pub(crate) struct Projection {
     pub zone: Zone,
     /// Whether an unreadable record is set aside and listed, so that reading goes on.
     pub rejects: bool,
+    /// A format may leave out the records that are outside any of these.
+    #[cfg_attr(
+        not(feature = "parquet"),
+        expect(dead_code, reason = "only Parquet has statistics")
+    )]
+    pub bounds: Vec<Bounds>,
+}
+
+/// A query has no use for a row unless its value in a column is within these. NULL is no bound.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+pub(crate) struct Bounds {
+    pub column: usize,
+    pub least: Value,
+    pub greatest: Value,
 }
 
 impl Projection {
@@ -139,8 +155,13 @@ pub(crate) type OpenBlocks = Box<dyn Fn(&Path, &Arc<Projection>) -> Result<Box<d
 
 /// A file with a structure of its own. Each of its rows counts as a line.
 pub(crate) trait Blocks: Send {
-    /// The next rows, at most `most`. None at the end.
+    /// The next rows: at most `most`, unless they are all outside the [`Bounds`]. None at the end.
     fn next(&mut self, most: usize) -> Result<Option<Block>>;
+
+    /// Before the first block: goes as far towards the row with this index as it can without reading. Gives how far.
+    fn seek(&mut self, _row: u64) -> u64 {
+        0
+    }
 }
 
 /// A number of rows, and the work that any thread can do to get them.

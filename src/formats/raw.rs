@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 
 use super::messages::rows_of;
-use super::{Decoder, Draft, Encoder, Format, Messages, Opening, Options, Projection, Rows};
+use super::{Decoder, Encoded, Encoder, Format, Messages, Opening, Options, Projection, Rows};
 use super::{Scanner, excerpt};
 use crate::error::{Error, Result};
 use crate::types::{Batch, Charset, DataType, Field, Value, Zone, cast};
@@ -136,15 +136,24 @@ impl Encoder for Raw {
         "txt"
     }
 
-    fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]> {
-        let (value, out) = (rows.columns[0].value(row), draft.bytes());
-        match (&value, width(&self.ty)) {
+    fn encode(&self, rows: &Batch, out: &mut Encoded) -> Result<()> {
+        for value in rows.columns[0].values() {
+            self.write(&value, &mut out.bytes)?;
+            out.end_message();
+        }
+        Ok(())
+    }
+}
+
+impl Raw {
+    fn write(&self, value: &Value, out: &mut Vec<u8>) -> Result<()> {
+        match (value, width(&self.ty)) {
             (Value::Text(text), _) => {
                 if !text.chars().all(|c| self.charset.has(c)) {
                     let text = excerpt(text.as_bytes());
                     return Err(Error::data(format!("{text} is not {}", self.charset_name)));
                 }
-                *out = self.charset.encode(text);
+                out.extend(self.charset.encode(text));
             }
             (Value::Null, _) | (_, None) => out.extend_from_slice(value.bytes()),
             (_, Some(width)) => {
@@ -154,12 +163,13 @@ impl Encoder for Raw {
                     DataType::Double => value.float().to_bits(),
                     _ => value.int() as u64,
                 };
-                out.extend_from_slice(&bits.to_le_bytes()[..width]);
-                if !self.little_endian {
-                    out.reverse();
+                if self.little_endian {
+                    out.extend_from_slice(&bits.to_le_bytes()[..width]);
+                } else {
+                    out.extend_from_slice(&bits.to_be_bytes()[8 - width..]);
                 }
             }
         }
-        Ok(out)
+        Ok(())
     }
 }

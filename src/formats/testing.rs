@@ -28,6 +28,7 @@ pub fn projection(fields: &[Field], metadata: &[&'static str]) -> Projection {
         metadata: metadata.to_vec(),
         zone: Zone::utc(),
         rejects: false,
+        bounds: Vec::new(),
     }
 }
 

@@ -3,6 +3,7 @@
 //! Everything is decided here, and [`explain`] prints it. The dataflow builds what it is told.
 
 pub(crate) mod bind;
+mod bounds;
 mod choose;
 mod demand;
 mod dot;
@@ -37,7 +38,7 @@ pub(crate) use side::Side;
 pub(crate) use windows::{Shape, Windows};
 
 use crate::catalog::Settings;
-use crate::connectors::Sink;
+use crate::connectors::{Sink, Spread};
 use crate::error::{Error, Result, Span};
 use crate::sql::ast::OnConflict;
 use crate::types::SortKey;
@@ -137,6 +138,11 @@ impl Output {
             .help("for final rows from bounded input, SET 'execution.runtime-mode' = 'batch'")
             .help("on a stream, group by a window such as TUMBLE, whose results never change")
             .help(format!("or write to a table that takes updates, such as {others}")))
+    }
+
+    pub fn spread(&self) -> Spread {
+        let is_updating = self.plan.updates.is_some();
+        self.table.as_ref().map_or(Spread::Gathered, |table| table.sink.spread(is_updating))
     }
 
     /// The columns by which a retraction and an insertion pair up as an update.

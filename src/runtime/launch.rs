@@ -124,7 +124,7 @@ pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
     let number = options.jobs.load(SeqCst) + 1;
     let is_first = options.cluster.as_ref().is_none_or(|cluster| cluster.process == 0);
     let folder = options.state.as_ref().map(|folder| job_folder(folder, number));
-    let start = match folder {
+    let mut start = match folder {
         Some(folder) => Some(StartingPoint::open(folder, &plan.digest, is_first)?),
         None => asks_for_checkpoints(&plan).then(StartingPoint::without_folder),
     };
@@ -137,6 +137,9 @@ pub(crate) fn start(plan: JobPlan, session: &RunOptions) -> Result<Running> {
         Mesh::connect(it, &terms, &options.should_stop_waiting)
     };
     let (mesh, pipes) = cluster.map(connect).transpose()?.unzip();
+    if let Some(start) = start.as_mut().filter(|_| !is_first) {
+        start.learn_id()?;
+    }
     let control = Arc::new(match mesh {
         Some(_) => Control::in_cluster(options.workers, plan.settings.trusts_peers),
         None => Control::new(),
@@ -190,10 +193,9 @@ fn note(StartingPoint { store, manifest }: &StartingPoint) -> Option<String> {
 fn complete(job: &Arc<Job>, start: &StartingPoint, is_first: bool) -> Result<()> {
     if is_first && !start.is_committed() {
         let (nobody, _) = mpsc::sync_channel(0);
-        open_writers(job, Some(start), &nobody)?
-            .iter_mut()
-            .flatten()
-            .try_for_each(|writer| writer.commit())?;
+        for writer in open_writers(job, Some(start), &nobody)?[0].iter_mut().flatten() {
+            writer.commit(&[])?;
+        }
         if let Some(store) = &start.store {
             store.remove_others(&start.manifest, &Default::default());
             store.note_committed(start.manifest.number)?;
@@ -218,8 +220,7 @@ fn run(
         _ => None,
     };
     feed.open(&console(&caller), resumed.map(|start| &start.manifest.tables[..]))?;
-    let mut writers =
-        if feed.process() == 0 { open_writers(job, start.as_ref(), &caller)? } else { Vec::new() };
+    let writers = open_writers(job, start.as_ref(), &caller)?;
     feed.listen()?;
     let (allocators, others) = match options.cluster.as_ref().zip(pipes) {
         Some((cluster, pipes)) => {
@@ -230,15 +231,9 @@ fn run(
             .map_err(Error::internal)?,
     };
     let start = start.map(Arc::new);
-    let setup = |_| {
-        Some(WorkerSetup {
-            writers: std::mem::take(&mut writers),
-            start: start.clone(),
-            saved: saved.clone(),
-        })
-    };
+    let setup = |writers| Some(WorkerSetup { writers, start: start.clone(), saved: saved.clone() });
     let (own, setups) =
-        (Arc::clone(job), Mutex::new((0..options.workers).map(setup).collect::<Vec<_>>()));
+        (Arc::clone(job), Mutex::new(Vec::from_iter(writers.into_iter().map(setup))));
     let work = move |allocator: Allocator| {
         let setup = lock(&setups)[allocator.index() % own.feed.options.workers].take();
         worker::run(&own, allocator, setup.unwrap_or_default(), &caller);

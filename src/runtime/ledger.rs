@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use super::accounts::{Account, Accounts, Counts, Tally};
 use super::checkpoint::Order;
 use super::generator::Proposals;
+use super::preparing::Round;
 use super::watermarks::{self, Table};
 use crate::dataflow::Disbelieved;
 use crate::error::Error;
@@ -30,17 +31,25 @@ pub(super) struct Ledger {
     /// No more will be, either by the user's wish or for a fault in the input.
     pub is_halted: bool,
     pub fault: Option<Error>,
-    /// The partitions that have ended and will be forgotten, each with how many epochs had started by then.
-    pub departed: VecDeque<(usize, u64)>,
+    pub departed: VecDeque<Departure>,
     /// Whether other processes read some of them, whose reports an epoch waits for.
     pub is_shared: bool,
     /// The checkpoint in hand, and how many workers have saved their part.
     pub order: Option<Order>,
     pub saved: usize,
+    pub round: Round,
     /// Each partition's offset in the last checkpoint, until that is current.
     pub uncommitted: Vec<(usize, u64)>,
     /// What the user has yet to be told.
     pub notes: Vec<String>,
+}
+
+/// A partition that has ended, and will be forgotten.
+#[derive(Clone, Copy)]
+pub(super) struct Departure {
+    partition: usize,
+    /// How many epochs had started by then.
+    epochs: u64,
 }
 
 /// How many records of a chunk were passed over, and the line and the cause of the first.
@@ -82,11 +91,26 @@ pub(super) struct Epoch {
     pub starts: Vec<Option<Start>>,
     /// The partitions that were read from, in the order of the chunks.
     pub read: Vec<usize>,
-    /// Once no more chunks will be read: how many there are, and the partitions that have ended.
-    pub sealed: Option<(usize, Vec<usize>)>,
-    pub is_settled: bool,
-    /// Once they are all settled, in all processes: the watermark of each scan.
-    pub closing: Option<Vec<i64>>,
+    pub phase: Phase,
+}
+
+/// An epoch goes through these in order.
+#[derive(Default)]
+pub(super) enum Phase {
+    #[default]
+    Reading,
+    /// No more chunks will be read. It has so many, and these partitions end with it.
+    Sealed { chunks: usize, ended: Vec<usize> },
+    /// All its chunks are settled in this process. It waits for the reports of the others.
+    Settled { ended: Vec<usize> },
+    /// It has the watermark of each scan.
+    Closed { watermarks: Vec<i64> },
+}
+
+impl Epoch {
+    pub fn closing_watermarks(&self) -> Option<&[i64]> {
+        if let Phase::Closed { watermarks } = &self.phase { Some(watermarks) } else { None }
+    }
 }
 
 impl Account {
@@ -161,15 +185,15 @@ impl Ledger {
         let table = &mut self.tables[account.table];
         table.open.retain(|&open| open != partition);
         if table.source_keeps_positions {
-            self.departed.push_back((partition, self.started));
+            self.departed.push_back(Departure { partition, epochs: self.started });
         }
     }
 
     /// Closes the account of a partition that ended long ago, and gives its number. Rows of the last two
     /// epochs may still be on their way.
     pub fn forget_one(&mut self) -> Option<usize> {
-        let &(number, ended) = self.departed.front()?;
-        if self.departed.len() <= REMEMBERED || ended + 2 > self.started {
+        let Departure { partition: number, epochs } = *self.departed.front()?;
+        if self.departed.len() <= REMEMBERED || epochs + 2 > self.started {
             return None;
         }
         self.departed.pop_front();
@@ -189,9 +213,9 @@ impl Ledger {
 
     /// Gives each table its watermark for the last epoch.
     pub fn close_epoch(&mut self) {
-        let closing = watermarks::close(&mut self.tables, &mut self.partitions, self.now);
+        let watermarks = watermarks::close(&mut self.tables, &mut self.partitions, self.now);
         if let Some(epoch) = self.epochs.back_mut() {
-            epoch.closing = Some(closing);
+            epoch.phase = Phase::Closed { watermarks };
         }
     }
 
@@ -219,7 +243,7 @@ impl Ledger {
     /// Says how many chunks the last epoch has, and which partitions end with it.
     pub fn seal(&mut self, chunks: usize, ended: Vec<usize>) {
         let Some(epoch) = self.epochs.back_mut() else { return };
-        epoch.sealed.get_or_insert((chunks, ended));
+        epoch.phase = Phase::Sealed { chunks, ended };
         self.settle();
     }
 
@@ -228,25 +252,28 @@ impl Ledger {
         let Some(epoch) = self.epochs.back_mut() else { return };
         while let Some(summary) = epoch.entered.get_mut(epoch.starts.len()).and_then(Option::take) {
             epoch.read.push(summary.partition);
-            epoch.starts.push(self.fault.is_none().then(|| {
-                let account = &mut self.partitions[summary.partition];
-                let (start, fault) =
-                    account.settle(summary, &mut self.tables[account.table], self.now);
-                self.is_halted |= fault.is_some();
-                self.fault = fault;
-                start
-            }));
-        }
-        if let Some((_, ended)) =
-            epoch.sealed.as_ref().filter(|(count, _)| *count == epoch.starts.len())
-        {
-            // A file that ends in a fault has not ended: its windows must not fire as if whole.
-            let ended = if self.fault.is_none() { ended.clone() } else { Vec::new() };
-            epoch.is_settled = true;
-            ended.into_iter().for_each(|partition| self.end(partition));
-            if !self.is_shared {
-                self.close_epoch();
+            if self.fault.is_some() {
+                epoch.starts.push(None);
+                continue;
             }
+            let account = &mut self.partitions[summary.partition];
+            let (start, fault) = account.settle(summary, &mut self.tables[account.table], self.now);
+            epoch.starts.push(Some(start));
+            self.is_halted |= fault.is_some();
+            self.fault = fault;
+        }
+        let Phase::Sealed { chunks, ended } = &epoch.phase else { return };
+        if *chunks > epoch.starts.len() {
+            return;
+        }
+        let ended = ended.clone();
+        epoch.phase = Phase::Settled { ended: ended.clone() };
+        // A file that ends in a fault has not ended: its windows must not fire as if whole.
+        if self.fault.is_none() {
+            ended.into_iter().for_each(|partition| self.end(partition));
+        }
+        if !self.is_shared {
+            self.close_epoch();
         }
     }
 }

@@ -13,6 +13,7 @@ mod memory;
 mod metrics;
 mod outputs;
 mod pacing;
+mod preparing;
 mod readers;
 mod rejects;
 mod report;

@@ -54,7 +54,7 @@ struct Group {
 
 /// When a group is read.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Turn {
+enum Turn {
     #[default]
     Ordinary,
     /// First, since rows wait for its end, as they do for that of a lookup table.
@@ -66,8 +66,31 @@ pub(super) enum Turn {
     Joined,
 }
 
-/// For each of `scans`, its group and the turn of that.
-pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, Turn)> {
+/// When there will be something to do. The sooner of two is the lesser.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Due {
+    Now,
+    After(Duration),
+    /// Whatever brings it wakes the workers.
+    OnInput,
+}
+
+/// What is read next.
+pub(super) enum Choice {
+    Partition(usize),
+    /// No partition is ready. This says when to ask again.
+    Nothing(Due),
+}
+
+/// The group of a scan's partitions, and when that is read.
+#[derive(Clone, Copy)]
+pub(super) struct Placement {
+    pub group: usize,
+    turn: Turn,
+}
+
+/// That of each of `scans`.
+pub(super) fn placements(scans: &[Plan], nodes: &[Plan]) -> Vec<Placement> {
     let numbers: HashMap<NodeId, usize> = scans.iter().map(|scan| scan.id()).zip(0..).collect();
     let below = |node: &Plan| {
         post_order([node])
@@ -76,40 +99,47 @@ pub(super) fn groups_of(scans: &[Plan], nodes: &[Plan]) -> Vec<(usize, Turn)> {
             .collect::<Vec<_>>()
     };
     let is_timed = |scan: &usize| super::event_time::watermark_of(&scans[*scan]).is_some();
-    let mut groups: Vec<_> = (0..scans.len()).map(|scan| (scan, Turn::Ordinary)).collect();
+    let mut placements: Vec<_> =
+        (0..scans.len()).map(|scan| Placement { group: scan, turn: Turn::Ordinary }).collect();
     for node in nodes {
-        if let Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) = node.op {
-            let tables = below(&node.inputs[1]).into_iter().filter(|&scan| scans[scan].bounded);
-            tables.for_each(|scan| groups[scan].1 = Turn::Awaited);
-        } else if let Operator::Join(Join { strategy: JoinStrategy::Regular(_), kind, .. }) =
-            node.op
-        {
-            let on_left = below(&node.inputs[0]);
-            for scan in below(node).into_iter().filter(|it| scans[*it].bounded && !is_timed(it)) {
-                let is_tested = !kind.pairs() && !on_left.contains(&scan);
-                groups[scan].1 = match groups[scan].1 {
-                    Turn::Ordinary | Turn::Joined if is_tested => Turn::Tested,
-                    Turn::Ordinary => Turn::Joined,
-                    earlier => earlier,
-                };
+        match node.op {
+            Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) => {
+                for scan in below(&node.inputs[1]).into_iter().filter(|&scan| scans[scan].bounded) {
+                    placements[scan].turn = Turn::Awaited;
+                }
             }
-        } else if node.op.domain() == Some(Domain::Event) {
-            let joined: Vec<_> =
-                below(node).into_iter().filter(is_timed).map(|scan| groups[scan].0).collect();
-            groups
-                .iter_mut()
-                .filter(|group| joined.contains(&group.0))
-                .for_each(|group| group.0 = joined[0]);
+            Operator::Join(Join { strategy: JoinStrategy::Regular(_), kind, .. }) => {
+                let on_left = below(&node.inputs[0]);
+                for scan in below(node).into_iter().filter(|it| scans[*it].bounded && !is_timed(it))
+                {
+                    let is_tested = !kind.pairs() && !on_left.contains(&scan);
+                    placements[scan].turn = match placements[scan].turn {
+                        Turn::Ordinary | Turn::Joined if is_tested => Turn::Tested,
+                        Turn::Ordinary => Turn::Joined,
+                        earlier => earlier,
+                    };
+                }
+            }
+            _ if node.op.domain() == Some(Domain::Event) => {
+                let joined: Vec<_> = below(node)
+                    .into_iter()
+                    .filter(is_timed)
+                    .map(|scan| placements[scan].group)
+                    .collect();
+                for placement in placements.iter_mut().filter(|it| joined.contains(&it.group)) {
+                    placement.group = joined[0];
+                }
+            }
+            _ => {}
         }
     }
     // An awaited table is read first whatever its time, so it is a group of its own.
-    groups
-        .into_iter()
-        .enumerate()
-        .map(|(scan, (group, turn))| {
-            (if turn == Turn::Awaited { scans.len() + scan } else { group }, turn)
-        })
-        .collect()
+    for (scan, placement) in placements.iter_mut().enumerate() {
+        if placement.turn == Turn::Awaited {
+            placement.group = scans.len() + scan;
+        }
+    }
+    placements
 }
 
 fn reader(readers: &mut HashMap<usize, Reader>, index: usize) -> &mut Reader {
@@ -122,7 +152,7 @@ impl Readers {
         index: usize,
         scan: usize,
         partition: Box<dyn Partition>,
-        (group, turn): (usize, Turn),
+        Placement { group, turn }: Placement,
         position: i64,
         max_drift: Option<i64>,
     ) {
@@ -216,14 +246,25 @@ impl Readers {
         open.map(|&(_, index)| index).find(|&index| self.readers[&index].partition.is_owed())
     }
 
-    /// The partition to read next. Otherwise, how long to wait at most before asking again.
-    pub fn choose(&mut self) -> Result<usize, Option<Duration>> {
+    pub fn choose(&mut self) -> Choice {
         if self.is_stopping
             && let Some(index) = self.first_owed()
         {
-            return Ok(index);
+            return Choice::Partition(index);
         }
-        let mut wait: Option<Duration> = None;
+        let mut due = Due::OnInput;
+        for group in self.groups_in_turn() {
+            match self.choose_in(group) {
+                Choice::Partition(index) => {
+                    return Choice::Partition(self.first_in_sequence(index));
+                }
+                Choice::Nothing(of_group) => due = due.min(of_group),
+            }
+        }
+        Choice::Nothing(due)
+    }
+
+    fn groups_in_turn(&self) -> Vec<usize> {
         let count = self.groups.len();
         let mut turns: Vec<_> = (0..count).map(|step| (self.turn + step) % count).collect();
         let joined =
@@ -235,36 +276,36 @@ impl Readers {
             Group { turn: Turn::Joined, size, .. } if size / 2 > least => 3,
             _ => 2,
         });
-        for group in turns {
-            let (Group { members, max_drift, .. }, already) =
-                (&mut self.groups[group], self.ended.len());
-            let mut furthest = i64::MAX;
-            let ready = members.iter().find(|&&(position, index)| {
-                let reader = reader(&mut self.readers, index);
-                if self.catching_up.as_ref().is_some_and(|scans| !scans.contains(&reader.scan)) {
-                    return false;
+        turns
+    }
+
+    /// The member that is furthest behind among those that are ready. It takes out those that it finds to have ended.
+    fn choose_in(&mut self, group: usize) -> Choice {
+        let Group { members, max_drift, .. } = &mut self.groups[group];
+        let (mut ready, mut due, ended_before) = (None, Due::OnInput, self.ended.len());
+        let mut furthest = i64::MAX;
+        for &(position, index) in members.iter() {
+            let reader = reader(&mut self.readers, index);
+            if self.catching_up.as_ref().is_some_and(|scans| !scans.contains(&reader.scan)) {
+                continue;
+            }
+            match (reader.partition.readiness(), *max_drift) {
+                (Readiness::Ready, _) if position <= furthest => {
+                    ready = Some(index);
+                    break;
                 }
-                match reader.partition.readiness() {
-                    Readiness::Ready => return position <= furthest,
-                    Readiness::Fetching => {
-                        furthest = furthest
-                            .min(max_drift.map_or(furthest, |it| position.saturating_add(it)));
-                    }
-                    Readiness::After(time) => wait = Some(wait.map_or(time, |wait| wait.min(time))),
-                    Readiness::Ended => self.ended.push(index),
-                    Readiness::Waiting => {}
+                (Readiness::Fetching, Some(drift)) => {
+                    furthest = furthest.min(position.saturating_add(drift))
                 }
-                false
-            });
-            let ready = ready.map(|&(_, index)| index);
-            self.ended[already..]
-                .iter()
-                .for_each(|&index| _ = members.remove(&(self.readers[&index].position, index)));
-            if let Some(index) = ready {
-                return Ok(self.first_in_sequence(index));
+                (Readiness::After(time), _) => due = due.min(Due::After(time)),
+                (Readiness::Ended, _) => self.ended.push(index),
+                _ => {}
             }
         }
-        Err(wait)
+        for &index in &self.ended[ended_before..] {
+            members.remove(&(self.readers[&index].position, index));
+        }
+        ready.map_or(Choice::Nothing(due), Choice::Partition)
     }
 
     /// Takes the next chunk of a partition, whose group has then had its turn.

@@ -18,6 +18,7 @@ use super::event_time::{Stamped, no_time, stamp, timing_of, watermark_of};
 use super::feed::Task;
 use super::generator::Proposals;
 use super::ledger::{PassedOver, Start, Summary};
+use super::readers::Due;
 use super::rejects::{Kept, Reason};
 use crate::catalog::NullTimes;
 use crate::connectors::{Chunk, Decoded, RecordText};
@@ -114,13 +115,15 @@ impl Source {
         if self.clocks.iter().all(Clock::has_ended) {
             return None;
         }
-        if let Err(wait) = feed.start(self.epoch) {
-            return wait;
+        match feed.start(self.epoch) {
+            Due::Now => {}
+            Due::After(wait) => return Some(wait),
+            Due::OnInput => return None,
         }
         let mut ledger = feed.ledger();
         let can_go_on = ledger.epoch(self.epoch).is_some_and(|epoch| match self.decoded.first() {
             Some(first) => first.number < epoch.starts.len(),
-            None => epoch.closing.is_some() && self.may_close(),
+            None => epoch.closing_watermarks().is_some() && self.may_close(),
         });
         drop(ledger);
         if self.is_reading || can_go_on {
@@ -174,7 +177,7 @@ impl Source {
             .drain(..settled)
             .map(|waiting| (epoch.starts[waiting.number].take(), waiting))
             .collect();
-        let closing = epoch.closing.clone();
+        let closing = epoch.closing_watermarks().map(<[i64]>::to_vec);
         drop(ledger);
         for (start, waiting) in settled {
             if let Some(start) = start {
@@ -322,6 +325,7 @@ impl Source {
         }
         if batch.len > 0 {
             let parcel = Parcel::new(batch, self.job.feed.process(), number as u64);
+            let parcel = Parcel { partition: Some(partition), ..parcel };
             self.clocks[scan].send(&mut self.outputs[scan], vec![parcel]);
         }
     }

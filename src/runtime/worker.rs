@@ -12,11 +12,13 @@ use timely::worker::Worker;
 
 use super::checkpoint::{Checkpointer, StartingPoint, await_receipt};
 use super::memory::{MemoryGuard, Spiller};
+use super::outputs::Writers;
 use super::pacing::Pacer;
+use super::preparing::{Occasion, Preparer};
 use super::silence::Silence;
 use super::source::Source;
 use super::{Job, Message, report};
-use crate::connectors::{Remark, Writer};
+use crate::connectors::Remark;
 use crate::dataflow::{
     Moment, Progress, Registry, Renderer, Scopes, Section, SharedWriter, Stopwatch, Time,
 };
@@ -25,8 +27,7 @@ use crate::error::Result;
 /// What a worker starts with.
 #[derive(Default)]
 pub(super) struct WorkerSetup {
-    /// One for each output, for the first worker alone.
-    pub writers: Vec<Option<Box<dyn Writer>>>,
+    pub writers: Writers,
     /// Present if the job takes checkpoints, and the state that it resumes from.
     pub start: Option<Arc<StartingPoint>>,
     pub saved: Option<Arc<Vec<Section>>>,
@@ -95,10 +96,9 @@ fn work(
 
     let (index, feed) = (worker.index(), &job.feed);
     let mut reporter = (index % feed.options.workers == 0).then(|| Reporter::new(job, caller));
-    let mut checkpointer = start
-        .as_ref()
-        .filter(|_| index == 0)
-        .map(|start| Checkpointer::new(job, start, &writers, caller));
+    let mut checkpointer =
+        start.as_ref().filter(|_| index == 0).map(|start| Checkpointer::new(job, start, caller));
+    let mut preparer = Preparer::new(feed, index, &writers);
     // The other processes of a cluster have rejected rows for callers of their own.
     let speaks_for_peer = index != 0 && reporter.is_some();
     let (mut open, mut obeyed, mut has_delivered_all) = (0, None, false);
@@ -137,9 +137,12 @@ fn work(
                 feed.note_delivered();
             }
         }
+        if !control.is_stopped() {
+            preparer.answer()?;
+        }
         // Waiting to send may have used up the wake-up that came with a stop.
         if control.is_stopped()
-            || index == 0 && lead(job, open, is_complete, checkpointer.as_mut(), &writers)?
+            || index == 0 && lead(job, open, is_complete, checkpointer.as_mut(), &mut preparer)?
         {
             break;
         }
@@ -147,14 +150,11 @@ fn work(
             pacers.iter_mut().for_each(|pacer| pacer.renew(job, &progress));
         }
         let wait = source.borrow_mut().poll().into_iter().chain(next_look);
-        match worker.has_dataflows() {
-            true => {
-                _ = worker.step_or_park(
-                    wait.chain(checkpointer.as_ref().and_then(Checkpointer::wait)).min(),
-                )
-            }
-            false if index != 0 || is_complete => std::thread::park(),
-            false => {}
+        if worker.has_dataflows() {
+            let next_checkpoint = checkpointer.as_ref().and_then(|it| it.wait(&preparer));
+            worker.step_or_park(wait.chain(next_checkpoint).min());
+        } else if index != 0 || is_complete {
+            std::thread::park();
         }
     }
     Ok(())
@@ -166,20 +166,17 @@ fn lead(
     open: u64,
     is_complete: bool,
     checkpointer: Option<&mut Checkpointer>,
-    writers: &[Option<SharedWriter>],
+    preparer: &mut Preparer,
 ) -> Result<bool> {
     let is_over = is_complete || job.feed.is_halted_before(open);
     if let Some(fault) = is_over.then(|| job.feed.fault()).flatten() {
         return Err(fault);
     }
     let has_ended = match checkpointer {
-        Some(checkpointer) if is_complete => checkpointer.finish()?,
-        Some(checkpointer) => checkpointer.step(is_over)?,
-        None if is_over => writers
-            .iter()
-            .flatten()
-            .try_for_each(|it| it.borrow_mut().finish(is_complete))
-            .map(|()| true)?,
+        Some(checkpointer) if is_complete => checkpointer.finish(preparer)?,
+        Some(checkpointer) => checkpointer.step(is_over, preparer)?,
+        None if is_over && is_complete => preparer.publish_at_end(Occasion::EndOfInput)?,
+        None if is_over => preparer.publish_at_end(Occasion::Stop)?,
         None => false,
     };
     if has_ended {

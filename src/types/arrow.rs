@@ -86,6 +86,9 @@ fn array_of(column: &Column) -> Result<ArrayRef> {
     let nulls = column.nulls().cloned();
     Ok(match (&column.data, arrow_type(&column.ty)) {
         (_, Arrow::Null) => Arc::new(NullArray::new(column.len())),
+        (Data::Int(millis), Arrow::Timestamp(_, zone)) => {
+            Arc::new(millis.reinterpret_cast::<TimestampMillisecondType>().with_timezone_opt(zone))
+        }
         (_, Arrow::Timestamp(unit, zone)) => {
             let count = |value: Value| i64::try_from(value.wide().div_euclid(nanos_per(unit)));
             let counts = column.values().map(count).collect::<Result<Vec<_>, _>>();
@@ -108,7 +111,12 @@ fn array_of(column: &Column) -> Result<ArrayRef> {
         }
         (Data::Float(array), _) => Arc::new(array.clone()),
         (Data::Wide(array), ty) => Arc::new(array.clone().with_data_type(ty)),
-        (Data::Text(array), _) => Arc::new(array.iter().collect::<StringArray>()),
+        (Data::Text(array), _) => {
+            let bytes = array.lengths().map(|length| length as usize).sum();
+            let mut texts = builder::StringBuilder::with_capacity(array.len(), bytes);
+            texts.extend(array);
+            Arc::new(texts.finish())
+        }
         (Data::Row(fields, _), Arrow::Struct(names)) => {
             let fields = fields.iter().map(array_of).collect::<Result<_>>()?;
             let rows = StructArray::try_new_with_length(names, fields, nulls, column.len());

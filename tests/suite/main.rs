@@ -43,3 +43,4 @@ mod stopping;
 mod streaming;
 mod time;
 mod variant;
+mod writers;

@@ -132,8 +132,9 @@ fn under_compaction_only_a_checkpoint_ends_a_small_file() {
 }
 
 #[test]
-fn a_checkpoint_marks_a_folder_as_complete_with_its_file() {
-    let options = ", 'sink.partition-commit.policy.kind' = 'success-file'";
+fn a_checkpoint_marks_a_folder_as_complete_with_its_rolled_file() {
+    let options = ", 'sink.partition-commit.policy.kind' = 'success-file',
+        'sink.rolling-policy.rollover-interval' = '50 ms'";
     let folder = Folder::new();
     let flags = "--state state --set execution.checkpointing.interval=10ms";
     let mut process = folder.start(flags, &copy(&stdin_table(SCORES), options));

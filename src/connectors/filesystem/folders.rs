@@ -1,7 +1,10 @@
 //! The `key=value` folders of a table that is PARTITIONED BY.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
+
+use foldhash::HashMap;
 
 use crate::connectors::TableSpec;
 use crate::error::{Error, Result};
@@ -52,9 +55,28 @@ impl Folders {
         })
     }
 
+    /// The folders that rows go to, each with the numbers of its rows.
+    pub fn group(&self, rows: &Batch) -> BTreeMap<String, Vec<u32>> {
+        let keys = rows.pack_columns(&Vec::from_iter(self.columns.iter().map(|(at, _)| *at)));
+        let mut by_key: HashMap<&[u8], Vec<u32>> = HashMap::default();
+        for (key, row) in keys.iter().zip(0..) {
+            by_key.entry(key).or_default().push(row);
+        }
+        let mut by_folder: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+        for of_key in by_key.into_values() {
+            let mut folder = String::new();
+            self.write(rows, of_key[0] as usize, &mut folder);
+            // NULL and the empty string share a folder.
+            let of_folder = by_folder.entry(folder).or_default();
+            of_folder.extend(of_key);
+            of_folder.sort_unstable();
+        }
+        by_folder
+    }
+
     /// Appends the folders of a row, each with a slash after it. None of them can be `..`, since
     /// each has an `=`, and no value can add one, since its slashes are escaped.
-    pub fn write(&self, rows: &Batch, row: usize, out: &mut String) {
+    fn write(&self, rows: &Batch, row: usize, out: &mut String) {
         for (index, field) in &self.columns {
             // A folder that starts like this would be hidden from readers.
             let (first, rest) =

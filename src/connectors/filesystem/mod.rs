@@ -76,7 +76,7 @@ impl Rolling {
     }
 
     /// Flink compacts by merging the files that a partition has got since the last checkpoint, and never
-    /// splits one. A single writer gets the same files by not ending them sooner.
+    /// splits one. A writer gets such files by ending them at each checkpoint, and no sooner.
     fn with_compaction(self, has_checkpoints: bool) -> Rolling {
         let Some(compacted_size) = self.compacted_size else { return self };
         let size = self.size.max(compacted_size);

@@ -4,13 +4,16 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::publish::hidden;
+use super::publish::{Unfinished, hidden};
 use super::{Rolling, cannot};
 use crate::error::Result;
-use crate::formats::{Container, Draft, Encoder};
-use crate::types::Batch;
+use crate::formats::{Container, Encoder};
+use crate::types::{Batch, Blob};
 
-/// Dropping it removes the file.
+/// So many bytes are worth a write of their own, and are not copied to a buffer first.
+const LARGE_WRITE: usize = 64 << 10;
+
+/// Dropping it removes the file, unless it has been finished or a kept checkpoint has it.
 pub(super) struct Part {
     hidden: PathBuf,
     /// From the table's folder.
@@ -22,6 +25,9 @@ pub(super) struct Part {
     /// Processing times, which are None in the epoch in hand.
     begun: Option<i64>,
     last_added: Option<i64>,
+    is_kept: bool,
+    /// What the last checkpoint has of it, unless rows have been added since.
+    saved: Option<Unfinished>,
 }
 
 impl Part {
@@ -29,28 +35,39 @@ impl Part {
         let hidden = hidden(&root.join(&visible));
         let container = encoder.container()?;
         File::create_new(&hidden).map_err(|cause| cannot("write", &hidden, &cause))?;
-        let bytes = Vec::new();
-        Ok(Part { hidden, visible, container, bytes, written: 0, begun: None, last_added: None })
+        Ok(Part {
+            hidden,
+            visible,
+            container,
+            bytes: Vec::new(),
+            written: 0,
+            begun: None,
+            last_added: None,
+            is_kept: false,
+            saved: None,
+        })
     }
 
-    /// Gives how many more bytes it holds back.
-    pub fn add(
-        &mut self,
-        rows: &Batch,
-        row: usize,
-        encoder: &dyn Encoder,
-        draft: &mut Draft,
-    ) -> Result<usize> {
-        let before = self.bytes.len();
-        match &mut self.container {
-            Some(container) => container.add(rows, row, &mut self.bytes)?,
-            None => {
-                self.bytes.extend_from_slice(encoder.encode(rows, row, draft)?);
-                self.bytes.push(b'\n');
-            }
+    /// For a format that has a container.
+    pub fn add_rows(&mut self, rows: &Batch) -> Result<()> {
+        (self.last_added, self.saved) = (None, None);
+        let container = self.container.as_mut().expect("any other format is written as lines");
+        container.add(rows, &mut self.bytes)
+    }
+
+    pub fn add_lines(&mut self, lines: &[u8]) -> Result<()> {
+        (self.last_added, self.saved) = (None, None);
+        if lines.len() < LARGE_WRITE {
+            self.bytes.extend_from_slice(lines);
+            return Ok(());
         }
-        self.last_added = None;
-        Ok(self.bytes.len() - before)
+        self.write_out()?;
+        self.append(lines)
+    }
+
+    /// How many bytes it holds back.
+    pub fn buffered(&self) -> usize {
+        self.bytes.len()
     }
 
     pub fn size(&self) -> u64 {
@@ -71,14 +88,39 @@ impl Part {
     }
 
     pub fn write_out(&mut self) -> Result<()> {
-        if !self.bytes.is_empty() {
-            let bytes = std::mem::take(&mut self.bytes);
-            let file = File::options().append(true).open(&self.hidden);
-            file.and_then(|mut file| file.write_all(&bytes))
-                .map_err(|cause| cannot("write", &self.hidden, &cause))?;
-            self.written += bytes.len() as u64;
-        }
+        let bytes = std::mem::take(&mut self.bytes);
+        if bytes.is_empty() { Ok(()) } else { self.append(&bytes) }
+    }
+
+    fn open(&self) -> Result<File> {
+        File::options()
+            .append(true)
+            .open(&self.hidden)
+            .map_err(|cause| cannot("write", &self.hidden, &cause))
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.open()?.write_all(bytes).map_err(|cause| cannot("write", &self.hidden, &cause))?;
+        self.written += bytes.len() as u64;
         Ok(())
+    }
+
+    /// For a checkpoint: writes out all its rows, and tells how to end the file after them. It goes on growing.
+    /// If it has changed since the last checkpoint, it is added to the files `to_sync`.
+    pub fn save(&mut self, to_sync: &mut Vec<PathBuf>) -> Result<Unfinished> {
+        if let Some(saved) = &self.saved {
+            return Ok(saved.clone());
+        }
+        let mut ending = Vec::new();
+        if let Some(container) = &mut self.container {
+            ending = container.flush(&mut self.bytes)?;
+        }
+        self.write_out()?;
+        self.is_kept = true;
+        to_sync.push(self.visible.clone());
+        let saved =
+            Unfinished { path: self.visible.clone(), length: self.written, ending: Blob(ending) };
+        Ok(self.saved.insert(saved).clone())
     }
 
     /// Leaves the whole file in place, and gives the name that it is to have.
@@ -87,14 +129,16 @@ impl Part {
             container.finish(&mut self.bytes)?;
         }
         self.write_out()?;
-        self.hidden.clear();
+        self.is_kept = true;
         Ok(std::mem::take(&mut self.visible))
     }
 }
 
 impl Drop for Part {
     fn drop(&mut self) {
-        // It has no path if it was finished, and otherwise there is an error to report already.
-        let _ = fs::remove_file(&self.hidden);
+        if !self.is_kept {
+            // There is an error to report already.
+            let _ = fs::remove_file(&self.hidden);
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! Makes whole files visible: at once, or with the next checkpoint.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::cannot;
 use crate::connectors::sync_folder;
 use crate::error::{Error, Result};
+use crate::types::Blob;
 
 const IN_PROGRESS: &str = ".inprogress";
 
@@ -27,6 +28,101 @@ pub(super) struct Publication {
     pub files: Vec<PathBuf>,
     pub replaced: Vec<PathBuf>,
     pub success_files: Vec<PathBuf>,
+}
+
+/// What a writer has prepared, and a checkpoint holds of it. Paths start at the table's folder.
+#[derive(Default, Serialize)]
+pub(super) struct Pending {
+    pub publication: Publication,
+    /// Files that wait for the end, since they replace what is there.
+    pub whole: Vec<PathBuf>,
+    /// The partitions that have been written to since their commit, and when that is due, by the
+    /// watermark or the clock.
+    pub uncommitted: BTreeMap<String, Option<i64>>,
+    pub unfinished: Vec<Unfinished>,
+}
+
+/// A file that went on growing after the checkpoint.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Unfinished {
+    pub path: PathBuf,
+    /// How many of its bytes the checkpoint counts, and what must follow them to make it whole.
+    pub length: u64,
+    pub ending: Blob,
+}
+
+impl Pending {
+    /// That of all writers together.
+    pub fn merged(prepared: &[Blob]) -> Result<Pending> {
+        let mut all = Pending::default();
+        for Blob(bytes) in prepared {
+            all.add(bytes).map_err(|_| Error::data("the checkpoint is of another kind of sink"))?;
+        }
+        for paths in [&mut all.publication.replaced, &mut all.publication.success_files] {
+            paths.sort();
+            paths.dedup();
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        let (publication, rest): (Publication, _) = postcard::take_from_bytes(bytes)?;
+        self.publication.files.extend(publication.files);
+        self.publication.replaced.extend(publication.replaced);
+        self.publication.success_files.extend(publication.success_files);
+        let (whole, rest): (Vec<PathBuf>, _) = postcard::take_from_bytes(rest)?;
+        self.whole.extend(whole);
+        let (uncommitted, rest): (BTreeMap<String, Option<i64>>, _) =
+            postcard::take_from_bytes(rest)?;
+        self.uncommitted.extend(uncommitted);
+        // A checkpoint of format 1 ends here.
+        if !rest.is_empty() {
+            self.unfinished.extend(postcard::from_bytes::<Vec<Unfinished>>(rest)?);
+        }
+        Ok(())
+    }
+
+    /// Brings the table's folder to the checkpoint that holds this: publishes that checkpoint's rows, and removes later
+    /// ones, which are in files whose names have `id`. What is left is the first writer's to carry on.
+    pub fn recover(&mut self, root: &Path, id: &str, overwrites: bool) -> Result<()> {
+        for file in std::mem::take(&mut self.unfinished) {
+            file.cut_back(root)?;
+            let files = if overwrites { &mut self.whole } else { &mut self.publication.files };
+            files.push(file.path);
+        }
+        std::mem::take(&mut self.publication).carry_out(root, true)?;
+        discard(root, id, &self.whole.iter().map(|file| hidden(&root.join(file))).collect())
+    }
+
+    /// Refuses to resume without a file whose rows the checkpoint counts as written.
+    pub fn check_present(&self, root: &Path, overwrites: bool) -> Result<()> {
+        let unfinished: Vec<_> = self.unfinished.iter().map(|file| file.path.clone()).collect();
+        check_present(root, &self.publication.files, true)?;
+        check_present(root, &unfinished, !overwrites)?;
+        check_present(root, &self.whole, false)
+    }
+}
+
+impl Unfinished {
+    /// Ends the hidden file where the checkpoint has it. Without one, an earlier recovery has published it.
+    fn cut_back(&self, root: &Path) -> Result<()> {
+        let path = hidden(&root.join(&self.path));
+        let cut = || {
+            let mut file = File::options().append(true).open(&path)?;
+            if file.metadata()?.len() < self.length {
+                return Err(io::Error::other("it is shorter than it was at the checkpoint"));
+            }
+            file.set_len(self.length)?;
+            file.write_all(&self.ending.0)?;
+            file.sync_all()
+        };
+        match cut() {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                Err(cannot("resume", &path, &cause))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Syncs the folders that hold these paths, up to `root`.
@@ -47,9 +143,8 @@ pub(super) fn sync(root: &Path, files: &[PathBuf]) -> Result<()> {
     sync_folders(root, files.iter())
 }
 
-/// Refuses to resume without a file whose rows the checkpoint counts as written. With `may_be_published`,
-/// the last run may have got as far as renaming it.
-pub(super) fn check_present(root: &Path, files: &[PathBuf], may_be_published: bool) -> Result<()> {
+/// With `may_be_published`, an earlier run may have got as far as renaming the files.
+fn check_present(root: &Path, files: &[PathBuf], may_be_published: bool) -> Result<()> {
     let exists = |path: &Path| path.try_exists().map_err(|cause| cannot("read", path, &cause));
     for visible in files.iter().map(|file| root.join(file)) {
         let hidden = hidden(&visible);
@@ -72,6 +167,15 @@ pub(super) fn check_present(root: &Path, files: &[PathBuf], may_be_published: bo
         });
     }
     Ok(())
+}
+
+/// Fails if the writer that publishes cannot see a file of another.
+pub(super) fn check_shared(root: &Path, files: &[PathBuf]) -> Result<()> {
+    match files.iter().map(|file| hidden(&root.join(file))).find(|path| !path.exists()) {
+        None => Ok(()),
+        Some(path) => Err(Error::outside(format!("{} is missing, though a worker has written it", path.display()))
+            .help("in a cluster, the 'path' must be storage that all processes share, or the table needs 'sink.parallelism' = '1'")),
+    }
 }
 
 impl Publication {
@@ -102,7 +206,7 @@ impl Publication {
 }
 
 /// Removes the hidden files under `folder` whose names have `id`, but for those that are `kept`.
-pub(super) fn discard(folder: &Path, id: &str, kept: &BTreeSet<PathBuf>) -> Result<()> {
+fn discard(folder: &Path, id: &str, kept: &BTreeSet<PathBuf>) -> Result<()> {
     for entry in fs::read_dir(folder).map_err(|cause| cannot("list", folder, &cause))?.flatten() {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
         if entry.file_type().is_ok_and(|it| it.is_dir()) {

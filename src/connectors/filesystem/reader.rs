@@ -66,6 +66,25 @@ struct BlockFile {
     checksum: Checksum,
 }
 
+impl BlockFile {
+    fn open(
+        &mut self,
+        handle: &mut Handle,
+        assembler: &Assembler,
+        mode: Mode,
+    ) -> Result<Box<dyn Blocks>, Trouble> {
+        let length = handle.look()?.length;
+        if mode != Mode::Once {
+            self.checksum = Checksum { crc: handle.checksum(length)?, length };
+        }
+        let opened = (self.open)(&handle.path, assembler.projection());
+        // The format has opened the path by itself, and must have found the same file there.
+        handle.release();
+        handle.look()?;
+        opened.map_err(Trouble::Damaged)
+    }
+}
+
 impl Text {
     /// Gives the splitter up to `step` more bytes. Tells whether they are the last that there are now.
     fn fill(
@@ -250,17 +269,7 @@ impl FileReader {
         let mut handle = lock(&self.handle);
         let mut blocks = match file.blocks.take() {
             Some(blocks) => blocks,
-            None => {
-                let length = handle.look()?.length;
-                if self.mode != Mode::Once {
-                    file.checksum = Checksum { crc: handle.checksum(length)?, length };
-                }
-                let opened = (file.open)(&handle.path, self.assembler.projection());
-                // The format has opened the path by itself, and must have found the same file there.
-                handle.release();
-                handle.look()?;
-                opened.map_err(Trouble::Damaged)?
-            }
+            None => file.open(&mut handle, &self.assembler, self.mode)?,
         };
         let block = blocks.next(most);
         // Blocks are not read through the handle, which so cannot tell an append from a rewrite.
@@ -310,9 +319,16 @@ impl FileReader {
         }
     }
 
-    /// Passes over what an earlier pass had read. That takes reading it, since a header, a charset or a
-    /// compression decides what the later bytes mean.
+    /// Passes over what an earlier pass had read. Text is read for that, since its checksum must match, and since
+    /// a header, a charset or a compression decides what the later bytes mean.
     pub fn skip_to(&mut self, offset: u64) -> Result<(), Trouble> {
+        if let Content::Blocks(file @ BlockFile { rows: 0, blocks: None, .. }) = &mut self.content
+            && offset > 0
+        {
+            let mut blocks = file.open(&mut lock(&self.handle), &self.assembler, self.mode)?;
+            file.rows = blocks.seek(offset);
+            file.blocks = Some(blocks);
+        }
         while self.offset() < offset {
             let before = self.offset();
             self.fill(CHUNK_BYTES);

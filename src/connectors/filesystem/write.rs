@@ -7,33 +7,73 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::commit::Commit;
 use super::part::Part;
-use super::publish::{self, Publication, hidden};
+use super::publish::{self, Pending, hidden};
 use super::{Filesystem, Rolling, cannot, visible_entries};
-use crate::connectors::{Changelog, Sink, SinkContext, TableSpec, Writer};
+use crate::connectors::{
+    Changelog, Console, Remark, Sink, SinkContext, Spread, TableSpec, Writer, has_one_writer,
+};
 use crate::error::{Error, Result};
-use crate::formats::{Draft, Encoder};
-use crate::types::calendar;
+use crate::formats::{Encoded, Encoder};
+use crate::types::{Batch, Blob, calendar};
 
-/// How many bytes are held back, over all partitions, before they are written out.
-const BUFFER_BYTES: usize = 4 << 20;
+/// How many bytes a writer holds back, over all partitions, before they are written out.
+const BUFFER_BYTES: usize = 1 << 20;
+
+/// So many rows are encoded at a time. Their bytes should stay in the cache until they are written.
+const PIECE_ROWS: usize = 2048;
+
+/// A user who sees no file for more milliseconds than this may wonder why.
+const LONG_WAIT: i64 = 60_000;
 
 #[derive(Clone)]
 pub(super) struct Target {
     table: Arc<Filesystem>,
     encoder: Arc<dyn Encoder>,
+    has_container: bool,
+    has_one_writer: bool,
     overwrite: bool,
 }
 
 impl Target {
     pub fn new(table: Filesystem, spec: &TableSpec, overwrite: bool) -> Result<Target> {
         let encoder = table.format.encoder(&table.stored, spec.zone)?;
-        encoder.container()?;
-        Ok(Target { table: Arc::new(table), encoder, overwrite })
+        let (has_container, has_one_writer) =
+            (encoder.container()?.is_some(), has_one_writer(spec));
+        Ok(Target { table: Arc::new(table), encoder, has_container, has_one_writer, overwrite })
+    }
+
+    /// Makes the table's folder, and brings it to the last checkpoint. Gives what the first writer starts with.
+    fn make_ready(&self, context: &SinkContext) -> Result<Pending> {
+        let (root, mut pending) = (&self.table.path, Pending::default());
+        if let Some(recovery) = &context.recovery {
+            pending = Pending::merged(&recovery.prepared)?;
+            if recovery.is_committed {
+                pending.publication = Default::default();
+            }
+            pending.check_present(root, self.overwrite)?;
+        }
+        fs::create_dir_all(root).map_err(|cause| {
+            let error = cannot("make the folder", root, &cause);
+            if root.exists() {
+                error.help("the 'path' of a table that is written is a folder")
+            } else {
+                error
+            }
+        })?;
+        if let Some(recovery) = &context.recovery {
+            pending.recover(root, &recovery.id, self.overwrite)?;
+        }
+        if self.table.folders.columns.is_empty() {
+            pending.uncommitted.entry(String::new()).or_default();
+            if self.overwrite {
+                replaceable_files(root)?;
+            }
+        }
+        Ok(pending)
     }
 }
 
@@ -58,62 +98,61 @@ impl Sink for Target {
         vec![self.table.identity()]
     }
 
-    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
-        let (root, recovery) = (&self.table.path, context.recovery.as_ref());
-        let mut pending = Pending::default();
-        if let Some(recovery) = recovery {
-            pending = recovery.saved()?;
-            if recovery.is_committed {
-                pending.publication = Publication::default();
-            }
-            publish::check_present(root, &pending.publication.files, true)?;
-            publish::check_present(root, &pending.whole, false)?;
+    /// Changes are read back file after file, so they have one writer. So does each folder that is marked as complete.
+    fn spread(&self, _: bool) -> Spread {
+        let partition_columns: Vec<_> =
+            self.table.folders.columns.iter().map(|(at, _)| *at).collect();
+        if self.has_one_writer || self.accepts_updates() {
+            Spread::Gathered
+        } else if !partition_columns.is_empty() {
+            Spread::ByKey(partition_columns)
+        } else if self.table.commit.is_some() {
+            Spread::Gathered
+        } else {
+            Spread::Evenly
         }
-        fs::create_dir_all(root).map_err(|cause| {
-            let error = cannot("make the folder", root, &cause);
-            if root.exists() {
-                error.help("the 'path' of a table that is written is a folder")
-            } else {
-                error
-            }
-        })?;
-        if let Some(recovery) = recovery {
-            std::mem::take(&mut pending.publication).carry_out(root, true)?;
-            let kept = pending.whole.iter().map(|file| hidden(&root.join(file))).collect();
-            publish::discard(root, &recovery.id, &kept)?;
-        }
+    }
+
+    fn open(&self, context: &SinkContext) -> Result<Vec<Box<dyn Writer>>> {
+        let recovery = context.recovery.as_ref();
         let id = recovery.map_or_else(|| format!("{:016x}", fastrand::u64(..)), |it| it.id.clone());
-        let mut writer = FileWriter {
-            target: self.clone(),
-            // The time keeps the files of successive runs in order; the rest keeps them apart.
-            prefix: format!("part-{:013}-{id}", calendar::now()),
-            files_begun: 0,
-            draft: Draft::default(),
-            growing: BTreeMap::new(),
-            buffered: 0,
-            rolling: self.table.rolling.with_compaction(recovery.is_some()),
-            has_checkpoints: recovery.is_some(),
-            is_resumable: context.is_resumable,
-            is_bounded: context.is_bounded,
-            now: i64::MIN,
-            pending,
-            prepared: Publication::default(),
-        };
-        if self.table.folders.columns.is_empty() {
-            writer.pending.uncommitted.entry(String::new()).or_default();
-            if self.overwrite {
-                replaceable_files(root)?;
-            }
+        // The time keeps the files of successive runs in order; the rest keeps them apart.
+        let prefix = format!("part-{:013}-{id}", calendar::now());
+        let is_wait_explained = Arc::new(AtomicBool::new(context.is_bounded));
+        let mut writers: Vec<Box<dyn Writer>> = Vec::new();
+        for worker in context.workers.clone() {
+            writers.push(Box::new(FileWriter {
+                target: self.clone(),
+                prefix: prefix.clone(),
+                worker,
+                all_workers: context.all_workers,
+                files_begun: 0,
+                encoded: Encoded::default(),
+                growing: BTreeMap::new(),
+                buffered: 0,
+                rolling: self.table.rolling.with_compaction(recovery.is_some()),
+                has_checkpoints: recovery.is_some(),
+                is_resumable: context.is_resumable,
+                is_bounded: context.is_bounded,
+                now: i64::MIN,
+                pending: if worker == 0 { self.make_ready(context)? } else { Pending::default() },
+                prepared: Vec::new(),
+                console: Arc::clone(&context.console),
+                is_wait_explained: Arc::clone(&is_wait_explained),
+            }));
         }
-        Ok(Some(Box::new(writer)))
+        Ok(writers)
     }
 }
 
 struct FileWriter {
     target: Target,
     prefix: String,
-    files_begun: u64,
-    draft: Draft,
+    /// The writers take turns at the numbers that end the names of files.
+    worker: usize,
+    all_workers: usize,
+    files_begun: usize,
+    encoded: Encoded,
     /// By the folders of their partitions.
     growing: BTreeMap<String, Part>,
     buffered: usize,
@@ -124,24 +163,16 @@ struct FileWriter {
     /// The processing time of the last epoch.
     now: i64,
     pending: Pending,
-    /// What the last checkpoint holds, until that is current.
-    prepared: Publication,
-}
-
-/// What a checkpoint holds of a writer. Paths start at the table's folder.
-#[derive(Default, Serialize, Deserialize)]
-struct Pending {
-    publication: Publication,
-    /// Files that wait for the end, since they replace what is there.
-    whole: Vec<PathBuf>,
-    /// The partitions that have been written to since their commit, and when that is due, by the
-    /// watermark or the clock.
-    uncommitted: BTreeMap<String, Option<i64>>,
+    /// The files that it has last prepared, which may not have been published yet.
+    prepared: Vec<PathBuf>,
+    console: Console,
+    /// The writers of a process share it.
+    is_wait_explained: Arc<AtomicBool>,
 }
 
 impl FileWriter {
     fn begin(&mut self, partition: &str) -> Result<Part> {
-        let Target { table, encoder, overwrite } = &self.target;
+        let Target { table, encoder, overwrite, .. } = &self.target;
         if table.commit.is_some() || *overwrite {
             let due = match &table.commit {
                 Some(Commit { extractor: Some(extractor), delay, .. }) => {
@@ -153,10 +184,67 @@ impl FileWriter {
         }
         let folder = table.path.join(partition);
         fs::create_dir_all(&folder).map_err(|cause| cannot("make the folder", &folder, &cause))?;
-        let name = format!("{}-{:06}.{}", self.prefix, self.files_begun, encoder.extension());
+        let number = self.files_begun * self.all_workers + self.worker;
+        let name = format!("{}-{number:06}.{}", self.prefix, encoder.extension());
         let part = Part::create(&table.path, Path::new(partition).join(name), &**encoder)?;
         self.files_begun += 1;
         Ok(part)
+    }
+
+    /// `rows` have the columns that files hold.
+    fn write_partition(&mut self, partition: &str, rows: &Batch) -> Result<()> {
+        let mut encoded = std::mem::take(&mut self.encoded);
+        for piece in rows.pieces(PIECE_ROWS) {
+            if self.target.has_container {
+                self.add_to(partition, &mut |part, _| part.add_rows(&piece))?;
+                continue;
+            }
+            encoded.clear();
+            self.target.encoder.encode(&piece, &mut encoded)?;
+            let mut next = 0;
+            while next < encoded.len() {
+                self.add_to(partition, &mut |part, room| {
+                    part.add_lines(encoded.take_lines(&mut next, room))
+                })?;
+            }
+        }
+        self.encoded = encoded;
+        Ok(())
+    }
+
+    /// Lets `add` append to the file of a partition, and tells it after how many more bytes that file rolls.
+    fn add_to(
+        &mut self,
+        partition: &str,
+        add: &mut dyn FnMut(&mut Part, usize) -> Result<()>,
+    ) -> Result<()> {
+        let part = match self.growing.get_mut(partition) {
+            Some(part) => part,
+            None => {
+                let part = self.begin(partition)?;
+                self.growing.entry(partition.to_owned()).or_insert(part)
+            }
+        };
+        let (before, room) = (part.buffered(), self.rolling.size.saturating_sub(part.size()));
+        add(part, room.try_into().unwrap_or(usize::MAX))?;
+        self.buffered += part.buffered().saturating_sub(before);
+        if part.size() >= self.rolling.size {
+            self.roll_partition(partition)?;
+            // A folder that gets rows all the time is without a growing file only now.
+            if self.is_due_by_clock(partition) {
+                self.complete(vec![partition.to_owned()])?;
+            }
+            // A job that is bound to end publishes then, so that after a failure it can be run
+            // again without doubling its first rows.
+            if !self.is_bounded {
+                self.publish()?;
+            }
+        }
+        if self.buffered >= BUFFER_BYTES { self.write_out() } else { Ok(()) }
+    }
+
+    fn roll_partition(&mut self, partition: &str) -> Result<()> {
+        self.growing.remove(partition).map_or(Ok(()), |part| self.roll(part))
     }
 
     /// Ends a file, which stays hidden for now.
@@ -167,15 +255,33 @@ impl FileWriter {
         Ok(())
     }
 
-    /// Without checkpoints, there is nothing to wait for.
+    /// Without checkpoints there is nothing to wait for, and each writer publishes its own files as they roll.
     fn publish(&mut self) -> Result<()> {
         if !self.has_checkpoints {
+            let (root, publication) = (&self.target.table.path, &mut self.pending.publication);
             // A file that is renamed before it is synced may be empty after a loss of power.
-            publish::sync(&self.target.table.path, &self.pending.publication.files)?;
-            self.prepared = std::mem::take(&mut self.pending.publication);
-            self.commit()?;
+            publish::sync(root, &publication.files)?;
+            publication.carry_out(root, false)?;
+            *publication = Default::default();
         }
         Ok(())
+    }
+
+    /// Says once why a checkpoint has not shown the rows that it holds, unless their files are soon to roll.
+    fn explain_wait(&self) {
+        let is_long = self.rolling.age.min(self.rolling.inactivity) > LONG_WAIT;
+        if is_long && !self.growing.is_empty() && !self.is_wait_explained.swap(true, Relaxed) {
+            (self.console)(Remark::Note(format!(
+                "a file in {} stays hidden until it rolls or the job stops; to see rows sooner, \
+                 shorten 'sink.rolling-policy.rollover-interval'",
+                self.target.table.path.display()
+            )));
+        }
+    }
+
+    fn is_due_by_clock(&self, partition: &str) -> bool {
+        let due = self.pending.uncommitted.get(partition).copied().flatten();
+        self.commits_by_clock() && due.is_some_and(|due| due <= self.now)
     }
 
     fn commits_by_clock(&self) -> bool {
@@ -197,12 +303,7 @@ impl FileWriter {
         let table = Arc::clone(&self.target.table);
         for partition in partitions {
             self.pending.uncommitted.remove(&partition);
-            // A checkpoint ends the file anyway, before it publishes the mark.
-            if !self.has_checkpoints
-                && let Some(part) = self.growing.remove(&partition)
-            {
-                self.roll(part)?;
-            }
+            self.roll_partition(&partition)?;
             let success_file =
                 table.commit.as_ref().map(|it| Path::new(&partition).join(&it.success_file));
             self.pending.publication.success_files.extend(success_file);
@@ -218,7 +319,7 @@ impl Drop for FileWriter {
         for file in whole
             .iter()
             .chain(&publication.files)
-            .chain(&self.prepared.files)
+            .chain(&self.prepared)
             .filter(|_| !self.is_resumable)
         {
             let _ = fs::remove_file(hidden(&self.target.table.path.join(file)));
@@ -232,31 +333,11 @@ impl Writer for FileWriter {
         let is_stored = |index: &usize| table.folders.columns.iter().all(|(at, _)| at != index);
         let stored = (0..rows.columns.len()).filter(is_stored).map(|at| rows.columns[at].clone());
         let stored = rows.with_columns(stored.collect());
-        let mut partition = String::new();
-        for row in 0..rows.len {
-            partition.clear();
-            table.folders.write(rows, row, &mut partition);
-            let part = match self.growing.get_mut(&partition) {
-                Some(part) => part,
-                None => {
-                    let part = self.begin(&partition)?;
-                    self.growing.entry(partition.clone()).or_insert(part)
-                }
-            };
-            self.buffered += part.add(&stored, row, &*self.target.encoder, &mut self.draft)?;
-            if part.size() >= self.rolling.size
-                && let Some(full) = self.growing.remove(&partition)
-            {
-                self.roll(full)?;
-                // A job that is bound to end publishes then, so that after a failure it can be run
-                // again without doubling its first rows.
-                if !self.is_bounded {
-                    self.publish()?;
-                }
-            }
-            if self.buffered >= BUFFER_BYTES {
-                self.write_out()?;
-            }
+        if table.folders.columns.is_empty() {
+            return self.write_partition("", &stored);
+        }
+        for (partition, its_rows) in table.folders.group(rows) {
+            self.write_partition(&partition, &stored.take(&its_rows))?;
         }
         Ok(())
     }
@@ -313,7 +394,7 @@ impl Writer for FileWriter {
         }
         self.roll_all()?;
         if self.target.overwrite {
-            let Pending { publication, whole, uncommitted } = &mut self.pending;
+            let Pending { publication, whole, uncommitted, .. } = &mut self.pending;
             for partition in uncommitted.keys().map(Path::new) {
                 let files = replaceable_files(&table.path.join(partition))?;
                 publication.replaced.extend(
@@ -326,28 +407,34 @@ impl Writer for FileWriter {
         if is_complete || !self.target.reads_watermark() {
             self.complete(self.pending.uncommitted.keys().cloned().collect())?;
         }
-        self.publish()
+        Ok(())
     }
 
-    fn prepare(&mut self) -> Result<Vec<u8>> {
-        self.roll_all()?;
-        // A folder that gets rows in every epoch is without a growing file only now.
-        if self.commits_by_clock() {
-            let is_due = |due: &Option<i64>| due.is_some_and(|due| due <= self.now);
-            let due = self.pending.uncommitted.iter().filter(|(_, due)| is_due(due));
-            self.complete(due.map(|(partition, _)| partition.clone()).collect())?;
+    fn prepare(&mut self, _: u64) -> Result<Vec<u8>> {
+        // Only a run that resumes can take up a file that was left unfinished. Without one, the sources would have
+        // committed rows that are lost.
+        if !self.is_resumable || self.rolling.compacted_size.is_some() {
+            self.roll_all()?;
+            let partitions = self.pending.uncommitted.keys();
+            self.complete(partitions.filter(|it| self.is_due_by_clock(it)).cloned().collect())?;
         }
-        let Pending { publication, whole, .. } = &self.pending;
-        publish::sync(&self.target.table.path, &[&publication.files[..], whole].concat())?;
+        self.explain_wait();
+        let Pending { publication, whole, unfinished, .. } = &mut self.pending;
+        let mut to_sync = [&publication.files[..], whole].concat();
+        for part in self.growing.values_mut() {
+            unfinished.push(part.save(&mut to_sync)?);
+        }
+        publish::sync(&self.target.table.path, &to_sync)?;
         let saved = postcard::to_stdvec(&self.pending);
-        self.prepared = std::mem::take(&mut self.pending.publication);
+        self.pending.unfinished.clear();
+        self.prepared = std::mem::take(&mut self.pending.publication).files;
         saved.map_err(|_| Error::data("the name of a file to replace is not UTF-8"))
     }
 
-    fn commit(&mut self) -> Result<()> {
-        self.prepared.carry_out(&self.target.table.path, false)?;
-        self.prepared = Publication::default();
-        Ok(())
+    fn commit(&mut self, prepared: &[Blob]) -> Result<()> {
+        let (root, publication) = (&self.target.table.path, Pending::merged(prepared)?.publication);
+        publish::check_shared(root, &publication.files)?;
+        publication.carry_out(root, false)
     }
 }
 

@@ -2,7 +2,7 @@
 //! ends the job.
 
 use std::fmt::Display;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rdkafka::ClientContext;
 use rdkafka::consumer::ConsumerContext;
@@ -15,10 +15,12 @@ use crate::connectors::{Console, Remark};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
+/// Its clones share what is reported.
+#[derive(Clone)]
 pub(super) struct Health {
     /// Such as "the Kafka broker at localhost:9092".
     pub broker: String,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
@@ -34,7 +36,7 @@ struct State {
 
 impl Health {
     pub fn new(servers: &str) -> Health {
-        Health { broker: format!("the Kafka broker at {servers}"), state: Mutex::default() }
+        Health { broker: format!("the Kafka broker at {servers}"), state: Arc::default() }
     }
 
     pub fn fail(&self, error: Error) {
@@ -215,11 +217,8 @@ impl ProducerContext for Health {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        match result {
-            Ok(_) => self.set_away(false),
-            Err((error, record)) => {
-                self.fail_record(record.topic(), record.key_len() + record.payload_len(), error);
-            }
+        if let Err((error, record)) = result {
+            self.fail_record(record.topic(), record.key_len() + record.payload_len(), error);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::UInt32Array;
 
+use super::queue::Message;
 use super::records::{Records, metadata};
 use super::{Kafka, Part};
 use crate::connectors::records::{as_declared, check_metadata};
@@ -84,7 +85,15 @@ impl Columns {
         rejects: bool,
     ) -> Result<Box<dyn Messages>> {
         let (fields, zone) = (part.fields.clone(), self.zone.clone());
-        part.format.messages(&Arc::new(Projection { fields, columns, metadata, zone, rejects }))
+        let bounds = Vec::new();
+        part.format.messages(&Arc::new(Projection {
+            fields,
+            columns,
+            metadata,
+            zone,
+            rejects,
+            bounds,
+        }))
     }
 
     pub fn select(&self, table: &Kafka, request: &Request) -> Result<Decoder> {
@@ -107,6 +116,9 @@ impl Columns {
                 .transpose()?,
             value: self.messages(&table.value, of_value, of_format, request.rejects)?,
             of_key,
+            reads_headers: origins
+                .iter()
+                .any(|origin| matches!(origin, Origin::Record("headers", _))),
             fields,
             origins,
             zone: self.zone.clone(),
@@ -126,24 +138,22 @@ pub(super) struct Decoder {
     fields: Vec<Field>,
     origins: Vec<Origin>,
     zone: Zone,
+    pub reads_headers: bool,
     is_upsert: bool,
     expects_tombstones: bool,
     rejects: bool,
 }
 
 impl Decoder {
-    pub fn reads_headers(&self) -> bool {
-        self.origins.iter().any(|origin| matches!(origin, Origin::Record("headers", _)))
-    }
-
     pub fn chunk(self: &Arc<Self>, records: Records) -> Box<dyn Chunk> {
         Box::new(RecordChunk(Arc::clone(self), records))
     }
 
     fn rows(&self, records: &Records) -> Result<Rows> {
-        let (values, value_records) = records.decode(&*self.value, |record| record.value.clone());
-        let keys = self.key.as_ref().map(|key| records.decode(&**key, |record| record.key.clone()));
-        let mut key_rows = vec![None; records.len()];
+        let (values, value_records) = records.decode(&*self.value, Message::value);
+        let keys = self.key.as_ref().map(|key| records.decode(&**key, Message::key));
+        let all = records.all();
+        let mut key_rows = vec![None; all.len()];
         keys.iter()
             .flat_map(|(_, of)| of)
             .zip(0_u32..)
@@ -153,7 +163,7 @@ impl Decoder {
             value_records.into_iter().zip((0..).map(Some)).collect();
         let mut faults = values.faults;
         let mut passed_over = Faults::new(true, self.rejects);
-        for (_, number) in records.records.iter().zip(0..).filter(|(it, _)| it.value.is_none()) {
+        for (_, number) in all.iter().zip(0..).filter(|(it, _)| it.value().is_none()) {
             match (self.is_upsert, self.expects_tombstones) {
                 (true, _) => rows.push((number, None)),
                 (false, true) => {}
@@ -165,31 +175,33 @@ impl Decoder {
         rows.sort_by_key(|(record, _)| *record);
         // A record whose key could not be read gives no row.
         let is_unread = |record: usize| {
-            self.key.is_some()
-                && records.records[record].key.is_some()
-                && key_rows[record].is_none()
+            self.key.is_some() && all[record].key().is_some() && key_rows[record].is_none()
         };
         rows.retain(|(record, _)| !is_unread(*record as usize));
         let key_columns = keys.map_or_else(Vec::new, |(keys, _)| {
             faults.absorb(keys.faults);
             keys.batch.columns
         });
-        let value_rows: UInt32Array = rows.iter().map(|(_, row)| *row).collect();
+        // As a rule the rows are just those of the values, and no key is read.
+        let has_all_values =
+            rows.iter().map(|(_, row)| *row).eq((0..values.batch.len as u32).map(Some));
+        let value_rows: UInt32Array =
+            rows.iter().take_while(|_| !has_all_values).map(|(_, row)| *row).collect();
+        let keyed_rows = rows.iter().take_while(|_| self.key.is_some());
         let key_rows: UInt32Array =
-            rows.iter().map(|(record, _)| key_rows[*record as usize]).collect();
+            keyed_rows.map(|(record, _)| key_rows[*record as usize]).collect();
         let mut value_columns = values.batch.columns.iter();
         let column = |(Field { name, ty, .. }, origin): (&Field, &Origin)| {
             let column = match origin {
                 Origin::Key(field) => key_columns
                     .get(self.of_key.partition_point(|it| it < field))
                     .map(|it| it.take_array(&key_rows)),
-                Origin::Value(_) | Origin::Format(_) => {
-                    value_columns.next().map(|it| it.take_array(&value_rows))
-                }
+                Origin::Value(_) | Origin::Format(_) => value_columns
+                    .next()
+                    .map(|it| if has_all_values { it.clone() } else { it.take_array(&value_rows) }),
                 Origin::Record(key, ty) => {
-                    let values = rows.iter().map(|(record, _)| {
-                        records.metadata(key, &records.records[*record as usize])
-                    });
+                    let values =
+                        rows.iter().map(|(record, _)| records.metadata(key, *record as usize));
                     Some(Column::from_values(ty, values))
                 }
             };
@@ -207,26 +219,24 @@ impl Decoder {
             .map(|(_, row)| row.map_or(-1, |row| values.batch.weight(row as usize)))
             .collect();
         // Lines count offsets, which may have gaps.
-        let line = |record: u32| {
-            (records.records[record as usize].offset - records.records[0].offset) as u32
-        };
+        let line = |record: u32| (all[record as usize].offset() - all[0].offset()) as u32;
         let place =
             |_, record: u32| (rows.partition_point(|(other, _)| *other < record), line(record));
         faults.relocate(place);
         passed_over.relocate(place);
-        let mut all = Rows {
+        let mut decoded = Rows {
             batch: Batch::new(columns, rows.len()).weighted(weights),
             row_lines: Some(rows.iter().map(|(record, _)| line(*record)).collect()),
-            lines: u64::from(line(records.len() as u32 - 1)) + 1,
+            lines: u64::from(line(all.len() as u32 - 1)) + 1,
             faults,
         };
         // A deletion has only its key, so NOT NULL does not hold for the rest.
         let is_bare = |row: usize, column: usize| {
             rows[row].1.is_none() && !matches!(self.origins[column], Origin::Key(_))
         };
-        all.enforce_unless(&self.fields, &is_bare);
-        all.faults.absorb(passed_over);
-        Ok(all)
+        decoded.enforce_unless(&self.fields, &is_bare);
+        decoded.faults.absorb(passed_over);
+        Ok(decoded)
     }
 }
 
@@ -236,11 +246,12 @@ impl Chunk for RecordChunk {
     fn decode(self: Box<Self>) -> Decoded {
         let RecordChunk(decoder, records) = *self;
         let rows = decoder.rows(&records).unwrap_or_else(Rows::failure);
-        let first = records.records[0].offset;
+        let first = records.all()[0].offset();
         let lines = rows.row_lines.iter().flatten();
         let written = lines.map(|&line| records.written_at(first + i64::from(line))).collect();
         let text = decoder.rejects.then(|| -> RecordText {
-            Arc::new(move |line, _| records.raw_at(first + i64::from(line)))
+            let raw = records.raw();
+            Arc::new(move |line, _| raw.get(&(first + i64::from(line))).cloned())
         });
         Decoded { first_line: Some(first as u64), text, written: Some(written), ..rows.into() }
     }

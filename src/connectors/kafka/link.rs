@@ -1,5 +1,6 @@
 //! A sink's connection, and the waiting for it.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -13,9 +14,9 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::client::{Health, any_broker, cannot_start};
 use super::deadline::{CALL, Closing};
+use super::produce::{PlainRecord, Refusal, produce};
 use crate::connectors::{SinkContext, spawn};
 use crate::error::{Error, Result};
-use crate::sync::lock;
 
 /// How long a job that has been told to stop still waits for a broker that takes nothing.
 const GRACE: Duration = Duration::from_secs(10);
@@ -34,7 +35,9 @@ pub(super) struct Link {
     pub config: ClientConfig,
     pub context: SinkContext,
     /// When the job was first seen to be stopping while the broker was waited for.
-    stopping_since: std::sync::Mutex<Option<Instant>>,
+    stopping_since: Cell<Option<Instant>>,
+    /// How many records would be on their way if none had been delivered since the last look.
+    outstanding: Cell<usize>,
 }
 
 fn connect(config: &ClientConfig) -> Result<Closing<Arc<BaseProducer<Health>>>> {
@@ -44,8 +47,9 @@ fn connect(config: &ClientConfig) -> Result<Closing<Arc<BaseProducer<Health>>>> 
 
 impl Link {
     pub fn new(config: ClientConfig, context: &SinkContext) -> Result<Link> {
-        let (context, stopping_since) = (context.clone(), Default::default());
-        Ok(Link { producer: connect(&config)?, config, context, stopping_since })
+        let (context, stopping_since, outstanding) =
+            (context.clone(), Cell::new(None), Cell::new(0));
+        Ok(Link { producer: connect(&config)?, config, context, stopping_since, outstanding })
     }
 
     /// Replaces the producer. What the old one had not delivered is dropped.
@@ -53,6 +57,7 @@ impl Link {
         let producer = connect(&self.config)?;
         producer.context().inherit(self.health());
         self.producer = producer;
+        self.outstanding.set(0);
         Ok(())
     }
 
@@ -64,8 +69,14 @@ impl Link {
         self.producer.in_flight_count() > 0
     }
 
-    /// Takes the reports that have come, or that come in `wait`.
+    /// Takes the reports of failures that have come, or that come in `wait`.
     pub fn look(&self, wait: Duration) -> Result<()> {
+        // A record that is delivered has no report, and shows that the broker is there by leaving the count.
+        let on_their_way = self.producer.in_flight_count() as usize;
+        if on_their_way < self.outstanding.get() {
+            self.outstanding.set(on_their_way);
+            self.health().set_away(false);
+        }
         self.producer.poll(wait);
         let mut left = self.producer.in_flight_count();
         // Each call takes one report, and there may be many.
@@ -84,9 +95,10 @@ impl Link {
     pub fn persist(&self, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
         while !is_done()? {
             self.look(Duration::from_millis(2))?;
-            if (self.context.is_stopping)()
-                && lock(&self.stopping_since).get_or_insert_with(Instant::now).elapsed() > GRACE
-            {
+            if self.stopping_since.get().is_none() && (self.context.is_stopping)() {
+                self.stopping_since.set(Some(Instant::now()));
+            }
+            if self.stopping_since.get().is_some_and(|since| since.elapsed() > GRACE) {
                 let broker = &self.health().broker;
                 let message = format!("the job was stopped before {broker} had taken all its rows");
                 return Err(Error::outside(message));
@@ -124,7 +136,7 @@ impl Link {
 
     /// The broker has taken all that it was given, so a stopping job may wait for it anew.
     pub fn note_progress(&self) {
-        *lock(&self.stopping_since) = None;
+        self.stopping_since.set(None);
     }
 
     /// Makes a call on a thread of its own, so that the job can still be stopped. None if it is stuck.
@@ -204,7 +216,8 @@ impl Link {
 
     /// Waits until the broker has every record.
     pub fn drain(&self) -> Result<()> {
-        self.await_delivery(|| Ok(!self.has_undelivered()))
+        self.await_delivery(|| Ok(!self.has_undelivered()))?;
+        self.look(Duration::ZERO)
     }
 
     pub fn send(&self, record: BaseRecord<[u8], [u8]>) -> Result<()> {
@@ -212,7 +225,10 @@ impl Link {
         self.await_delivery(|| {
             let Some(record) = unsent.take() else { return Ok(true) };
             match self.producer.send(record) {
-                Ok(()) => Ok(true),
+                Ok(()) => {
+                    self.outstanding.update(|count| count + 1);
+                    Ok(true)
+                }
                 Err((KafkaError::MessageProduction(Code::QueueFull), record)) => {
                     unsent = Some(record);
                     Ok(false)
@@ -220,13 +236,41 @@ impl Link {
                 Err((error, record)) => {
                     let size =
                         record.key.map_or(0, <[u8]>::len) + record.payload.map_or(0, <[u8]>::len);
-                    // A report that is still to be taken may have the cause of this refusal.
-                    self.look(Duration::ZERO)?;
-                    self.health().fail_record(record.topic, size, &error);
-                    self.health().check().map(|()| true)
+                    self.refused(record.topic, size, &error)
                 }
             }
         })
+    }
+
+    /// Like [`send`](Self::send) for each of `records`, but faster.
+    pub fn send_all(
+        &self,
+        topic: &str,
+        partition: Option<i32>,
+        mut records: &[PlainRecord],
+    ) -> Result<()> {
+        self.await_delivery(|| match produce(&self.producer, topic, partition, records) {
+            Ok(()) => {
+                self.outstanding.update(|count| count + records.len());
+                Ok(true)
+            }
+            Err(Refusal { record, code: Code::QueueFull }) => {
+                self.outstanding.update(|count| count + record);
+                records = &records[record..];
+                Ok(false)
+            }
+            Err(Refusal { record, code }) => {
+                self.refused(topic, records[record].size(), &KafkaError::MessageProduction(code))
+            }
+        })
+    }
+
+    /// Fails for a record of `size` bytes that the producer has not taken.
+    fn refused(&self, topic: &str, size: usize, error: &KafkaError) -> Result<bool> {
+        // A report that is still to be taken may have the cause of this refusal.
+        self.look(Duration::ZERO)?;
+        self.health().fail_record(topic, size, error);
+        self.health().check().map(|()| true)
     }
 
     pub fn begin_transaction(&self) -> KafkaResult<()> {

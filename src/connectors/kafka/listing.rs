@@ -15,7 +15,9 @@ use super::deadline::{CALL, Closing};
 use super::decode::Decoder;
 use super::identity::{Identities, TopicPartition};
 use super::offsets::Point;
+use super::queue::Queue;
 use super::read::{Extent, Fetcher, Reader};
+use super::source::{buffer_bytes, new_consumer};
 use super::start::{Bounds, Reset, beginning};
 use super::topic_id::{self, Described};
 use super::{Kafka, Topics};
@@ -56,18 +58,16 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub fn start(
-        table: &Arc<Kafka>,
-        consumer: BaseConsumer<Health>,
-        decoder: Decoder,
-        request: &Request,
-    ) -> Result<Listing> {
+    pub fn start(table: &Arc<Kafka>, decoder: Decoder, request: &Request) -> Result<Listing> {
+        let buffer_bytes = buffer_bytes(1);
+        let consumer = new_consumer(table, buffer_bytes, Health::new(&table.properties.servers))?;
         let (bell, rings) = mpsc::channel();
         let (bell, mailbox) = (Arc::new(bell), Arc::<Mailbox>::default());
         let health = Arc::clone(consumer.context());
         let lister = Lister {
             table: Arc::clone(table),
             consumer: Arc::new(consumer),
+            buffer_bytes,
             decoder: Arc::new(decoder),
             identities: Arc::new(Identities::new()),
             mailbox: Arc::downgrade(&mailbox),
@@ -107,6 +107,8 @@ impl Discovery for Listing {
 struct Lister {
     table: Arc<Kafka>,
     consumer: Arc<BaseConsumer<Health>>,
+    /// What the consumer may hold of each partition.
+    buffer_bytes: usize,
     decoder: Arc<Decoder>,
     identities: Arc<Identities>,
     mailbox: Weak<Mailbox>,
@@ -258,6 +260,9 @@ impl Lister {
                 (self.console)(Remark::Warning(warning));
             }
         }
+        if self.known.is_empty() {
+            self.fit_buffers(all.len())?;
+        }
         all.retain(|partition| !self.known.contains(partition));
         let readers = self.open(&all)?;
         let wait = if missing.is_empty() {
@@ -272,6 +277,21 @@ impl Lister {
             (found.is_listed, found.is_complete) = (true, wait.is_none());
         });
         Ok(wait)
+    }
+
+    /// librdkafka's limits are for each partition, and are fixed when a consumer is made. So a table with many
+    /// partitions gets another consumer, before any has been opened.
+    fn fit_buffers(&mut self, partitions: usize) -> Result<()> {
+        if buffer_bytes(partitions) < self.buffer_bytes {
+            self.buffer_bytes = buffer_bytes(partitions);
+            let fitted = Arc::new(new_consumer(
+                &self.table,
+                self.buffer_bytes,
+                Health::clone(self.consumer.context()),
+            )?);
+            drop(Closing::new(std::mem::replace(&mut self.consumer, fitted)));
+        }
+        Ok(())
     }
 
     fn ends_with_open_transactions(
@@ -344,7 +364,13 @@ impl Lister {
                 Start::At(_) => true,
                 Start::Earliest | Start::AsDeclared => end.is_none_or(|end| start < end),
             };
-            extents.push(Extent { partition: partition.clone(), bounds, start, end, is_wanted });
+            extents.push(Extent {
+                partition: Arc::new(partition.clone()),
+                bounds,
+                start,
+                end,
+                is_wanted,
+            });
         }
         if lacks_offsets && properties.reset == Reset::Unset {
             (self.console)(Remark::Note(format!(
@@ -371,9 +397,11 @@ impl Lister {
         }
         let (mut readers, mut assigned) = (Vec::new(), TopicPartitionList::new());
         for extent in self.measure(partitions)? {
-            let TopicPartition { topic, number } = &extent.partition;
+            let TopicPartition { topic, number } = &*extent.partition;
             // The queue is split off before the assignment, so that no record gets into the common one.
-            let Some(queue) = self.consumer.split_partition_queue(topic, *number) else {
+            let Some(queue) =
+                Queue::split_off(&self.consumer, &extent.partition, &self.waker, &bell)
+            else {
                 return Err(KafkaError::MetadataFetch(Code::UnknownPartition).into());
             };
             if extent.is_wanted {
@@ -386,7 +414,7 @@ impl Lister {
                 identities: Arc::clone(&self.identities),
                 bell: Arc::clone(&bell),
             };
-            readers.push(Box::new(Reader::new(queue, extent, fetcher, &self.waker)) as _);
+            readers.push(Box::new(Reader::new(&queue, extent, fetcher)) as _);
         }
         if assigned.count() > 0 {
             self.consumer.incremental_assign(&assigned)?;

@@ -3,10 +3,10 @@
 //! [`properties`] and [`security`] configure a [`client`], whose waits have a [`deadline`].
 //!
 //! For a [`source`], a thread in [`listing`] finds the partitions, their [`offsets`] and their [`start`],
-//! and guards their [`identity`] by the [`topic_id`]. [`read`] takes their [`records`], and [`decode`]
+//! and guards their [`identity`] by the [`topic_id`]. [`read`] takes their [`records`] from a [`queue`], and [`decode`]
 //! makes rows of them.
 //!
-//! [`write`] is the sink, which sends over a [`link`], at once or in [`transactions`].
+//! [`write`] is the sink, which sends over a [`link`], at once or in [`transactions`]. [`produce`] is its call for a batch.
 
 mod client;
 mod deadline;
@@ -15,7 +15,9 @@ mod identity;
 mod link;
 mod listing;
 mod offsets;
+mod produce;
 mod properties;
+mod queue;
 mod read;
 mod records;
 mod security;

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::Kafka;
@@ -16,13 +15,18 @@ use super::deadline::{CALL, within};
 use super::decode::Decoder;
 use super::identity::{Identities, SUSPICIOUS_SILENCE, TopicPartition, made_anew};
 use super::offsets::Point;
-use super::records::Records;
+use super::queue::{Message, Queue, Taken};
+use super::records::{Records, headers_of};
 use super::start::Bounds;
 use crate::connectors::records::CHUNK_BYTES;
-use crate::connectors::{Chunk, Partition, Readiness, Waker};
+use crate::connectors::{Chunk, Partition, Readiness};
 use crate::error::{Error, Result};
+use crate::types::Value;
 
 const CHUNK_RECORDS: usize = 8192;
+
+/// So many records are taken from the queue in one call, before the size of the chunk is looked at again.
+const STEP: usize = 256;
 
 /// What the partitions of one scan share.
 pub(super) struct Fetcher {
@@ -36,7 +40,7 @@ pub(super) struct Fetcher {
 
 /// A topic's partition with its offsets, as they were when it was found.
 pub(super) struct Extent {
-    pub partition: TopicPartition,
+    pub partition: Arc<TopicPartition>,
     pub bounds: Bounds,
     pub start: i64,
     /// Where to stop.
@@ -54,13 +58,14 @@ struct Fingerprint {
 }
 
 pub(super) struct Reader {
-    queue: PartitionQueue<Health>,
     extent: Extent,
-    /// The offset of the first record in `taken`, and that after the last taken from the queue.
-    first: i64,
+    /// The offset after the last record that was taken from the queue.
     next: i64,
     is_caught_up: bool,
-    taken: Records,
+    /// The records that have yet to be handed out, their size, and their headers if the query reads those.
+    taken: Taken,
+    bytes: usize,
+    headers: Vec<Value>,
     /// When the queue last gave anything.
     heard_at: Instant,
     /// When something was heard that does not count until the topic's id has been confirmed.
@@ -71,21 +76,14 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(
-        mut queue: PartitionQueue<Health>,
-        extent: Extent,
-        fetcher: Fetcher,
-        waker: &Waker,
-    ) -> Reader {
-        let waker = Arc::clone(waker);
-        queue.set_nonempty_callback(move || waker());
+    pub fn new(queue: &Arc<Queue>, extent: Extent, fetcher: Fetcher) -> Reader {
         Reader {
-            queue,
-            first: extent.start,
             next: extent.start,
             extent,
             is_caught_up: false,
-            taken: Records::default(),
+            taken: Taken::new(queue),
+            bytes: 0,
+            headers: Vec::new(),
             heard_at: Instant::now(),
             doubted_at: None,
             failure: None,
@@ -115,33 +113,16 @@ impl Reader {
     /// Moves records from the queue to `taken`, until that has `most`.
     fn take(&mut self, most: usize) {
         let (before, had_failed) = (self.next, self.failure.is_some());
-        while self.taken.len() < most
-            && self.taken.bytes() < CHUNK_BYTES
+        while self.waiting() < most
+            && self.bytes < CHUNK_BYTES
             && !self.has_ended()
             && self.failure.is_none()
         {
-            let taken = match self.queue.poll(Duration::ZERO) {
-                None => break,
-                Some(Err(error)) => Err(error),
-                Some(Ok(record)) => {
-                    if self.extent.end.is_none_or(|end| record.offset() < end) {
-                        if self.taken.len() == 0 {
-                            self.first = record.offset();
-                        }
-                        let with_headers = self.fetcher.decoder.reads_headers();
-                        self.failure = self.taken.push(&record, with_headers).err();
-                    }
-                    Ok(record.offset())
-                }
-            };
-            match taken {
-                Ok(_) if self.failure.is_some() => {}
-                Ok(offset) => {
-                    self.advance_to(offset + 1);
-                    self.is_caught_up = false;
-                }
-                Err(KafkaError::PartitionEOF(_)) => self.catch_up(),
-                Err(error) => self.failure = self.failure_of(&error),
+            let (step, mut taken) = (STEP.min(most - self.waiting()), self.taken.hand_over());
+            let seen = taken.take(step, |message| self.accept(message));
+            self.taken = taken;
+            if seen < step {
+                break;
             }
         }
         // A topic that was made anew shows as an error too, and that should name the true cause.
@@ -155,18 +136,46 @@ impl Reader {
         }
     }
 
-    /// The last offsets of a partition may be the markers of transactions, which are no records.
-    fn catch_up(&mut self) {
-        self.is_caught_up = true;
-        self.advance_to(self.extent.bounds.latest);
-        if self.extent.end.is_some() && !self.has_ended() {
-            let TopicPartition { topic, number } = &self.extent.partition;
-            let positions = self.fetcher.consumer.position().unwrap_or_default();
-            let position = positions.find_partition(topic, *number).map(|entry| entry.offset());
-            if let Some(Offset::Offset(position)) = position {
-                self.advance_to(position);
+    /// Takes note of a message from the queue, and gives whether it is a record to be handed out.
+    #[inline]
+    fn accept(&mut self, message: &Message) -> bool {
+        if self.failure.is_some() || self.has_ended() {
+            return false;
+        }
+        match message.error() {
+            None => {}
+            Some(Code::PartitionEOF) => {
+                // The last offsets of a partition may be the markers of transactions, which are no records.
+                self.is_caught_up = true;
+                self.advance_to(self.extent.bounds.latest);
+                if self.extent.end.is_some() {
+                    self.advance_to(message.offset());
+                }
+                return false;
+            }
+            Some(code) => {
+                self.failure = self.failure_of(&KafkaError::MessageConsumption(code));
+                return false;
             }
         }
+        let is_wanted = self.extent.end.is_none_or(|end| message.offset() < end);
+        if is_wanted && self.fetcher.decoder.reads_headers {
+            match headers_of(message) {
+                Ok(headers) => self.headers.push(headers),
+                Err(error) => {
+                    self.failure = Some(error);
+                    return false;
+                }
+            }
+        }
+        self.advance_to(message.offset() + 1);
+        self.is_caught_up = false;
+        self.bytes += message.key().map_or(0, <[u8]>::len) + message.value().map_or(0, <[u8]>::len);
+        is_wanted
+    }
+
+    fn waiting(&self) -> usize {
+        self.taken.messages().len()
     }
 
     /// None for an error that librdkafka gets over by itself.
@@ -202,12 +211,12 @@ impl Reader {
     }
 
     fn handed_out(&self) -> i64 {
-        if self.taken.len() == 0 { self.next } else { self.first }
+        self.taken.messages().first().map_or(self.next, Message::offset)
     }
 
     fn listed(&self, offset: i64) -> TopicPartitionList {
         let (TopicPartition { topic, number }, mut list) =
-            (&self.extent.partition, TopicPartitionList::new());
+            (&*self.extent.partition, TopicPartitionList::new());
         // Only a negative offset is refused.
         let _ = list.add_partition_offset(topic, *number, Offset::Offset(offset));
         list
@@ -247,7 +256,7 @@ impl Partition for Reader {
             Readiness::Ready
         } else if !self.is_confirmed() {
             Readiness::Fetching
-        } else if self.taken.len() > 0 || self.failure.is_some() {
+        } else if self.waiting() > 0 || self.failure.is_some() {
             Readiness::Ready
         } else if self.has_ended() {
             Readiness::Ended
@@ -264,13 +273,18 @@ impl Partition for Reader {
         if !self.is_confirmed() {
             return Ok(None);
         }
-        if self.taken.len() == 0 {
+        if self.waiting() == 0 {
             return self.failure.clone().map_or(Ok(None), Err);
         }
         if self.fetcher.table.properties.commits_as_read {
             let _ = self.fetcher.consumer.store_offsets(&self.listed(self.next));
         }
-        Ok(Some(self.fetcher.decoder.chunk(std::mem::take(&mut self.taken))))
+        self.bytes = 0;
+        Ok(Some(self.fetcher.decoder.chunk(Records {
+            partition: Arc::clone(&self.extent.partition),
+            taken: self.taken.hand_over(),
+            headers: std::mem::take(&mut self.headers),
+        })))
     }
 
     fn has_backlog(&mut self) -> bool {

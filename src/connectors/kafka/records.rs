@@ -1,11 +1,12 @@
 //! Records as the broker gave them, and their metadata.
 
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rdkafka::Timestamp;
-use rdkafka::message::{BorrowedMessage, Headers, Message};
 
+use super::identity::TopicPartition;
+use super::queue::{Message, Taken};
 use crate::connectors::{RawRecord, SOURCE_WATERMARK};
 use crate::error::{Error, Result};
 use crate::formats::{Messages, Rows};
@@ -25,103 +26,74 @@ pub(super) fn metadata() -> [(&'static str, DataType); 8] {
     ]
 }
 
-/// Records of one partition, copied out of librdkafka's buffers.
-#[derive(Default)]
+/// Records of one partition, in librdkafka's buffers. There is at least one.
 pub(super) struct Records {
-    topic: String,
-    partition: i32,
-    bytes: Vec<u8>,
-    pub records: Vec<Record>,
+    pub partition: Arc<TopicPartition>,
+    pub taken: Taken,
+    /// One map for each, if the query reads them.
+    pub headers: Vec<Value>,
 }
 
-pub(super) struct Record {
-    pub offset: i64,
-    timestamp: Timestamp,
-    /// Ranges of the bytes of its [`Records`].
-    pub key: Option<Range<usize>>,
-    pub value: Option<Range<usize>>,
-    headers: Value,
-}
-
-fn headers_of(record: &BorrowedMessage) -> Result<Value> {
-    let read = || {
-        let mut entries = Vec::new();
-        for header in record.headers().iter().flat_map(|headers| headers.iter()) {
-            // Of two with one name the later counts, as in any map.
-            entries.retain(|(name, _): &(Value, Value)| name.str() != header.key);
-            let value = header.value.map(|it| Value::Bytes(it.into()));
-            entries.push((Value::text(header.key), value.into()));
-        }
-        Value::Map(entries.into())
-    };
-    // rdkafka panics on such a name, and has no other safe way to it.
-    catch_unwind(AssertUnwindSafe(read)).map_err(|_| {
-        Error::data(format!("the name of a header at offset {} is not UTF-8", record.offset()))
-            .help("leave out the metadata 'headers'")
-    })
+pub(super) fn headers_of(record: &Message) -> Result<Value> {
+    let mut entries: Vec<(Value, Value)> = Vec::new();
+    for header in record.headers() {
+        let name = std::str::from_utf8(header.name).map_err(|_| {
+            Error::data(format!("the name of a header at offset {} is not UTF-8", record.offset()))
+                .help("leave out the metadata 'headers'")
+        })?;
+        // Of two with one name the later counts, as in any map.
+        entries.retain(|(earlier, _)| earlier.str() != name);
+        entries.push((Value::text(name), header.value.map(|it| Value::Bytes(it.into())).into()));
+    }
+    Ok(Value::Map(entries.into()))
 }
 
 impl Records {
-    pub fn len(&self) -> usize {
-        self.records.len()
+    pub fn all(&self) -> &[Message] {
+        self.taken.messages()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
-    pub fn push(&mut self, record: &BorrowedMessage, with_headers: bool) -> Result<()> {
-        let headers = with_headers.then(|| headers_of(record)).transpose()?;
-        if self.records.is_empty() {
-            (self.topic, self.partition) = (record.topic().to_owned(), record.partition());
-        }
-        let [key, value] = [record.key(), record.payload()].map(|part| {
-            self.bytes.extend_from_slice(part?);
-            Some(self.bytes.len() - part?.len()..self.bytes.len())
-        });
-        let (offset, timestamp) = (record.offset(), record.timestamp());
-        self.records.push(Record { offset, timestamp, key, value, headers: headers.into() });
-        Ok(())
-    }
-
-    /// The key and the value of the record with this offset.
-    pub fn raw_at(&self, offset: i64) -> Option<RawRecord> {
-        let at = self.records.binary_search_by_key(&offset, |record| record.offset).ok()?;
-        let copy = |part: &Option<Range<usize>>| Some(self.bytes[part.clone()?].to_vec());
-        Some(RawRecord { key: copy(&self.records[at].key), value: copy(&self.records[at].value) })
+    /// Copies of them, each under its offset.
+    pub fn raw(&self) -> BTreeMap<i64, RawRecord> {
+        let raw = |record: &Message| RawRecord {
+            key: record.key().map(<[u8]>::to_vec),
+            value: record.value().map(<[u8]>::to_vec),
+        };
+        self.all().iter().map(|record| (record.offset(), raw(record))).collect()
     }
 
     /// When the record with this offset was written, in milliseconds. One without a timestamp counts as old.
     pub fn written_at(&self, offset: i64) -> i64 {
-        let guess = (offset - self.records[0].offset) as usize;
-        let record = match self.records.get(guess) {
-            Some(record) if record.offset == offset => Some(record),
+        let all = self.all();
+        let record = match all.get((offset - all[0].offset()) as usize) {
+            Some(record) if record.offset() == offset => Some(record),
             // Compaction and transactions leave gaps between the offsets.
-            _ => self.records.get(self.records.partition_point(|record| record.offset < offset)),
+            _ => all.get(all.partition_point(|record| record.offset() < offset)),
         };
-        record.and_then(|record| record.timestamp.to_millis()).unwrap_or(0)
+        record.and_then(|record| record.timestamp().to_millis()).unwrap_or(0)
     }
 
-    pub fn metadata(&self, key: &str, record: &Record) -> Value {
+    pub fn metadata(&self, key: &str, number: usize) -> Value {
+        let record = &self.all()[number];
         let time = |shift: i64| {
             record
-                .timestamp
+                .timestamp()
                 .to_millis()
                 .map(|it| Value::Timestamp(calendar::from_millis(it + shift)))
         };
         match key {
-            "topic" => Value::text(&self.topic),
-            "partition" => Value::Int(self.partition.into()),
-            "offset" => Value::Int(record.offset),
+            "topic" => Value::text(&self.partition.topic),
+            "partition" => Value::Int(self.partition.number.into()),
+            "offset" => Value::Int(record.offset()),
             "timestamp" => time(0).into(),
             // More records of the same millisecond may follow.
             SOURCE_WATERMARK => time(-1).into(),
-            "timestamp-type" => Value::text(match record.timestamp {
+            "timestamp-type" => Value::text(match record.timestamp() {
                 Timestamp::NotAvailable => "NoTimestampType",
                 Timestamp::CreateTime(_) => "CreateTime",
                 Timestamp::LogAppendTime(_) => "LogAppendTime",
             }),
-            "headers" => record.headers.clone(),
+            "headers" => self.headers[number].clone(),
             _ => Value::Null,
         }
     }
@@ -131,14 +103,16 @@ impl Records {
     pub fn decode(
         &self,
         format: &dyn Messages,
-        part: fn(&Record) -> Option<Range<usize>>,
+        part: fn(&Message) -> Option<&[u8]>,
     ) -> (Rows, Vec<u32>) {
-        let present = self
-            .records
-            .iter()
-            .zip(0_u32..)
-            .filter_map(|(it, number)| Some((&self.bytes[part(it)?], number)));
-        let (messages, numbers): (Vec<_>, Vec<_>) = present.unzip();
+        let count = self.all().len();
+        let (mut messages, mut numbers) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        for (record, number) in self.all().iter().zip(0_u32..) {
+            if let Some(bytes) = part(record) {
+                messages.push(bytes);
+                numbers.push(number);
+            }
+        }
         let mut rows = format.decode(&messages);
         let number = |line: u32| numbers.get(line as usize).copied().unwrap_or(0);
         rows.faults.relocate(|_, line| (0, number(line)));

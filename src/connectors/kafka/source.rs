@@ -1,6 +1,9 @@
 //! A table as a source: configures its consumer, and starts the [`Listing`] of its partitions.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+
+use rdkafka::consumer::BaseConsumer;
 
 use super::Kafka;
 use super::client::{Health, cannot_start};
@@ -9,16 +12,52 @@ use super::listing::Listing;
 use crate::connectors::{Opened, Provenance, Request, SavedSource, Source, TableSpec};
 use crate::error::Result;
 
-const DEFAULTS: [(&str, &str); 5] = [
-    // The records of an aborted transaction are written again, and would count twice.
-    ("isolation.level", "read_committed"),
-    ("check.crcs", "true"),
-    // For each partition. When it is full the fetching stops, which is how a slow job slows its input.
-    ("queued.max.messages.kbytes", "8192"),
-    ("fetch.queue.backoff.ms", "5"),
-    // A fetch that waits at an empty partition keeps the full ones waiting too.
-    ("fetch.wait.max.ms", "50"),
-];
+/// About how many bytes of records may wait to be read: of a whole table, and of one partition.
+const TABLE_BUFFER: usize = 32 << 20;
+const PARTITION_BUFFER: RangeInclusive<usize> = 32 << 10..=8 << 20;
+
+/// How much of a partition is fetched at a time, if its buffer has room. It is the Java client's default.
+const FETCH_BYTES: usize = 1 << 20;
+
+/// The buffer of each of so many partitions.
+pub(super) fn buffer_bytes(partitions: usize) -> usize {
+    (TABLE_BUFFER / partitions.max(1)).clamp(*PARTITION_BUFFER.start(), *PARTITION_BUFFER.end())
+}
+
+/// When a partition's buffer is full its fetching stops, which is how a slow job slows its input.
+pub(super) fn new_consumer(
+    table: &Kafka,
+    buffer_bytes: usize,
+    health: Health,
+) -> Result<BaseConsumer<Health>> {
+    let (kilobytes, fetch_bytes) =
+        ((buffer_bytes >> 10).to_string(), FETCH_BYTES.min(buffer_bytes).to_string());
+    // librdkafka takes about 400 bytes for each record besides its own, and does not count them.
+    let records = (buffer_bytes / 256).to_string();
+    let defaults = [
+        // The records of an aborted transaction are written again, and would count twice.
+        ("isolation.level", "read_committed"),
+        ("check.crcs", "true"),
+        ("queued.max.messages.kbytes", &kilobytes),
+        ("queued.min.messages", &records),
+        ("max.partition.fetch.bytes", &fetch_bytes),
+        ("fetch.queue.backoff.ms", "5"),
+        // A fetch that waits at an empty partition keeps the full ones waiting too.
+        ("fetch.wait.max.ms", "50"),
+    ];
+    let properties = &table.properties;
+    properties
+        .for_consumer(&defaults)?
+        // librdkafka wants a group even where it never joins one.
+        .set("group.id", properties.group.as_deref().unwrap_or("plimsoll"))
+        .set("enable.auto.commit", properties.commits_as_read.to_string())
+        .set("enable.auto.offset.store", "false")
+        .set("enable.partition.eof", "true")
+        // Only the start of a partition follows the user's policy, so that no gap goes unsaid.
+        .set("auto.offset.reset", "error")
+        .create_with_context(health)
+        .map_err(cannot_start)
+}
 
 pub(super) struct Topic {
     table: Arc<Kafka>,
@@ -62,20 +101,8 @@ impl Source for Topic {
     }
 
     fn open(&self, request: &Request) -> Result<Opened> {
-        let properties = &self.table.properties;
-        let consumer = properties
-            .for_consumer(&DEFAULTS)?
-            // librdkafka wants a group even where it never joins one.
-            .set("group.id", properties.group.as_deref().unwrap_or("plimsoll"))
-            .set("enable.auto.commit", properties.commits_as_read.to_string())
-            .set("enable.auto.offset.store", "false")
-            .set("enable.partition.eof", "true")
-            // Only the start of a partition follows the user's policy, so that no gap goes unsaid.
-            .set("auto.offset.reset", "error")
-            .create_with_context(Health::new(&properties.servers))
-            .map_err(cannot_start)?;
         let decoder = self.columns.select(&self.table, request)?;
-        let listing = Listing::start(&self.table, consumer, decoder, request)?;
+        let listing = Listing::start(&self.table, decoder, request)?;
         Ok(Opened { partitions: Vec::new(), discovery: Some(Box::new(listing)) })
     }
 }

@@ -56,12 +56,12 @@ pub(super) fn transactional_id(prefix: &str, recovery: &Recovery) -> String {
 
 impl Unpublished {
     pub fn of(recovery: &Recovery, prefix: &str) -> Result<Option<Unpublished>> {
-        let Some(saved) = recovery.saved.as_ref().filter(|_| !recovery.is_committed) else {
+        let Some(saved) = recovery.prepared.first().filter(|_| !recovery.is_committed) else {
             return Ok(None);
         };
         let foreign = |_| Error::data("the checkpoint is of another kind of sink");
         let (records, rest): (Vec<Record>, _) =
-            postcard::take_from_bytes(saved).map_err(foreign)?;
+            postcard::take_from_bytes(&saved.0).map_err(foreign)?;
         let id = match rest {
             // A checkpoint of format 1 ends after the records.
             [] => transactional_id(prefix, recovery),

@@ -1,21 +1,30 @@
 //! Turns changes into records, and sends them.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arrow_buffer::BooleanBuffer;
 use rdkafka::message::Header;
 use rdkafka::producer::BaseRecord;
 
 use super::link::Link;
+use super::produce::PlainRecord;
 use super::transactions::{Transactions, Unpublished, make_transactional, transactional_id};
 use super::{Kafka, Part, Topics, records};
-use crate::connectors::{ChangeKind, Changelog, Remark, Sink, SinkContext, TableSpec, Writer};
+use crate::connectors::{
+    ChangeKind, Changelog, Remark, Sink, SinkContext, Spread, TableSpec, Writer, has_one_writer,
+};
 use crate::error::{Error, Result};
-use crate::formats::{Draft, Encoder, Options};
-use crate::types::{Batch, DataType, Value, calendar};
+use crate::formats::{Encoded, Encoder, Options};
+use crate::sync::lock;
+use crate::types::{Batch, Blob, DataType, Value, calendar};
 
 /// How often, in milliseconds, records that are on their way are looked after.
 const PULSE: i64 = 100;
+
+/// So many rows are encoded and sent at a time.
+const PIECE_ROWS: usize = 2048;
 
 const DEFAULTS: [(&str, &str); 6] = [
     // As the Java client's `max.request.size`.
@@ -53,6 +62,7 @@ pub(super) struct Target {
     /// The metadata that is written: its place among all, its key and its type.
     metadata: Vec<(usize, &'static str, DataType)>,
     physical: usize,
+    has_one_writer: bool,
 }
 
 impl Target {
@@ -77,7 +87,8 @@ impl Target {
         let encoder = |part: &Part| part.format.encoder(&part.fields, spec.zone);
         let (key, value) = (table.key.as_ref().map(encoder).transpose()?, encoder(&table.value)?);
         key.iter().chain([&value]).try_for_each(|encoder| encoder.check_messages())?;
-        Ok(Target { table: Arc::new(table), key, value, metadata, physical: spec.physical.len() })
+        let (physical, has_one_writer) = (spec.physical.len(), has_one_writer(spec));
+        Ok(Target { table: Arc::new(table), key, value, metadata, physical, has_one_writer })
     }
 
     fn topics(&self) -> &[String] {
@@ -134,14 +145,29 @@ impl Sink for Target {
         self.topics().iter().map(|topic| self.table.identity(topic)).collect()
     }
 
-    fn open(&self, context: &SinkContext) -> Result<Option<Box<dyn Writer>>> {
+    /// One writer has all the rows where their order decides what a reader makes of them, and where they are one
+    /// transaction.
+    fn spread(&self, is_updating: bool) -> Spread {
+        let table = &self.table;
+        match &table.key {
+            _ if self.has_one_writer || table.is_exactly_once => Spread::Gathered,
+            Some(key) if table.is_upsert && is_updating => Spread::ByKey(key.columns.clone()),
+            _ if self.accepts_updates() || table.partitioner == Partitioner::Fixed => {
+                Spread::Gathered
+            }
+            _ => Spread::ByOrigin,
+        }
+    }
+
+    fn open(&self, context: &SinkContext) -> Result<Vec<Box<dyn Writer>>> {
         let Kafka { properties, partitioner, transaction_prefix, .. } = &*self.table;
         let mut config = properties.for_producer(&DEFAULTS)?;
+        config.set("delivery.report.only.error", "true");
         if *partitioner == Partitioner::RoundRobin {
             config.set("sticky.partitioning.linger.ms", "0");
         }
         let (mut transactions, mut unpublished) = (None, None);
-        if let Some(recovery) = &context.recovery {
+        if let Some(recovery) = context.recovery.as_ref().filter(|_| context.workers.start == 0) {
             unpublished = Unpublished::of(recovery, transaction_prefix)?;
             if self.table.is_exactly_once {
                 let id = transactional_id(transaction_prefix, recovery);
@@ -149,15 +175,21 @@ impl Sink for Target {
                 transactions = Some(Transactions::new(id, recovery.checkpoint, properties)?);
             }
         }
-        Ok(Some(Box::new(RecordWriter {
-            target: self.clone(),
-            link: Link::new(config, context)?,
-            drafts: Default::default(),
-            transactions,
-            unpublished,
-            is_ready: false,
-            next_look: None,
-        })))
+        let link = Link::new(config, context)?;
+        let producer =
+            Producer { target: self.clone(), link, transactions, unpublished, is_ready: false };
+        let producer = Arc::new(Mutex::new(producer));
+        let writer = |_| -> Box<dyn Writer> {
+            let (target, producer) = (self.clone(), Arc::clone(&producer));
+            Box::new(RecordWriter {
+                target,
+                producer,
+                keys: Encoded::default(),
+                values: Encoded::default(),
+                next_look: None,
+            })
+        };
+        Ok(context.workers.clone().map(writer).collect())
     }
 }
 
@@ -172,18 +204,17 @@ fn record_timestamp(millis: i64) -> Result<i64> {
     .help("write NULL for the time of sending, or keep the time in a column of the value"))
 }
 
-struct RecordWriter {
+/// The writers of a process share one, so that its buffer and its connections do not grow with the workers, and the
+/// records of an epoch stay behind those of the epoch before.
+struct Producer {
     target: Target,
     link: Link,
-    /// For the key and the value.
-    drafts: [Draft; 2],
     transactions: Option<Transactions>,
     unpublished: Option<Unpublished>,
     is_ready: bool,
-    next_look: Option<i64>,
 }
 
-impl RecordWriter {
+impl Producer {
     /// Does what needs the broker before the first record. Opening the sink must not wait for that.
     fn get_ready(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.is_ready, true) {
@@ -206,53 +237,26 @@ impl RecordWriter {
         }
         Ok(())
     }
-}
 
-impl Drop for RecordWriter {
-    fn drop(&mut self) {
-        if let Some(transactions) = &mut self.transactions {
-            transactions.abandon(&self.link);
-        }
-    }
-}
-
-impl Writer for RecordWriter {
-    fn write(&mut self, changes: &Changelog) -> Result<()> {
+    /// Sends the `records` of `rows`, or holds them for the transaction.
+    fn send(&mut self, topic: &str, rows: &Batch, records: &[PlainRecord]) -> Result<()> {
         self.get_ready()?;
         let (target, table) = (&self.target, &self.target.table);
-        let [key_draft, value_draft] = &mut self.drafts;
-        let rows = changes.signed();
-        let part = |part: &Part| {
-            rows.with_columns(part.columns.iter().map(|&at| rows.columns[at].clone()).collect())
-        };
-        let (keys, values) = (table.key.as_ref().map(part), part(&table.value));
         // Changes without a key keep their order only within one partition.
         let is_fixed = table.partitioner == Partitioner::Fixed
-            || keys.is_none() && table.value.format.is_updating();
-        for row in (0..rows.len)
-            .filter(|&row| !table.is_upsert || changes.kind(row) != ChangeKind::UpdateBefore)
+            || table.key.is_none() && table.value.format.is_updating();
+        let partition = is_fixed.then_some(0);
+        if self.transactions.is_none() && target.metadata.iter().all(|(_, key, _)| *key == "topic")
         {
-            let named = target.written("topic", &rows, row);
-            let topic = target.topic(&named)?;
-            if value_draft.subject.strip_suffix("-value") != Some(topic) {
-                (key_draft.subject, value_draft.subject) =
-                    (format!("{topic}-key"), format!("{topic}-value"));
-            }
+            return self.link.send_all(topic, partition, records);
+        }
+        for (row, plain) in records.iter().enumerate() {
             let mut record = BaseRecord::<[u8], [u8]>::to(topic);
-            record.key = target
-                .key
-                .as_ref()
-                .zip(keys.as_ref())
-                .map(|(it, keys)| it.encode(keys, row, key_draft))
-                .transpose()?;
-            if !table.is_upsert || changes.kind(row).adds() {
-                record.payload = Some(target.value.encode(&values, row, value_draft)?);
-            }
-            record.partition = is_fixed.then_some(0);
-            if let Value::Timestamp(nanos) = target.written("timestamp", &rows, row) {
+            (record.key, record.payload, record.partition) = (plain.key, plain.value, partition);
+            if let Value::Timestamp(nanos) = target.written("timestamp", rows, row) {
                 record.timestamp = Some(record_timestamp(calendar::to_millis(nanos))?);
             }
-            for (name, value) in target.written("headers", &rows, row).entries() {
+            for (name, value) in target.written("headers", rows, row).entries() {
                 let header =
                     Header { key: name.str(), value: (!value.is_null()).then(|| value.bytes()) };
                 record.headers = Some(record.headers.unwrap_or_default().insert(header));
@@ -264,11 +268,84 @@ impl Writer for RecordWriter {
         }
         Ok(())
     }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        if let Some(transactions) = &mut self.transactions {
+            transactions.abandon(&self.link);
+        }
+    }
+}
+
+struct RecordWriter {
+    target: Target,
+    producer: Arc<Mutex<Producer>>,
+    keys: Encoded,
+    values: Encoded,
+    next_look: Option<i64>,
+}
+
+impl RecordWriter {
+    /// The numbers of the changes that become records, for each topic.
+    fn by_topic(&self, changes: &Changelog) -> Result<BTreeMap<String, Vec<u32>>> {
+        let target = &self.target;
+        let is_sent = |row: &u32| {
+            !target.table.is_upsert || changes.kind(*row as usize) != ChangeKind::UpdateBefore
+        };
+        let sent = (0..changes.rows.len as u32).filter(is_sent);
+        if target.metadata.iter().all(|(_, key, _)| *key != "topic") {
+            return Ok([(target.topic(&Value::Null)?.to_owned(), sent.collect())].into());
+        }
+        let mut by_topic: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for row in sent {
+            let named = target.written("topic", &changes.rows, row as usize);
+            by_topic.entry(target.topic(&named)?.to_owned()).or_default().push(row);
+        }
+        Ok(by_topic)
+    }
+
+    /// It encodes them before it takes its turn at the producer.
+    fn write_piece(&mut self, topic: &str, rows: &Batch) -> Result<()> {
+        let RecordWriter { target, keys, values, .. } = self;
+        let table = &target.table;
+        (keys.subject, values.subject) = (format!("{topic}-key"), format!("{topic}-value"));
+        keys.clear();
+        values.clear();
+        if let (Some(encoder), Some(part)) = (&target.key, &table.key) {
+            encoder.encode(&rows.select(&part.columns), keys)?;
+        }
+        let has_value =
+            BooleanBuffer::collect_bool(rows.len, |row| !table.is_upsert || rows.weight(row) > 0);
+        target.value.encode(&rows.select(&table.value.columns).filter(&has_value), values)?;
+        let (mut records, mut next_value) = (Vec::with_capacity(rows.len), 0);
+        for (row, has_value) in has_value.iter().enumerate() {
+            records.push(PlainRecord {
+                key: table.key.as_ref().map(|_| keys.message(row)),
+                value: has_value.then(|| values.message(next_value)),
+            });
+            next_value += usize::from(has_value);
+        }
+        lock(&self.producer).send(topic, rows, &records)
+    }
+}
+
+impl Writer for RecordWriter {
+    fn write(&mut self, changes: &Changelog) -> Result<()> {
+        let rows = changes.signed();
+        for (topic, numbers) in self.by_topic(changes)? {
+            for piece in rows.take(&numbers).pieces(PIECE_ROWS) {
+                self.write_piece(&topic, &piece)?;
+            }
+        }
+        Ok(())
+    }
 
     fn flush(&mut self, _: i64, now: i64) -> Result<()> {
-        self.get_ready()?;
-        self.link.look(Duration::ZERO)?;
-        self.next_look = self.link.has_undelivered().then_some(now + PULSE);
+        let mut producer = lock(&self.producer);
+        producer.get_ready()?;
+        producer.link.look(Duration::ZERO)?;
+        self.next_look = producer.link.has_undelivered().then_some(now + PULSE);
         Ok(())
     }
 
@@ -276,25 +353,25 @@ impl Writer for RecordWriter {
         self.next_look
     }
 
-    fn finish(&mut self, _: bool) -> Result<()> {
-        self.link.drain()
-    }
-
-    fn prepare(&mut self) -> Result<Vec<u8>> {
-        self.get_ready()?;
-        self.link.drain()?;
-        match &mut self.transactions {
-            Some(transactions) => transactions.prepare(&mut self.link),
+    fn prepare(&mut self, _: u64) -> Result<Vec<u8>> {
+        let producer = &mut *lock(&self.producer);
+        producer.get_ready()?;
+        producer.link.drain()?;
+        match &mut producer.transactions {
+            Some(transactions) => transactions.prepare(&mut producer.link),
             None => Ok(Vec::new()),
         }
     }
 
-    fn commit(&mut self) -> Result<()> {
-        self.get_ready()?;
-        self.transactions.iter_mut().try_for_each(|it| it.commit(&mut self.link))
+    fn commit(&mut self, _: &[Blob]) -> Result<()> {
+        let producer = &mut *lock(&self.producer);
+        producer.get_ready()?;
+        producer.transactions.iter_mut().try_for_each(|it| it.commit(&mut producer.link))
     }
 
     fn wants_checkpoint(&self) -> bool {
-        self.transactions.as_ref().is_some_and(Transactions::is_full)
+        // Without transactions the answer is known, and the producer may be in another worker's hands.
+        self.target.table.is_exactly_once
+            && lock(&self.producer).transactions.as_ref().is_some_and(Transactions::is_full)
     }
 }

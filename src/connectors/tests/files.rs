@@ -117,7 +117,7 @@ fn files_appear_only_when_whole_and_replace_others_only_on_request() {
     rolling.flush(0, 0).unwrap();
     assert_mentions(&table.read(), &["1+[old, 0]", "1+[a, 1] 2+[b, 2]"]);
     assert!(!table.read().contains("[c, 3]"));
-    rolling.finish(true).unwrap();
+    finish(&mut *rolling, true).unwrap();
     assert_mentions(&table.read(), &["1+[a, 1] 2+[b, 2] | 1+[c, 3]"]);
 
     let mut aging = table.with(&[("sink.rolling-policy.rollover-interval", "5 ms")]).writer(false);

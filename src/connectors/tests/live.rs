@@ -109,15 +109,17 @@ fn print_marks_its_lines() {
         }
     });
     let context = SinkContext {
+        workers: 0..1,
+        all_workers: 1,
         console,
         is_stopping: Arc::new(|| false),
         recovery: None,
         is_resumable: false,
         is_bounded: false,
     };
-    let writer = sink(&table.spec(), false, &mut Vec::new()).unwrap().open(&context).unwrap();
+    let mut writers = sink(&table.spec(), false, &mut Vec::new()).unwrap().open(&context).unwrap();
     let mut changes = table.inserts(&[vec!["a".into(), Value::Null]]);
     changes.kinds = Some(vec![ChangeKind::Delete]);
-    writer.unwrap().write(&changes).unwrap();
+    writers[0].write(&changes).unwrap();
     assert_eq!(printed.try_recv(), Ok(("x> -D[a, NULL]\n".to_owned(), true)));
 }

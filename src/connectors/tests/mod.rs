@@ -152,13 +152,15 @@ impl Table {
 
     fn writer(&self, overwrite: bool) -> Box<dyn Writer> {
         let context = SinkContext {
+            workers: 0..1,
+            all_workers: 1,
             console: Arc::new(|_| ()),
             is_stopping: Arc::new(|| false),
             recovery: None,
             is_resumable: false,
             is_bounded: false,
         };
-        sink(&self.spec(), overwrite, &mut Vec::new()).unwrap().open(&context).unwrap().unwrap()
+        sink(&self.spec(), overwrite, &mut Vec::new()).unwrap().open(&context).unwrap().remove(0)
     }
 
     fn inserts(&self, rows: &[Vec<Value>]) -> Changelog {
@@ -169,8 +171,15 @@ impl Table {
     fn write(&self, rows: &[Vec<Value>], overwrite: bool) -> Result<()> {
         let mut writer = self.writer(overwrite);
         writer.write(&self.inserts(rows))?;
-        writer.finish(true)
+        finish(&mut *writer, true)
     }
+}
+
+/// Ends a job's only writer.
+fn finish(writer: &mut dyn Writer, is_complete: bool) -> Result<()> {
+    writer.finish(is_complete)?;
+    let prepared = writer.prepare(0)?;
+    writer.commit(&[crate::types::Blob(prepared)])
 }
 
 /// Rows as `LINE+[VALUES]`, then any fault as `LINE!MESSAGE`, or the count of ignored records.

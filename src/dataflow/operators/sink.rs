@@ -1,4 +1,4 @@
-//! The end of a query: turns each epoch's batches into a changelog, on one worker.
+//! The end of a query: turns a worker's share of each epoch's batches into a changelog.
 
 use std::cell::RefCell;
 use std::rc::Rc;

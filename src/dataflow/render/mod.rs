@@ -19,7 +19,7 @@ use timely::dataflow::Scope;
 pub(crate) use self::shared::Shared;
 use super::arrangement::Arrangement;
 use super::driver::{self, Input, Purpose, Surroundings};
-use super::exchange::Inlet;
+use super::exchange::{Dealing, Inlet};
 use super::operator::{Operator, SharedOperator};
 use super::operators::join::InputLayout;
 use super::operators::sink::{SharedWriter, Sink};
@@ -29,6 +29,7 @@ use super::relation::{self, Parcel, Relation, Step, relay};
 use super::saved::WorkerPlace;
 use super::{LateRows, Meter, Moment, Progress, Registry, Section, Stopwatch, Time};
 use crate::catalog::NullTimes;
+use crate::connectors::Spread;
 use crate::plan::{Domain, Node, NodeId, Plan, Role, Side, name};
 
 #[derive(Clone, Copy)]
@@ -85,18 +86,25 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
         }
     }
 
-    /// Builds the output with this number. Its rows are gathered on the first worker, unless they are not `wanted`.
+    /// Builds the output with this number. Its rows go to the workers' writers, unless they are not `wanted`.
     pub fn output(&mut self, number: usize, wanted: bool, writer: Option<SharedWriter>) {
         let output = &self.shared.plan.outputs[number];
         let mut rows = self.node(&output.plan);
         if !wanted {
             rows = relay(rows, Box::new(|_, _, _| {}));
         }
+        let mut inlet = Inlet::new(output.plan.types(), Vec::new());
+        match output.spread() {
+            Spread::Gathered => {}
+            Spread::ByKey(keys) => inlet.keys = keys,
+            Spread::ByOrigin => inlet.dealing = Some(Dealing::ByOrigin),
+            Spread::Evenly => inlet.dealing = Some(Dealing::Evenly),
+        }
         let mut sink = None;
-        if self.scopes.inner.index() == 0 {
+        if self.scopes.inner.index() == 0 || writer.is_some() {
             sink = Some(share(Box::new(Sink::new(output, writer))));
         }
-        let input = Input { rows, inlet: Inlet::new(output.plan.types(), Vec::new()) };
+        let input = Input { rows, inlet };
         driver::stateful(vec![input], sink, self.surroundings("Sink", Purpose::Output(number)));
     }
 

@@ -4,6 +4,7 @@
 //! in a [`registry`]; [`resolve`] finds their fields by name. A plain message has the schema that
 //! [`schema`] makes of the table. [`mod@debezium`] has records that are changes to rows.
 
+mod binary;
 mod debezium;
 mod file;
 mod messages;

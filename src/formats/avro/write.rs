@@ -1,18 +1,17 @@
-//! Rows as Avro records.
+//! Rows as Avro records, in messages and in container files.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use apache_avro::schema::InnerDecimalSchema;
-use apache_avro::types::Value as Datum;
-use apache_avro::writer::datum::GenericDatumWriter;
-use apache_avro::{Decimal, Schema};
+use apache_avro::Schema;
+use arrow_array::StringViewArray;
 
+use super::binary::{timestamp_unit, write_bytes, write_long};
 use super::{Avro, debezium};
 use crate::error::{Error, Result};
-use crate::formats::{Container, Draft, Encoder};
-use crate::types::{Batch, DataType, Field, Value, calendar, decimal};
+use crate::formats::{Container, Encoded, Encoder};
+use crate::types::{Batch, Column, Data, DataType, Field, Value, calendar};
 
-/// How many records a file holds back, to compress them together.
+/// How many records of a file are compressed together.
 const BLOCK_ROWS: usize = 2048;
 
 #[derive(Clone)]
@@ -21,118 +20,118 @@ pub(super) struct Writer {
     row_type: DataType,
 }
 
+/// A field of the schema's record, with the column that fills it.
+struct FieldWriter<'a> {
+    column: &'a Column,
+    schema: &'a Schema,
+    /// If the field is a union, the variant that the column's values take.
+    variant: Option<i64>,
+    cells: Cells<'a>,
+}
+
+/// The commonest kinds of column are written straight from their arrays.
+enum Cells<'a> {
+    Longs(&'a [i64]),
+    Texts(&'a StringViewArray),
+    Other,
+}
+
+impl<'a> FieldWriter<'a> {
+    fn new(column: &'a Column, schema: &'a Schema) -> Self {
+        let (variant, of_values) = match schema {
+            Schema::Union(union) => match union.variants() {
+                [Schema::Null, other, ..] => (Some(1), other),
+                [first, ..] => (Some(0), first),
+                [] => (None, schema),
+            },
+            _ => (None, schema),
+        };
+        let is_stored_as_it_is = match of_values {
+            Schema::Long => !column.ty.is_timestamp(),
+            Schema::Int => column.ty.integer_bits().is_some_and(|bits| bits <= 32),
+            _ => {
+                column.ty.is_timestamp()
+                    && timestamp_unit(of_values) == Some(calendar::NANOS_PER_MILLI)
+            }
+        };
+        let cells = match (&column.data, of_values) {
+            (Data::Int(values), _) if is_stored_as_it_is => Cells::Longs(values.values()),
+            (Data::Text(texts), Schema::String) => Cells::Texts(texts),
+            _ => Cells::Other,
+        };
+        FieldWriter { column, schema, variant, cells }
+    }
+}
+
 impl Writer {
     pub fn new(avro: Avro, fields: &[Field]) -> Self {
         Writer { avro, row_type: DataType::Row(fields.into()) }
     }
 
-    fn record(&self, rows: &Batch, row: usize) -> Result<Datum> {
+    /// None unless the schema is a record of just the columns of `rows`.
+    fn field_writers<'a>(&'a self, rows: &'a Batch) -> Option<Vec<FieldWriter<'a>>> {
+        let (DataType::Row(fields), Schema::Record(record)) =
+            (&self.row_type, &self.avro.schema.root)
+        else {
+            return None;
+        };
+        if self.avro.has_changes || record.fields.len() != fields.len() {
+            return None;
+        }
+        let writer = |own: &'a apache_avro::schema::RecordField| {
+            let at = fields.iter().position(|field| field.name == own.name)?;
+            Some(FieldWriter::new(&rows.columns[at], &own.schema))
+        };
+        record.fields.iter().map(writer).collect()
+    }
+
+    /// Appends the records of some rows. `writers` are those of [`field_writers`](Self::field_writers).
+    fn write(
+        &self,
+        rows: &Batch,
+        range: Range<usize>,
+        writers: Option<&[FieldWriter]>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        for row in range {
+            let written = match writers {
+                Some(writers) => self.write_fields(writers, row, out),
+                None => self.write_as_value(rows, row, out),
+            };
+            written.ok_or_else(|| {
+                cannot_write("a value does not fit the schema")
+                    .help(format!("the schema is {}", self.avro.schema_text))
+            })?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write_fields(&self, writers: &[FieldWriter], row: usize, out: &mut Vec<u8>) -> Option<()> {
+        for FieldWriter { column, schema, variant, cells } in writers {
+            if matches!(cells, Cells::Other) || column.is_null(row) {
+                self.avro.schema.write(&column.value(row), &column.ty, schema, out)?;
+                continue;
+            }
+            if let Some(variant) = variant {
+                write_long(*variant, out);
+            }
+            match cells {
+                Cells::Longs(values) => write_long(values[row], out),
+                Cells::Texts(texts) => write_bytes(texts.value(row).as_bytes(), out),
+                Cells::Other => {}
+            }
+        }
+        Some(())
+    }
+
+    fn write_as_value(&self, rows: &Batch, row: usize, out: &mut Vec<u8>) -> Option<()> {
         let mut value = Value::List(rows.row(row).into());
         if self.avro.has_changes {
             value = debezium::message(value, rows.weight(row));
         }
-        let record = self.datum(&value, &self.row_type, &self.avro.schema.root);
-        record.ok_or_else(|| {
-            cannot_write("a value does not fit the schema")
-                .help(format!("the schema is {}", self.avro.schema_text))
-        })
+        self.avro.schema.write(&value, &self.row_type, &self.avro.schema.root, out)
     }
-
-    fn datum(&self, value: &Value, ty: &DataType, schema: &Schema) -> Option<Datum> {
-        let count = |unit: i128| i64::try_from(value.wide().div_euclid(unit)).ok();
-        let small = || i32::try_from(value.int()).ok();
-        Some(match (self.avro.schema.resolve(schema), value, ty) {
-            (Schema::Union(union), ..) => {
-                let mut variants = union.variants().iter().zip(0..);
-                variants.find_map(|(it, at)| {
-                    Some(Datum::Union(at, self.datum(value, ty, it)?.into()))
-                })?
-            }
-            (Schema::Null, Value::Null, _) => Datum::Null,
-            (_, Value::Null, _) => return None,
-            (Schema::Record(record), _, DataType::Row(fields)) => {
-                // A field that has no place there would be lost.
-                if fields.iter().any(|it| record.fields.iter().all(|own| own.name != it.name)) {
-                    return None;
-                }
-                let field = |own: &apache_avro::schema::RecordField| {
-                    let datum = match fields.iter().position(|field| field.name == own.name) {
-                        Some(at) => self.datum(&value.list()[at], &fields[at].ty, &own.schema),
-                        None => self.datum(&Value::Null, ty, &own.schema),
-                    };
-                    Some((own.name.clone(), datum?))
-                };
-                Datum::Record(record.fields.iter().map(field).collect::<Option<_>>()?)
-            }
-            (Schema::Array(array), _, DataType::Array(ty)) => {
-                let items = value.list().iter().map(|item| self.datum(item, ty, &array.items));
-                Datum::Array(items.collect::<Option<_>>()?)
-            }
-            (Schema::Map(map), Value::Map(entries), _) => {
-                let entry = |(key, item): &(Value, Value)| {
-                    let Value::Text(key) = key else { return None };
-                    Some((key.to_string(), self.datum(item, ty.as_map()?.1, &map.types)?))
-                };
-                Datum::Map(entries.iter().map(entry).collect::<Option<_>>()?)
-            }
-            (Schema::Boolean, Value::Bool(truth), _) => Datum::Boolean(*truth),
-            (Schema::Int, Value::Int(_), _) => Datum::Int(small()?),
-            (Schema::Long, Value::Int(n), _) => Datum::Long(*n),
-            (Schema::Float, Value::Float(x), _) => Datum::Float(*x as f32),
-            (Schema::Double, Value::Float(x), _) => Datum::Double(*x),
-            (Schema::String, Value::Text(text), _) => Datum::String(text.to_string()),
-            (Schema::Enum(it), Value::Text(text), _) => Datum::Enum(
-                it.symbols.iter().position(|it| **it == **text)? as u32,
-                text.to_string(),
-            ),
-            (Schema::Bytes, Value::Bytes(bytes), _) => Datum::Bytes(bytes.to_vec()),
-            (Schema::Fixed(it), Value::Bytes(bytes), _) if bytes.len() == it.size => {
-                Datum::Fixed(it.size, bytes.to_vec())
-            }
-            (Schema::Decimal(it), Value::Decimal(digits), DataType::Decimal(_, scale)) => {
-                let own_scale = u8::try_from(it.scale).ok().filter(|scale| *scale <= 38)?;
-                let digits = decimal::rescale(*digits, *scale, own_scale)?;
-                let least = 17 - ((digits ^ digits >> 127).leading_zeros() as usize).div_ceil(8);
-                let size =
-                    if let InnerDecimalSchema::Fixed(it) = &it.inner { it.size } else { least };
-                let bytes = digits.to_be_bytes();
-                Datum::Decimal(
-                    Decimal::new(bytes.get(16_usize.checked_sub(size.max(least))?..)?).ok()?,
-                )
-            }
-            (Schema::Date, _, DataType::Date) => Datum::Date(small()?),
-            (Schema::TimeMillis, _, DataType::Time(_)) => Datum::TimeMillis(small()?),
-            (Schema::TimeMicros, _, DataType::Time(_)) => Datum::TimeMicros(value.int() * 1000),
-            // Debezium's `NanoTime` is parsed as a timestamp on the first day of 1970.
-            (Schema::LocalTimestampNanos, _, DataType::Time(_)) => {
-                Datum::LocalTimestampNanos(value.int() * 1_000_000)
-            }
-            // A column of integers holds the count as it is stored, whatever that counts.
-            (schema, &Value::Int(n), _) if ty.is_integer() => match schema {
-                Schema::Date => Datum::Date(small()?),
-                Schema::TimeMillis => Datum::TimeMillis(small()?),
-                Schema::TimeMicros => Datum::TimeMicros(n),
-                _ => timestamp(schema, |_| Some(n))?,
-            },
-            (schema, Value::Timestamp(_), _) => timestamp(schema, count)?,
-            _ => return None,
-        })
-    }
-}
-
-/// None if the schema is no timestamp. `count` gives the number of units that have so many nanoseconds.
-fn timestamp(schema: &Schema, count: impl Fn(i128) -> Option<i64>) -> Option<Datum> {
-    Some(match schema {
-        Schema::TimestampMillis => Datum::TimestampMillis(count(calendar::NANOS_PER_MILLI)?),
-        Schema::TimestampMicros => Datum::TimestampMicros(count(1000)?),
-        Schema::TimestampNanos => Datum::TimestampNanos(count(1)?),
-        Schema::LocalTimestampMillis => {
-            Datum::LocalTimestampMillis(count(calendar::NANOS_PER_MILLI)?)
-        }
-        Schema::LocalTimestampMicros => Datum::LocalTimestampMicros(count(1000)?),
-        Schema::LocalTimestampNanos => Datum::LocalTimestampNanos(count(1)?),
-        _ => return None,
-    })
 }
 
 fn cannot_write(cause: impl std::fmt::Display) -> Error {
@@ -144,16 +143,19 @@ impl Encoder for Writer {
         "avro"
     }
 
-    fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]> {
-        let register =
-            |it: &Arc<super::Registry>| it.register(&draft.subject, &self.avro.schema_text);
-        let id = self.avro.registry.as_ref().map(register).transpose()?;
-        let out = draft.bytes();
-        out.extend(id.into_iter().flat_map(|id| [0].into_iter().chain(id.to_be_bytes())));
-        let writer =
-            GenericDatumWriter::builder(&self.avro.schema.root).build().map_err(cannot_write)?;
-        writer.write_value_ref(out, &self.record(rows, row)?).map_err(cannot_write)?;
-        Ok(out)
+    fn encode(&self, rows: &Batch, out: &mut Encoded) -> Result<()> {
+        let mut header = Vec::new();
+        if let Some(registry) = self.avro.registry.as_ref().filter(|_| rows.len > 0) {
+            header.push(0);
+            header.extend(registry.register(&out.subject, &self.avro.schema_text)?.to_be_bytes());
+        }
+        let writers = self.field_writers(rows);
+        for row in 0..rows.len {
+            out.bytes.extend_from_slice(&header);
+            self.write(rows, row..row + 1, writers.as_deref(), &mut out.bytes)?;
+            out.end_message();
+        }
+        Ok(())
     }
 
     fn container(&self) -> Result<Option<Box<dyn Container>>> {
@@ -164,47 +166,55 @@ impl Encoder for Writer {
             )));
         }
         let marker = fastrand::u128(..).to_le_bytes();
+        let header = apache_avro::Writer::builder()
+            .schema(&self.avro.schema.root)
+            .writer(Vec::new())
+            .codec(self.avro.codec)
+            .marker(marker)
+            .build()
+            .and_then(apache_avro::Writer::into_inner)
+            .map_err(cannot_write)?;
         Ok(Some(Box::new(File {
             writer: self.clone(),
+            header,
             marker,
-            records: Vec::new(),
-            is_begun: false,
+            block: Vec::new(),
+            records: 0,
         })))
     }
 }
 
 struct File {
     writer: Writer,
+    /// Empty once it has been written.
+    header: Vec<u8>,
     /// What stands between its blocks.
     marker: [u8; 16],
-    records: Vec<Datum>,
-    is_begun: bool,
-}
-
-impl File {
-    fn write_block(&mut self, out: &mut Vec<u8>) -> apache_avro::AvroResult<()> {
-        let mut block = apache_avro::Writer::builder()
-            .schema(&self.writer.avro.schema.root)
-            .writer(out)
-            .codec(self.writer.avro.codec)
-            .marker(self.marker)
-            .has_header(std::mem::replace(&mut self.is_begun, true))
-            .build()?;
-        block.extend(self.records.drain(..))?;
-        block.into_inner().map(drop)
-    }
+    /// The block in hand, and how many records it has.
+    block: Vec<u8>,
+    records: usize,
 }
 
 impl Container for File {
-    fn add(&mut self, rows: &Batch, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.records.push(self.writer.record(rows, row)?);
-        if self.records.len() == BLOCK_ROWS {
-            self.write_block(out).map_err(cannot_write)?;
+    fn add(&mut self, rows: &Batch, out: &mut Vec<u8>) -> Result<()> {
+        let writers = self.writer.field_writers(rows);
+        self.writer.write(rows, 0..rows.len, writers.as_deref(), &mut self.block)?;
+        self.records += rows.len;
+        if self.records >= BLOCK_ROWS {
+            self.flush(out)?;
         }
         Ok(())
     }
 
-    fn finish(mut self: Box<Self>, out: &mut Vec<u8>) -> Result<()> {
-        self.write_block(out).map_err(cannot_write)
+    fn flush(&mut self, out: &mut Vec<u8>) -> Result<Vec<u8>> {
+        out.append(&mut self.header);
+        if self.records > 0 {
+            self.writer.avro.codec.compress(&mut self.block).map_err(cannot_write)?;
+            write_long(std::mem::take(&mut self.records) as i64, out);
+            write_bytes(&self.block, out);
+            out.extend(self.marker);
+            self.block.clear();
+        }
+        Ok(Vec::new())
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow_buffer::Buffer;
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
+use jiter::{Jiter, JiterError, JiterErrorType, JiterResult, JsonErrorType};
 
 use super::changes::{MessageReader, Scratch};
+use super::layouts::{Fields, Layouts, Lesson, Match, RowLayout, Token};
 use super::values::Parser;
 use super::{Json, syntax};
 use crate::error::Error;
@@ -77,6 +78,14 @@ impl Reader {
         Ok(parser.object(&self.fields, &mut rows.cells)?)
     }
 
+    /// Takes `lesson` through a record. None if such a record needs the general parser.
+    fn learn(&self, lesson: &mut Lesson) -> Option<Vec<RowLayout>> {
+        match &self.messages {
+            Some(messages) => messages.learn(lesson),
+            None => Some(vec![RowLayout::new(&lesson.row(&self.fields).ok()?, 1)]),
+        }
+    }
+
     fn explain(&self, rejection: Rejection, record: &[u8]) -> Error {
         let cause = match rejection {
             Rejection::Meaning(error) => return error,
@@ -99,6 +108,21 @@ impl Reader {
                 Ok(()) => error(&cause),
             },
         }
+    }
+}
+
+impl Fields for Reader {
+    fn cell(&self, parser: &mut Parser, field: usize) -> JiterResult<Cell> {
+        let field = &self.fields[field];
+        match &self.messages {
+            Some(messages) => messages.plain_cell(parser, field),
+            None => parser.cell(&field.name, &field.ty),
+        }
+    }
+
+    #[inline(always)]
+    fn is_placeholder(&self, text: &[u8]) -> bool {
+        self.messages.as_ref().is_some_and(|messages| messages.is_placeholder(text))
     }
 }
 
@@ -131,8 +155,10 @@ impl Decoder for Reader {
             types.map(|ty| Builder::new(ty, shared.as_ref(), capacity)).collect();
         let (mut faults, mut pending) =
             (self.projection.faults(self.json.ignore_parse_errors), Pending::default());
-        let (mut weights, mut row_lines) = (Vec::new(), Vec::new());
+        let (mut weights, mut row_lines) =
+            (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
         let (mut scratch, mut details) = (Scratch::default(), Vec::new());
+        let mut layouts = Layouts::new(self.fields.len());
         let (mut start, mut end, mut line) = (0, 0, 0);
         // Where the scanner ends the last broken record. What is saved from within it must end
         // there too, or the rows would depend on whether the run goes on.
@@ -146,11 +172,28 @@ impl Decoder for Reader {
             };
             start = end + gap;
             let input = if start < border { &input[..border] } else { input };
+            let new_parser = || {
+                Parser::new(input, start, &self.projection.zone, self.json.fail_on_missing_field)
+            };
+            let mut parser = new_parser();
+            if let Some(record) = layouts.read(&mut parser, self) {
+                for row in record.rows {
+                    for (builder, value) in builders.iter_mut().zip(&row.values) {
+                        builder.push_token(&record, *value, input);
+                    }
+                    weights.push(row.weight);
+                    row_lines.push(line);
+                }
+                end = parser.cursor.at;
+                if !parser.cursor.left_line {
+                    start = end;
+                }
+                continue;
+            }
             pending.cells.clear();
             pending.weights.clear();
             pending.details.clear();
-            let mut parser =
-                Parser::new(input, start, &self.projection.zone, self.json.fail_on_missing_field);
+            let mut parser = new_parser();
             if let Err(rejection) = self.record(&mut parser, &mut scratch, &mut pending) {
                 if start >= border {
                     border = start + syntax::first_record(&input[start..]);
@@ -166,6 +209,12 @@ impl Decoder for Reader {
                 continue;
             }
             end = parser.cursor.at;
+            if parser.unsuited.is_none()
+                && let Some(mut lesson) = layouts.lesson(input, start, end)
+                && let Some(rows) = self.learn(&mut lesson)
+            {
+                layouts.add(lesson, rows);
+            }
             if !parser.cursor.left_line {
                 // It has no line breaks to count.
                 start = end;
@@ -237,7 +286,6 @@ impl Builder {
         }
     }
 
-    #[inline]
     fn push(&mut self, cell: &Cell, input: &[u8]) {
         match (self, cell) {
             (Builder::Views(_, views), Cell::Text(range)) => views.push_range(range.clone()),
@@ -246,6 +294,18 @@ impl Builder {
             (Builder::Values(values), Cell::Value(Value::Int(n))) => values.push_int(*n),
             (Builder::Values(values), Cell::Value(value)) => values.push(value),
             (Builder::Values(values), cell) => values.push(&cell.clone().into_value(input)),
+        }
+    }
+
+    /// Appends the value with this number in `record`, or NULL.
+    #[inline(always)]
+    fn push_token(&mut self, record: &Match, number: Option<usize>, input: &[u8]) {
+        let Some(number) = number else { return self.push(&Cell::Missing, input) };
+        match (&mut *self, record.tokens[number]) {
+            (Builder::Values(values), Token::Int(n)) => values.push_int(n),
+            (Builder::Views(_, views), Token::Text { start, end }) => views.push_range(start..end),
+            (_, Token::Text { start, end }) => self.push(&Cell::Text(start..end), input),
+            _ => self.push(&record.cells[number], input),
         }
     }
 

@@ -3,10 +3,13 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use wide::u8x16;
+
 use crate::error::{Error, Result};
 use crate::formats::scalar::{self, Style};
-use crate::formats::{Draft, Encoder};
-use crate::types::{Batch, DataType, Field, Value, Zone};
+use crate::formats::text_columns::{Cells, TextColumn, has_any, write_integer};
+use crate::formats::{Encoded, Encoder};
+use crate::types::{Batch, Column, DataType, Field, Value, Zone};
 
 /// What becomes of a map's entry whose key is NULL.
 #[derive(Clone, Copy)]
@@ -69,14 +72,96 @@ impl Encoder for Writer {
         "json"
     }
 
-    fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]> {
-        let wrapping = if rows.weight(row) > 0 { self.insertion } else { self.deletion };
-        let out = draft.text();
-        out.push_str(wrapping.start);
-        self.rules.object(&self.fields, &rows.row(row), &self.zone, out)?;
-        out.push_str(wrapping.end);
-        Ok(out.as_bytes())
+    fn encode(&self, rows: &Batch, out: &mut Encoded) -> Result<()> {
+        let mut members = Vec::new();
+        for (field, column) in self.fields.iter().zip(&rows.columns) {
+            let mut name = String::new();
+            write_key(&field.name, &mut name);
+            members.push(Member {
+                name,
+                ty: &field.ty,
+                column,
+                text: TextColumn::new(column, self.rules.style),
+            });
+        }
+        let mut scratch = String::new();
+        for row in 0..rows.len {
+            let wrapping = if rows.weight(row) > 0 { self.insertion } else { self.deletion };
+            let bytes = &mut out.bytes;
+            bytes.extend_from_slice(wrapping.start.as_bytes());
+            let opening = bytes.len();
+            for member in &mut members {
+                if !(self.rules.ignore_null_fields && member.text.is_null(row)) {
+                    bytes.extend_from_slice(member.name.as_bytes());
+                    self.write_member(member, row, &mut scratch, bytes)?;
+                }
+            }
+            // The brace takes the place of the first member's comma.
+            match bytes.get_mut(opening) {
+                Some(comma) => *comma = b'{',
+                None => bytes.push(b'{'),
+            }
+            bytes.push(b'}');
+            bytes.extend_from_slice(wrapping.end.as_bytes());
+            out.end_message();
+        }
+        Ok(())
     }
+}
+
+/// A column of the batch that is being written.
+struct Member<'a> {
+    /// What stands before each of its values: a comma, its name and a colon.
+    name: String,
+    ty: &'a DataType,
+    column: &'a Column,
+    text: TextColumn<'a>,
+}
+
+impl Writer {
+    #[inline(always)]
+    fn write_member(
+        &self,
+        member: &mut Member,
+        row: usize,
+        scratch: &mut String,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        if member.text.is_null(row) {
+            out.extend_from_slice(b"null");
+            return Ok(());
+        }
+        match &mut member.text.cells {
+            Cells::Integers(values) => write_integer(values[row], out),
+            Cells::Timestamps(values, writer) => {
+                out.push(b'"');
+                writer.write(values[row], out);
+                out.push(b'"');
+            }
+            Cells::Texts(texts) if !may_need_escapes(texts.value(row)) => {
+                out.push(b'"');
+                out.extend_from_slice(texts.value(row).as_bytes());
+                out.push(b'"');
+            }
+            _ => {
+                scratch.clear();
+                self.rules.value(&member.column.value(row), member.ty, &self.zone, scratch)?;
+                out.extend_from_slice(scratch.as_bytes());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// False if [`write_string`] would only put quotes around it.
+#[inline(always)]
+fn may_need_escapes(text: &str) -> bool {
+    has_any(text.as_bytes(), |lanes| {
+        let is = |byte: u8| lanes.cmp_eq(u8x16::splat(byte));
+        let is_below_space = lanes.min(u8x16::splat(0x1F)).cmp_eq(lanes);
+        // The control characters from U+0080 on begin with 0xC2.
+        is_below_space | is(b'"') | is(b'\\') | is(0x7F) | is(0xC2)
+    })
 }
 
 impl Rules {

@@ -1,12 +1,14 @@
 //! The format `json`, and the change-data-capture formats that wrap their rows in it.
 //!
 //! [`syntax`] knows where records end, [`values`] reads JSON as SQL types, [`decode`] makes rows
-//! of records, and [`changes`] of the messages of a database's log.
+//! of records, and [`changes`] of the messages of a database's log. [`layouts`] is the quick way through
+//! records that look alike.
 
 mod changes;
 mod cursor;
 mod decode;
 mod encode;
+mod layouts;
 mod syntax;
 mod values;
 

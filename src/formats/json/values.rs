@@ -116,9 +116,15 @@ impl<'a> Parser<'a> {
     pub fn value(&mut self, column: &str, ty: &DataType) -> JiterResult<Value> {
         match (self.cursor.peek(), ty, ty.as_map()) {
             _ if self.cursor.null() => Ok(Value::Null),
-            (Some(b'"'), ..) if *ty != DataType::Variant => self.cursor.parse(|jiter| {
-                Ok(convert(jiter.known_str()?, column, ty, self.zone, &mut self.unsuited))
-            }),
+            (Some(b'"'), ..) if *ty != DataType::Variant => {
+                if let Some(text) = self.cursor.plain_string() {
+                    let text = String::from_utf8_lossy(&self.cursor.input[text]);
+                    return Ok(convert(&text, column, ty, self.zone, &mut self.unsuited));
+                }
+                self.cursor.parse(|jiter| {
+                    Ok(convert(jiter.known_str()?, column, ty, self.zone, &mut self.unsuited))
+                })
+            }
             (Some(b'['), DataType::Array(element), _) => {
                 let (mut elements, mut has_more) = (Vec::new(), self.cursor.first_element()?);
                 while has_more {

@@ -10,7 +10,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use crate::types::calendar;
 
 /// The rows of the row groups. The footer's own count is not used, since some writers leave it 0.
-pub(super) fn row_count(footer: &ParquetMetaData) -> i64 {
+fn row_count(footer: &ParquetMetaData) -> i64 {
     footer.row_groups().iter().fold(0, |sum, group| sum.saturating_add(group.num_rows()))
 }
 

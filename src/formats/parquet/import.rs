@@ -1,8 +1,8 @@
 //! Takes arrays for the types that a table declares.
 
-use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
+use arrow_array::{Array, Decimal128Array};
 use arrow_schema::{DataType as Arrow, Fields, TimeUnit};
 
 use super::footer::int96_nanos;
@@ -66,7 +66,29 @@ pub(super) fn column(
             Data::Int(array.as_primitive::<Int32Type>().unary(i64::from))
         }
         (Arrow::Float64, DataType::Double) => Data::Float(array.as_primitive().clone()),
-        (Arrow::Utf8, _) if ty.is_text() => Data::Text(array.as_string::<i32>().into()),
+        (Arrow::Utf8View, _) => Data::Text(array.as_string_view().clone()),
+        (Arrow::Date32, DataType::Date) => {
+            Data::Int(array.as_primitive::<Date32Type>().unary(i64::from))
+        }
+        (Arrow::Decimal128(digits, scale), DataType::Decimal(own_digits, own_scale))
+            if digits == own_digits && i16::from(*scale) == i16::from(*own_scale) =>
+        {
+            let digits = array.as_primitive::<Decimal128Type>();
+            Data::Wide(Decimal128Array::new(digits.values().clone(), digits.nulls().cloned()))
+        }
+        (
+            Arrow::Timestamp(TimeUnit::Millisecond, _),
+            DataType::Timestamp(3) | DataType::TimestampLtz(3),
+        ) if zone.is_none() => {
+            Data::Int(array.as_primitive::<TimestampMillisecondType>().reinterpret_cast())
+        }
+        (
+            Arrow::Timestamp(TimeUnit::Microsecond, _),
+            DataType::Timestamp(3) | DataType::TimestampLtz(3),
+        ) if zone.is_none() => {
+            let micros = array.as_primitive::<TimestampMicrosecondType>();
+            Data::Int(micros.unary(|micros| micros.div_euclid(1000)))
+        }
         _ => {
             let or_null = |row| {
                 value(array, row, ty, zone).or_else(|| {

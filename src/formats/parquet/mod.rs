@@ -3,6 +3,8 @@
 mod footer;
 mod import;
 mod read;
+mod row_group;
+mod statistics;
 mod write;
 
 use std::sync::Arc;
@@ -13,8 +15,8 @@ use super::{Encoder, Format, Messages, OpenBlocks, Options, Projection};
 use crate::error::{Error, Result};
 use crate::types::{Field, Zone};
 
-/// How many rows are converted at a time.
-const BATCH_ROWS: usize = 4096;
+/// How many rows are read at a time.
+const BATCH_ROWS: usize = 8192;
 
 /// The options of Flink and of Hadoop's writer that lay out a file or size a buffer, and change no
 /// value. One that ends with a dot stands for all that start with it.

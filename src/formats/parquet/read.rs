@@ -3,27 +3,24 @@
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow_array::RecordBatch;
-use arrow_schema::Fields;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
-};
+use arrow_array::ArrayRef;
+use arrow_schema::{DataType as Arrow, Fields, Schema};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 
-use super::{BATCH_ROWS, footer, import};
+use super::row_group::{RowGroup, SharedFile};
+use super::{BATCH_ROWS, footer, import, statistics};
 use crate::error::{Error, Result};
 use crate::formats::{Block, Blocks, Projection, Rows};
 use crate::types::{Batch, Column, Field, Value, Zone};
 
-fn not_parquet(cause: impl std::fmt::Display) -> Error {
+pub(super) fn not_parquet(cause: impl std::fmt::Display) -> Error {
     Error::data(format!("cannot read the file as Parquet: {cause}"))
 }
 
 /// The reader trusts some lengths in a file, and panics where they are damaged.
-fn reading<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T> {
+pub(super) fn reading<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(|| read().map_err(|cause| cause.to_string())));
     outcome.unwrap_or_else(|_| Err("it is damaged".to_owned())).map_err(not_parquet)
 }
@@ -48,25 +45,49 @@ pub(super) fn open(
     let as_written = reading(|| ArrowReaderMetadata::load(&file, options.clone()))?;
     // Types are checked before the footer is mended, while an INT96 still is a timestamp.
     let roots = wanted_roots(as_written.schema().fields(), projection)?;
-    let batches = reading(|| {
+    let metadata = reading(|| {
         let mended = Arc::new(footer::mended(as_written.metadata())?);
-        let metadata = ArrowReaderMetadata::try_new(mended, options)?;
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
-        let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
-        builder.with_projection(mask).with_batch_size(BATCH_ROWS).build()
+        let plain = ArrowReaderMetadata::try_new(Arc::clone(&mended), options.clone())?;
+        let schema = with_text_as_views(plain.schema().fields(), &roots, projection);
+        ArrowReaderMetadata::try_new(mended, options.with_schema(Arc::new(schema)))
     })?;
+    let mut groups = Vec::new();
+    let is_excluded = statistics::excluded_groups(&as_written, projection, zone.is_some());
+    for (group, is_excluded) in as_written.metadata().row_groups().iter().zip(is_excluded) {
+        let rows = group.num_rows().try_into().map_err(|_| not_parquet("it is damaged"))?;
+        groups.push(Extent { rows, is_excluded });
+    }
     Ok(Box::new(Reader {
-        batches,
+        file: SharedFile::new(file).map_err(|cause| Error::io("cannot read the file", &cause))?,
+        metadata,
+        groups,
+        group: 0,
+        row: 0,
+        open_group: None,
         rest: None,
-        expected_rows: footer::row_count(as_written.metadata()),
-        rows_read: 0,
-        projection: Arc::clone(projection),
-        zone,
+        conversion: Arc::new(Conversion { roots, projection: Arc::clone(projection), zone }),
     }))
 }
 
-/// The places among the `stored` columns of those that the query reads.
-fn wanted_roots(stored: &Fields, projection: &Projection) -> Result<Vec<usize>> {
+/// Views point into the file's pages and dictionaries, so that no text is copied.
+fn with_text_as_views(stored: &Fields, roots: &[Option<usize>], projection: &Projection) -> Schema {
+    let mut fields: Vec<_> = stored.iter().map(|field| (**field).clone()).collect();
+    let is_always_text = |at: usize| {
+        roots
+            .iter()
+            .zip(projection.wanted())
+            .all(|(root, field)| *root != Some(at) || field.ty.is_text())
+    };
+    for &at in roots.iter().flatten() {
+        if *fields[at].data_type() == Arrow::Utf8 && is_always_text(at) {
+            fields[at].set_data_type(Arrow::Utf8View);
+        }
+    }
+    Schema::new(fields)
+}
+
+/// For each column that the query reads, its place among the `stored` ones, if the file has it.
+fn wanted_roots(stored: &Fields, projection: &Projection) -> Result<Vec<Option<usize>>> {
     if projection.fields.iter().all(|field| import::find(stored, &field.name).is_none()) {
         let names: Vec<_> = stored.iter().map(|field| field.name().as_str()).collect();
         return Err(Error::data("the file has none of the table's columns")
@@ -74,67 +95,147 @@ fn wanted_roots(stored: &Fields, projection: &Projection) -> Result<Vec<usize>> 
     }
     let mut roots = Vec::new();
     for Field { name, ty, .. } in projection.wanted() {
-        let Some(at) = import::find(stored, name) else { continue };
-        if !import::fits(stored[at].data_type(), ty) {
+        let root = import::find(stored, name);
+        if let Some(at) = root
+            && !import::fits(stored[at].data_type(), ty)
+        {
             let found = stored[at].data_type();
             return Err(Error::data(format!("column `{name}` is {ty}, but the file has {found}")));
         }
-        roots.push(at);
+        roots.push(root);
     }
     Ok(roots)
 }
 
+/// What the footer says of a row group.
+struct Extent {
+    rows: usize,
+    /// Whether its statistics show that the query wants none of its rows.
+    is_excluded: bool,
+}
+
+/// Deals out the rows by the footer alone. Their pages are read by whichever threads get the blocks.
 struct Reader {
-    batches: ParquetRecordBatchReader,
+    file: SharedFile,
+    metadata: ArrowReaderMetadata,
+    groups: Vec<Extent>,
+    /// The row group in hand, and the first of its rows that is in no batch yet.
+    group: usize,
+    row: usize,
+    open_group: Option<Arc<RowGroup>>,
     /// What has not been handed out of the last batch.
-    rest: Option<RecordBatch>,
-    /// How many rows the row groups say that they have.
-    expected_rows: i64,
-    rows_read: i64,
-    projection: Arc<Projection>,
-    zone: Option<Zone>,
+    rest: Option<Slice>,
+    conversion: Arc<Conversion>,
+}
+
+/// Some rows of a batch, which the first of its slices to be wanted reads.
+#[derive(Clone)]
+struct Slice {
+    group: Arc<RowGroup>,
+    /// The batch's first row in the group.
+    batch: usize,
+    arrays: Arc<OnceLock<Result<Vec<ArrayRef>>>>,
+    start: usize,
+    len: usize,
 }
 
 impl Reader {
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        if let Some(rest) = self.rest.take() {
-            return Ok(Some(rest));
+    fn leave_group(&mut self) {
+        (self.group, self.row, self.open_group) = (self.group + 1, 0, None);
+    }
+
+    fn next_batch(&mut self, rows_in_group: usize) -> Slice {
+        let group = self.open_group.get_or_insert_with(|| {
+            let roots = self.conversion.roots.iter().flatten().copied().collect();
+            Arc::new(RowGroup::new(
+                &self.file,
+                &self.metadata,
+                self.group,
+                self.row..rows_in_group,
+                roots,
+            ))
+        });
+        let len = BATCH_ROWS.min(rows_in_group - self.row);
+        let whole = Slice {
+            group: Arc::clone(group),
+            batch: self.row,
+            arrays: Arc::default(),
+            start: 0,
+            len,
+        };
+        self.row += len;
+        if self.row == rows_in_group {
+            self.leave_group();
         }
-        let batch = reading(|| self.batches.next().transpose())?;
-        match &batch {
-            Some(batch) => self.rows_read += batch.num_rows() as i64,
-            None if self.rows_read != self.expected_rows => {
-                return Err(not_parquet(format_args!(
-                    "its row groups count {} rows, but their pages hold {}",
-                    self.expected_rows, self.rows_read
-                )));
-            }
-            None => {}
-        }
-        Ok(batch)
+        whole
     }
 }
 
 impl Blocks for Reader {
     fn next(&mut self, most: usize) -> Result<Option<Block>> {
-        let Some(all) = self.next_batch()? else { return Ok(None) };
-        let len = all.num_rows().min(most);
-        self.rest = Some(all.slice(len, all.num_rows() - len)).filter(|rest| rest.num_rows() > 0);
-        let (projection, zone) = (Arc::clone(&self.projection), self.zone.clone());
-        Ok(Some((len, Box::new(move || convert(&all.slice(0, len), &projection, zone.as_ref())))))
+        let mut slice = match (self.rest.take(), self.groups.get(self.group)) {
+            (Some(rest), _) => rest,
+            (None, None) => return Ok(None),
+            (None, Some(&Extent { rows, is_excluded: false })) => self.next_batch(rows),
+            (None, Some(&Extent { rows, is_excluded: true })) => {
+                let (count, conversion) = (rows - self.row, Arc::clone(&self.conversion));
+                self.leave_group();
+                return Ok(Some((count, Box::new(move || conversion.no_rows(count)))));
+            }
+        };
+        if slice.len > most {
+            self.rest =
+                Some(Slice { start: slice.start + most, len: slice.len - most, ..slice.clone() });
+            slice.len = most;
+        }
+        let conversion = Arc::clone(&self.conversion);
+        Ok(Some((slice.len, Box::new(move || conversion.rows(&slice)))))
+    }
+
+    fn seek(&mut self, row: u64) -> u64 {
+        let mut passed = 0;
+        while let Some(&Extent { rows, .. }) = self.groups.get(self.group) {
+            if row - passed < rows as u64 {
+                self.row = (row - passed) as usize;
+                return row;
+            }
+            passed += rows as u64;
+            self.leave_group();
+        }
+        passed
     }
 }
 
-fn convert(stored: &RecordBatch, projection: &Projection, zone: Option<&Zone>) -> Rows {
-    let (len, mut faults) = (stored.num_rows(), projection.faults(false));
-    let column = |Field { name, ty, .. }: &Field| {
-        let Some(at) = import::find(stored.schema_ref().fields(), name) else {
-            return Column::repeat(ty, &Value::Null, len);
+/// Makes the query's columns of the file's.
+struct Conversion {
+    /// See [`wanted_roots`].
+    roots: Vec<Option<usize>>,
+    projection: Arc<Projection>,
+    zone: Option<Zone>,
+}
+
+impl Conversion {
+    /// Stands for `count` rows that are passed over.
+    fn no_rows(&self, count: usize) -> Rows {
+        let columns = self.projection.wanted().map(|field| Column::from_values(&field.ty, []));
+        Rows { batch: Batch::new(columns.collect(), 0), lines: count as u64, ..Rows::default() }
+    }
+
+    fn rows(&self, slice: &Slice) -> Rows {
+        let mut arrays = match slice.arrays.get_or_init(|| slice.group.batch(slice.batch)) {
+            Ok(arrays) => arrays.iter().map(|array| array.slice(slice.start, slice.len)),
+            Err(error) => return Rows::failure(error.clone()),
         };
-        let misfit = || Error::data(format!("the value in column `{name}` does not fit {ty}"));
-        let mut report = |row| faults.report(row, row as u32, misfit);
-        import::column(stored.column(at), ty, zone, &mut report)
-    };
-    let batch = Batch::new(projection.wanted().map(column).collect(), len);
-    Rows { batch, row_lines: None, lines: len as u64, faults }.without_rejects()
+        let (mut columns, mut faults) = (Vec::new(), self.projection.faults(false));
+        for (Field { name, ty, .. }, root) in self.projection.wanted().zip(&self.roots) {
+            let misfit = || Error::data(format!("the value in column `{name}` does not fit {ty}"));
+            let mut report = |row| faults.report(row, row as u32, misfit);
+            columns.push(match root.and_then(|_| arrays.next()) {
+                Some(array) => import::column(&array, ty, self.zone.as_ref(), &mut report),
+                None => Column::repeat(ty, &Value::Null, slice.len),
+            });
+        }
+        let batch = Batch::new(columns, slice.len);
+        Rows { batch, row_lines: None, lines: slice.len as u64, faults }.without_rejects()
+    }
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use parquet::arrow::ArrowWriter;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataWriter};
+use parquet::file::properties::{DEFAULT_CREATED_BY, WriterProperties};
 
-use super::{BATCH_ROWS, Parquet, TimestampLayout, WRITE_INT64, only_files};
+use super::{Parquet, TimestampLayout, WRITE_INT64, only_files};
 use crate::error::{Error, Result};
-use crate::formats::{Container, Draft, Encoder};
-use crate::types::{Batch, DataType, Field, Value, Zone, arrow};
+use crate::formats::{Container, Encoded, Encoder};
+use crate::types::{Batch, Column, DataType, Field, Value, Zone, arrow};
 
 /// A row group is held in memory until it has this size, and a file can only roll after one.
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -88,7 +89,7 @@ impl Encoder for Settings {
         "parquet"
     }
 
-    fn encode<'d>(&self, _: &Batch, _: usize, _: &'d mut Draft) -> Result<&'d [u8]> {
+    fn encode(&self, _: &Batch, _: &mut Encoded) -> Result<()> {
         Err(only_files())
     }
 
@@ -96,7 +97,7 @@ impl Encoder for Settings {
         let properties = WriterProperties::builder().set_compression(self.compression).build();
         let file = ArrowWriter::try_new(Vec::new(), arrow::schema(&self.fields), Some(properties));
         let file = file.map_err(cannot_write)?;
-        Ok(Some(Box::new(Writer { file, settings: self.clone(), rows: Vec::new() })))
+        Ok(Some(Box::new(Writer { file, settings: self.clone() })))
     }
 }
 
@@ -107,38 +108,60 @@ fn cannot_write(cause: parquet::errors::ParquetError) -> Error {
 struct Writer {
     file: ArrowWriter<Vec<u8>>,
     settings: Settings,
-    rows: Vec<Vec<Value>>,
+}
+
+impl Settings {
+    /// A column in the type that it has in a file.
+    fn stored(&self, column: &Column, ty: &DataType) -> Column {
+        match &self.zone {
+            Some(zone) => {
+                Column::from_values(ty, column.values().map(|value| with_instants(&value, zone)))
+            }
+            None if column.ty == *ty => column.clone(),
+            None => Column::from_values(ty, column.values()),
+        }
+    }
 }
 
 impl Writer {
-    fn write_rows(&mut self) -> Result<()> {
-        let fields = &self.settings.fields;
-        let types: Vec<DataType> = fields.iter().map(|field| field.ty.clone()).collect();
-        let batch = Batch::from_rows(&types, &std::mem::take(&mut self.rows));
-        self.file.write(&arrow::export(fields, &batch)?).map_err(cannot_write)
+    /// A footer for the row groups so far. Unlike that of a finished file, it has no indexes of the pages.
+    fn footer(&self) -> parquet::errors::Result<Vec<u8>> {
+        let groups = self.file.flushed_row_groups().to_vec();
+        let rows = groups.iter().map(|group| group.num_rows()).sum();
+        let schema = ArrowSchemaConverter::new().convert(&arrow::schema(&self.settings.fields))?;
+        let author = Some(DEFAULT_CREATED_BY.to_owned());
+        let file = FileMetaData::new(1, rows, author, None, Arc::new(schema), None);
+        let mut footer = Vec::new();
+        ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(file, groups)).finish()?;
+        Ok(footer)
     }
 }
 
 impl Container for Writer {
-    fn add(&mut self, rows: &Batch, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        let mut values = rows.row(row);
-        if let Some(zone) = &self.settings.zone {
-            values = values.iter().map(|value| with_instants(value, zone)).collect();
+    fn add(&mut self, rows: &Batch, out: &mut Vec<u8>) -> Result<()> {
+        let fields = &self.settings.fields;
+        let columns = rows.columns.iter().zip(fields);
+        let columns =
+            columns.map(|(column, field)| self.settings.stored(column, &field.ty)).collect();
+        self.file
+            .write(&arrow::export(fields, &Batch::new(columns, rows.len))?)
+            .map_err(cannot_write)?;
+        if self.file.in_progress_size() >= ROW_GROUP_BYTES {
+            self.file.flush().map_err(cannot_write)?;
         }
-        self.rows.push(values);
-        if self.rows.len() == BATCH_ROWS {
-            self.write_rows()?;
-            if self.file.in_progress_size() >= ROW_GROUP_BYTES {
-                self.file.flush().map_err(cannot_write)?;
-            }
-            // The writer counts its bytes itself, so they can be taken from under it.
-            out.append(self.file.inner_mut());
-        }
+        // The writer counts its bytes itself, so they can be taken from under it.
+        out.append(self.file.inner_mut());
         Ok(())
     }
 
-    fn finish(mut self: Box<Self>, out: &mut Vec<u8>) -> Result<()> {
-        self.write_rows()?;
+    fn flush(&mut self, out: &mut Vec<u8>) -> Result<Vec<u8>> {
+        self.file.flush().map_err(cannot_write)?;
+        self.file.sync().map_err(|cause| cannot_write(cause.into()))?;
+        out.append(self.file.inner_mut());
+        self.footer().map_err(cannot_write)
+    }
+
+    fn finish(self: Box<Self>, out: &mut Vec<u8>) -> Result<()> {
         out.append(&mut self.file.into_inner().map_err(cannot_write)?);
         Ok(())
     }

@@ -7,7 +7,7 @@ use prost_reflect::prost_types::{FileDescriptorProto, FileDescriptorSet};
 
 use crate::error::Result;
 use crate::formats::testing::{assert_mentions, format, projection, transcript};
-use crate::formats::{Draft, Format};
+use crate::formats::{Encoded, Format};
 use crate::fuzz;
 use crate::types::DataType::{BigInt, Decimal, Int};
 use crate::types::{Batch, DataType, Field, Value, Zone};
@@ -75,7 +75,9 @@ impl Table {
     fn write(&self, row: &[Value]) -> Result<Vec<u8>> {
         let types: Vec<_> = self.fields.iter().map(|field| field.ty.clone()).collect();
         let encoder = self.format.encoder(&self.fields, &Zone::utc())?;
-        Ok(encoder.encode(&Batch::from_rows(&types, &[row]), 0, &mut Draft::default())?.to_vec())
+        let mut encoded = Encoded::default();
+        encoder.encode(&Batch::from_rows(&types, &[row]), &mut encoded)?;
+        Ok(encoded.message(0).to_vec())
     }
 }
 

@@ -6,7 +6,7 @@ use prost_reflect::{DynamicMessage, EnumDescriptor, Kind, Syntax, Value as Proto
 use super::Protobuf;
 use super::mapping::{Element, FieldMapping, MessageMapping, Shape};
 use crate::error::{Error, Result};
-use crate::formats::{Container, Draft, Encoder, excerpt};
+use crate::formats::{Container, Encoded, Encoder, excerpt};
 use crate::types::{Batch, Value};
 
 #[derive(Clone)]
@@ -17,10 +17,12 @@ impl Encoder for Writer {
         "binpb"
     }
 
-    fn encode<'d>(&self, rows: &Batch, row: usize, draft: &'d mut Draft) -> Result<&'d [u8]> {
-        let out = draft.bytes();
-        self.row(rows, row)?.encode(out).expect("a vector grows as it must");
-        Ok(out)
+    fn encode(&self, rows: &Batch, out: &mut Encoded) -> Result<()> {
+        for row in 0..rows.len {
+            self.row(rows, row)?.encode(&mut out.bytes).expect("a vector grows as it must");
+            out.end_message();
+        }
+        Ok(())
     }
 
     fn container(&self) -> Result<Option<Box<dyn Container>>> {
@@ -30,12 +32,10 @@ impl Encoder for Writer {
 
 /// A file has each message after its length.
 impl Container for Writer {
-    fn add(&mut self, rows: &Batch, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.row(rows, row)?.encode_length_delimited(out).expect("a vector grows as it must");
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, _: &mut Vec<u8>) -> Result<()> {
+    fn add(&mut self, rows: &Batch, out: &mut Vec<u8>) -> Result<()> {
+        for row in 0..rows.len {
+            self.row(rows, row)?.encode_length_delimited(out).expect("a vector grows as it must");
+        }
         Ok(())
     }
 }

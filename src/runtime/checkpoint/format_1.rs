@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::store::{self, SavedWriter};
+use super::store::{self, SavedSink};
 use crate::runtime::bookmarks::{Bookmark, SavedTable};
 use crate::runtime::generator::Generator;
 use crate::types::Blob;
@@ -43,8 +43,11 @@ impl From<Manifest> for store::Manifest {
     fn from(old: Manifest) -> store::Manifest {
         let Manifest { job, query, number, is_finished, token, files, tables, writers } = old;
         let tables = tables.into_iter().map(SavedTable::from).collect();
-        let writers =
-            writers.into_iter().map(|prepared| SavedWriter { kind: None, prepared }).collect();
+        let of_one_writer = |prepared: Blob| SavedSink {
+            kind: None,
+            prepared: if prepared.0.is_empty() { Vec::new() } else { vec![prepared] },
+        };
+        let writers = writers.into_iter().map(of_one_writer).collect();
         let planning = store::Planning { is_of_format_1: number > 0, ..Default::default() };
         store::Manifest { job, query, number, is_finished, token, files, tables, writers, planning }
     }

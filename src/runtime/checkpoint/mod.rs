@@ -1,7 +1,7 @@
 //! Checkpoints, taken between two epochs.
 //!
 //! The first worker gives an [`Order`], after which no epoch starts. Each worker writes what has changed in its
-//! operators, once they have closed the last. Then the caller confirms that it has dealt with all results, the sinks
+//! operators, once they have closed the last. Then the caller confirms that it has dealt with all results, all writers
 //! make their output safe, and the job goes on. Meanwhile a thread syncs the files and makes the manifest current.
 //! After that the sinks publish.
 
@@ -21,14 +21,13 @@ use serde::{Deserialize, Serialize};
 use self::publishing::Publishing;
 pub(crate) use self::store::Planning;
 pub(super) use self::store::{Manifest, Store, saved_planning};
-use self::store::{SavedWriter, Segments};
-pub(super) use self::undo::UndoingWriter;
+use self::store::{SavedSink, Segments};
+pub(super) use self::undo::undoing_writers;
+use super::preparing::{Call, Occasion, Preparer};
 use super::{Job, Message};
 use crate::connectors::Recovery;
-use crate::dataflow::SharedWriter;
 use crate::error::{Error, Result};
 use crate::plan::SinkTable;
-use crate::types::Blob;
 
 const DEFAULT_INTERVAL: i64 = 10_000;
 
@@ -74,6 +73,16 @@ impl StartingPoint {
         Ok(StartingPoint { store: Some(Arc::new(store)), manifest })
     }
 
+    /// For the other processes of a cluster, once they have met the first. Only that one draws a new job's id.
+    pub fn learn_id(&mut self) -> Result<()> {
+        if let Some(store) = &self.store
+            && let Some(manifest) = store.manifest()?
+        {
+            self.manifest.job = manifest.job;
+        }
+        Ok(())
+    }
+
     pub fn without_folder() -> StartingPoint {
         StartingPoint { store: None, manifest: Manifest::new(fastrand::u64(..), String::new()) }
     }
@@ -86,9 +95,9 @@ impl StartingPoint {
     /// Fails if the checkpoint holds rows that are still to be published, and `table` cannot do that.
     pub fn recovery(&self, output: usize, table: &SinkTable) -> Result<Recovery> {
         let Manifest { job, number, writers, .. } = &self.manifest;
-        let mut saved = writers.get(output).filter(|saved| !saved.prepared.0.is_empty());
+        let mut saved = writers.get(output).filter(|saved| !saved.prepared.is_empty());
         let kind = table.sink.kind_of_saved();
-        let is_foreign = |saved: &SavedWriter| match &saved.kind {
+        let is_foreign = |saved: &SavedSink| match &saved.kind {
             Some(saved) => saved != kind,
             None => kind.is_empty(),
         };
@@ -106,7 +115,7 @@ impl StartingPoint {
         Ok(Recovery {
             id: format!("{:016x}", job.wrapping_add(output as u64)),
             checkpoint: *number,
-            saved: saved.map(|saved| saved.prepared.0.clone()),
+            prepared: saved.map_or_else(Vec::new, |saved| saved.prepared.clone()),
             is_committed: self.is_committed(),
         })
     }
@@ -139,17 +148,13 @@ pub(super) struct Checkpointer<'a> {
     /// When the next is due, and how many epochs the last holds.
     due: Option<Instant>,
     epochs: u64,
-    writers: &'a [Option<SharedWriter>],
+    /// Present while the writers prepare the next.
+    call: Option<Call>,
     caller: &'a SyncSender<Message>,
 }
 
 impl<'a> Checkpointer<'a> {
-    pub fn new(
-        job: &'a Job,
-        start: &'a StartingPoint,
-        writers: &'a [Option<SharedWriter>],
-        caller: &'a SyncSender<Message>,
-    ) -> Self {
+    pub fn new(job: &'a Job, start: &'a StartingPoint, caller: &'a SyncSender<Message>) -> Self {
         let mut new = Checkpointer {
             job,
             store: start.store.as_ref(),
@@ -158,7 +163,7 @@ impl<'a> Checkpointer<'a> {
             synced: Segments::new(),
             due: None,
             epochs: 0,
-            writers,
+            call: None,
             caller,
         };
         // The first is taken at once, since it fixes where a table that starts at "now" has started.
@@ -177,13 +182,12 @@ impl<'a> Checkpointer<'a> {
     }
 
     /// How soon [`step`](Self::step) has something to do, unless another worker makes it so.
-    pub fn wait(&self) -> Option<Duration> {
+    pub fn wait(&self, preparer: &Preparer) -> Option<Duration> {
         let ledger = self.job.feed.ledger();
-        let is_urgent = self.writers.iter().flatten().any(|it| it.borrow().wants_checkpoint());
         let is_under_way = ledger.order.is_some() || self.publishing.is_some();
         if is_under_way || ledger.started <= self.epochs || self.is_postponed() {
             None
-        } else if is_urgent {
+        } else if preparer.wants_checkpoint() {
             Some(Duration::ZERO)
         } else {
             self.due.map(|due| due.saturating_duration_since(Instant::now()))
@@ -191,64 +195,85 @@ impl<'a> Checkpointer<'a> {
     }
 
     /// Gives true once it has taken the last of a job that `is_halted`.
-    pub fn step(&mut self, is_halted: bool) -> Result<bool> {
+    pub fn step(&mut self, is_halted: bool, preparer: &mut Preparer) -> Result<bool> {
         if self.publishing.as_ref().is_some_and(|it| is_halted || it.is_done()) {
-            self.commit(false)?;
+            self.commit(false, preparer)?;
         }
         let feed = &self.job.feed;
         let ledger = feed.ledger();
         let (order, saved) = (ledger.order, ledger.saved);
         drop(ledger);
-        match order {
-            None if is_halted || self.wait() == Some(Duration::ZERO) => feed.order_checkpoint(),
-            Some(order) if saved == feed.all_workers() => {
-                await_receipt(self.job, self.caller)?;
-                if self.is_postponed() && !is_halted {
-                    feed.cancel_checkpoint();
-                    return Ok(false);
-                }
-                self.take(Some(order), is_halted)?;
-                (self.due, self.epochs) = (self.next_due(), order.epoch);
-                return Ok(is_halted);
+        let Some(order) = order else {
+            if is_halted || self.wait(preparer) == Some(Duration::ZERO) {
+                feed.order_checkpoint();
             }
-            _ => {}
+            return Ok(false);
+        };
+        if saved < feed.all_workers() {
+            return Ok(false);
         }
-        Ok(false)
+        if self.call.is_none() {
+            await_receipt(self.job, self.caller)?;
+            if self.is_postponed() && !is_halted {
+                feed.cancel_checkpoint();
+                return Ok(false);
+            }
+            let occasion = if is_halted { Occasion::Stop } else { Occasion::Checkpoint };
+            self.call = Some(self.next_call(order.token, occasion)?);
+        }
+        let Some(occasion) = self.take(Some(order), preparer)? else { return Ok(false) };
+        (self.due, self.epochs) = (self.next_due(), order.epoch);
+        if is_halted && occasion == Occasion::Checkpoint {
+            // The job was halted while the writers were preparing, so its last checkpoint is still to be taken.
+            return self.step(true, preparer);
+        }
+        Ok(occasion == Occasion::Stop)
     }
 
     /// Marks the job as finished, once each process has delivered its results. Gives whether it has.
-    pub fn finish(&mut self) -> Result<bool> {
-        if !self.job.feed.have_peers_delivered() {
+    pub fn finish(&mut self, preparer: &mut Preparer) -> Result<bool> {
+        // The end may have shown while the writers were preparing for another checkpoint.
+        let is_for_another =
+            |call: Option<Call>| call.is_some_and(|it| it.occasion != Occasion::EndOfInput);
+        if is_for_another(self.call) && self.step(false, preparer)? {
+            return Ok(true);
+        }
+        if is_for_another(self.call) || !self.job.feed.have_peers_delivered() {
             return Ok(false);
         }
-        if self.publishing.is_some() {
-            self.commit(false)?;
+        if self.call.is_none() {
+            if self.publishing.is_some() {
+                self.commit(false, preparer)?;
+            }
+            await_receipt(self.job, self.caller)?;
+            self.call = Some(self.next_call(0, Occasion::EndOfInput)?);
         }
-        await_receipt(self.job, self.caller)?;
-        self.take(None, true)?;
-        Ok(true)
+        Ok(self.take(None, preparer)?.is_some())
     }
 
-    /// Without an `order` the job has finished, and has no state left to save.
-    fn take(&mut self, order: Option<Order>, is_last: bool) -> Result<()> {
-        // The positions are past a record that could not be read.
-        self.job.feed.fault().map_or(Ok(()), Err)?;
+    fn next_call(&self, token: u64, occasion: Occasion) -> Result<Call> {
+        match self.job.feed.fault() {
+            // The positions are past a record that could not be read.
+            Some(fault) => Err(fault),
+            None => Ok(Call { token, occasion }),
+        }
+    }
+
+    /// Takes the checkpoint once all writers have answered the call in hand, and gives its occasion. Without an
+    /// `order` the job has finished, and has no state left to save.
+    fn take(&mut self, order: Option<Order>, preparer: &mut Preparer) -> Result<Option<Occasion>> {
+        let call = self.call.expect("the writers have been called");
+        let Some(prepared) = preparer.gather(call)? else { return Ok(None) };
+        self.call = None;
         let mut writers = Vec::new();
-        for (writer, output) in self.writers.iter().zip(&self.job.shared.plan.outputs) {
-            let mut saved = SavedWriter::default();
-            if let Some(mut writer) = writer.as_deref().map(|it| it.borrow_mut()) {
-                if is_last {
-                    writer.finish(order.is_none())?;
-                }
-                saved.kind = output.table.as_ref().map(|it| it.sink.kind_of_saved().to_owned());
-                saved.prepared = Blob(writer.prepare()?);
-            }
-            writers.push(saved);
+        for (prepared, output) in prepared.into_iter().zip(&self.job.shared.plan.outputs) {
+            let kind = output.table.as_ref().map(|table| table.sink.kind_of_saved().to_owned());
+            writers.push(SavedSink { kind, prepared });
         }
         self.last = Manifest {
             number: self.last.number + 1,
             is_finished: order.is_none(),
-            token: order.map_or(0, |order| order.token),
+            token: call.token,
             files: order.map_or(0, |_| self.job.feed.all_workers()),
             writers,
             tables: self.job.feed.saved_tables()?,
@@ -266,15 +291,19 @@ impl<'a> Checkpointer<'a> {
             self.publishing =
                 Some(Publishing::start(Arc::clone(store), self.last.clone(), synced, control)?);
         }
-        if is_last || self.publishing.is_none() { self.commit(is_last) } else { Ok(()) }
+        let is_last = call.occasion != Occasion::Checkpoint;
+        if is_last || self.publishing.is_none() {
+            self.commit(is_last, preparer)?;
+        }
+        Ok(Some(call.occasion))
     }
 
     /// Waits until the last checkpoint is current, and has the sinks publish it and the sources commit it.
-    fn commit(&mut self, is_last: bool) -> Result<()> {
+    fn commit(&mut self, is_last: bool, preparer: &Preparer) -> Result<()> {
         if let Some(publishing) = self.publishing.take() {
             self.synced = publishing.wait()?;
         }
-        self.writers.iter().flatten().try_for_each(|writer| writer.borrow_mut().commit())?;
+        preparer.commit(self.last.writers.iter().map(|sink| &sink.prepared[..]))?;
         if let Some(store) = self.store {
             store.note_committed(self.last.number)?;
         }

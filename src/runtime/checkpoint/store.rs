@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::format_1;
+use super::{format_1, undo};
 use crate::dataflow::{SEGMENT, Section, UNFINISHED, cannot_read, damaged, upgrade_format_1};
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, TableSizes};
@@ -22,6 +22,7 @@ const MANIFEST: &str = "checkpoint";
 const COMMITTED: &str = "committed";
 const STATE: &str = "state-";
 const LIST: &str = "list-";
+const UNDO: &str = "undo-";
 
 /// The names of the segments of a checkpoint.
 pub(in crate::runtime) type Segments = HashSet<String>;
@@ -41,7 +42,7 @@ pub(in crate::runtime) struct Manifest {
     pub files: usize,
     pub tables: Vec<SavedTable>,
     /// One for each output.
-    pub writers: Vec<SavedWriter>,
+    pub writers: Vec<SavedSink>,
     pub planning: Planning,
 }
 
@@ -54,10 +55,11 @@ pub(crate) struct Planning {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(in crate::runtime) struct SavedWriter {
-    /// What kind of sink has prepared it. None in a checkpoint of format 1.
+pub(in crate::runtime) struct SavedSink {
+    /// What kind of sink it is. None in a checkpoint of format 1.
     pub kind: Option<String>,
-    pub prepared: Blob,
+    /// What each of its writers has prepared, unless that is nothing.
+    pub prepared: Vec<Blob>,
 }
 
 impl Manifest {
@@ -243,7 +245,7 @@ impl Store {
     }
 
     pub fn undo_path(&self, output: usize) -> PathBuf {
-        self.folder.join(format!("undo-{output}"))
+        self.folder.join(format!("{UNDO}{output}"))
     }
 
     /// `kind` is [`STATE`] or [`LIST`].
@@ -311,7 +313,9 @@ impl Store {
             let rest = name.strip_prefix(STATE).or(name.strip_prefix(SEGMENT));
             let is_older =
                 rest.is_some_and(|rest| manifest.files == 0 || !rest.starts_with(&token));
-            name.starts_with(LIST) || is_older && !segments.contains(name)
+            let is_spent =
+                name.starts_with(UNDO) && undo::checkpoint_of(name) < Some(manifest.number);
+            name.starts_with(LIST) || is_spent || is_older && !segments.contains(name)
         });
     }
 

@@ -5,8 +5,12 @@
 //! first changed after a checkpoint, what it held is synced to an undo log. A resumed job writes those
 //! rows back, or deletes the keys that had none, before anything else.
 //!
-//! A checkpoint becomes current some time after it was taken, and the job goes on meanwhile. So there are two logs,
-//! which successive checkpoints use in turn. A job that resumes from one undoes that of the next checkpoint too.
+//! Each writer of each run has a log of its own for each checkpoint, to which no later run adds. A resumed writer
+//! reads them all, and undoes the keys that are now its own.
+//!
+//! A checkpoint becomes current some time after it was taken, and the job goes on meanwhile. So a job that resumes
+//! from one also undoes the logs of the next, which never became current, for the keys that its own logs lack. Those
+//! keys were the same at both.
 //!
 //! A log is a run of frames: a length and a CRC-32, of four little-endian bytes each, and a value in
 //! postcard's encoding. The first value is a [`Header`], and each other is a list of [`Entry`].
@@ -20,7 +24,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Manifest;
-use crate::connectors::{ChangeKind, Changelog, Writer, sync_folder};
+use crate::connectors::{ChangeKind, Changelog, SinkContext, Spread, Writer, sync_folder};
+use crate::dataflow::owners;
 use crate::error::{Error, Result};
 use crate::plan::{Domain, Node, Operator, Output, post_order};
 use crate::types::{Batch, Blob, DataType, NO_WATERMARK, Row};
@@ -30,7 +35,16 @@ use crate::types::{Batch, Blob, DataType, NO_WATERMARK, Row};
 struct Header {
     job: u64,
     query: String,
-    checkpoint: u64,
+    checkpoint: Identity,
+    /// The one before, unless the log's run has resumed from `checkpoint`.
+    previous: Option<Identity>,
+}
+
+/// Two runs may each take a checkpoint with one number, of which one becomes current.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Identity {
+    number: u64,
+    token: u64,
 }
 
 /// The first change of a key after the checkpoint.
@@ -41,22 +55,30 @@ struct Entry {
     packed_row: Blob,
 }
 
-pub(in crate::runtime) struct UndoingWriter {
+struct UndoingWriter {
     writer: Box<dyn Writer>,
-    types: Vec<DataType>,
     key: Vec<usize>,
     /// False for a sink with transactions. It may still have to undo a run that had none.
     logs_changes: bool,
-    /// Without the digit that tells the two logs apart.
-    path: PathBuf,
+    /// How the names of the output's logs begin.
+    stem: PathBuf,
     header: Header,
-    /// The log, and how many of its bytes are whole frames of this checkpoint.
-    file: Option<File>,
-    length: u64,
+    /// None until a key has been changed after the checkpoint.
+    log: Option<Log>,
     /// The keys that the log has.
     touched: HashSet<Row, foldhash::fast::RandomState>,
-    /// What undoes the last run, until it has been written.
+    /// What undoes the earlier runs, until it has been written.
     undoing: Option<Changelog>,
+}
+
+struct Log {
+    path: PathBuf,
+    file: File,
+}
+
+/// The number of the checkpoint in the name of a log, which is `undo-OUTPUT.CHECKPOINT.ID`.
+pub(super) fn checkpoint_of(name: &str) -> Option<u64> {
+    name.split('.').nth(1)?.parse().ok()
 }
 
 /// The key of an output whose sink a replay could leave with a row that is not in the result.
@@ -116,132 +138,134 @@ fn take_frame<T: DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
     Some(value)
 }
 
-impl UndoingWriter {
-    /// Gives `writer` as it is if its output needs no log.
-    pub fn wrap(
-        writer: Box<dyn Writer>,
-        output: &Output,
-        path: PathBuf,
-        manifest: &Manifest,
-    ) -> Result<Box<dyn Writer>> {
-        let Some(key) = key_at_risk(output) else { return Ok(writer) };
-        let (job, query, checkpoint) = (manifest.job, manifest.query.clone(), manifest.number);
-        let mut undoing = UndoingWriter {
+/// Gives the `writers` of an output as they are if it needs no log. The names of its logs begin with `stem`.
+pub(in crate::runtime) fn undoing_writers(
+    writers: Vec<Box<dyn Writer>>,
+    context: &SinkContext,
+    output: &Output,
+    stem: PathBuf,
+    manifest: &Manifest,
+) -> Result<Vec<Box<dyn Writer>>> {
+    let Some(key) = key_at_risk(output).filter(|_| !writers.is_empty()) else { return Ok(writers) };
+    let checkpoint = Identity { number: manifest.number, token: manifest.token };
+    let header =
+        Header { job: manifest.job, query: manifest.query.clone(), checkpoint, previous: None };
+    let undoing = undoing(&read_logs(&stem, &header)?, &output.plan.types(), key);
+    let owners = match output.spread() {
+        Spread::ByKey(columns) => owners(&undoing.rows, &columns, context.all_workers),
+        _ => vec![0; undoing.rows.len],
+    };
+    let mut wrapped: Vec<Box<dyn Writer>> = Vec::new();
+    for (writer, worker) in writers.into_iter().zip(context.workers.clone()) {
+        let own: Vec<_> =
+            (0..owners.len() as u32).filter(|&row| owners[row as usize] == worker).collect();
+        wrapped.push(Box::new(UndoingWriter {
             writer,
-            types: output.plan.types(),
             key: key.to_vec(),
             logs_changes: output.table.as_ref().is_some_and(|table| !table.sink.is_transactional()),
-            path,
-            header: Header { job, query, checkpoint },
-            file: None,
-            length: 0,
+            stem: stem.clone(),
+            header: header.clone(),
+            log: None,
             touched: HashSet::default(),
-            undoing: None,
-        };
-        undoing.load()?;
-        Ok(Box::new(undoing))
+            undoing: (!own.is_empty()).then(|| undoing.take(&own)),
+        }));
     }
+    Ok(wrapped)
+}
 
-    fn path_of(&self, checkpoint: u64) -> PathBuf {
-        self.path.with_extension((checkpoint % 2).to_string())
-    }
-
-    /// The entries of a checkpoint's log, and how many bytes they take.
-    fn read(&self, checkpoint: u64) -> Result<(Vec<Entry>, u64)> {
-        let (path, mut entries) = (self.path_of(checkpoint), Vec::new());
-        let bytes = match fs::read(&path) {
-            Ok(bytes) => bytes,
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
-            Err(cause) => {
-                return Err(Error::io(format_args!("cannot read {}", path.display()), &cause));
-            }
-        };
-        let mut rest = &bytes[..];
-        if take_frame(&mut rest) != Some(Header { checkpoint, ..self.header.clone() }) {
-            return Ok((entries, 0));
+/// The entries that lead back to the checkpoint of `current`: those of its own logs, and then those of the next.
+/// The logs stay, since this run may crash before its first checkpoint too.
+fn read_logs(stem: &Path, current: &Header) -> Result<Vec<Entry>> {
+    let cannot_read =
+        |path: &Path, cause| Error::io(format_args!("cannot read {}", path.display()), &cause);
+    let (folder, mut paths) = (stem.parent().unwrap_or(stem), Vec::new());
+    let start = format!("{}.", stem.file_name().unwrap_or_default().display());
+    for entry in fs::read_dir(folder).map_err(|cause| cannot_read(folder, cause))? {
+        let entry = entry.map_err(|cause| cannot_read(folder, cause))?;
+        if entry.file_name().to_string_lossy().starts_with(&start) {
+            paths.push(entry.path());
         }
+    }
+    paths.sort();
+    let (mut own, mut of_next) = (Vec::new(), Vec::new());
+    for path in paths {
+        let bytes = fs::read(&path).map_err(|cause| cannot_read(&path, cause))?;
+        let mut rest = &bytes[..];
+        let entries = match take_frame::<Header>(&mut rest) {
+            Some(header) if header.job != current.job || header.query != current.query => continue,
+            Some(header) if header.checkpoint == current.checkpoint => &mut own,
+            Some(header) if header.previous == Some(current.checkpoint) => &mut of_next,
+            _ => continue,
+        };
         while let Some(more) = take_frame::<Vec<Entry>>(&mut rest) {
             entries.extend(more);
         }
-        Ok((entries, (bytes.len() - rest.len()) as u64))
     }
+    own.extend(of_next);
+    Ok(own)
+}
 
-    /// The log stays, since this run may crash before its first checkpoint too.
-    fn load(&mut self) -> Result<()> {
-        let (mut entries, next);
-        (entries, self.length) = self.read(self.header.checkpoint)?;
-        (next, _) = self.read(self.header.checkpoint + 1)?;
-        let own = entries.len();
-        entries.extend(next);
-        let unpack = |entries: &[Entry]| {
-            Batch::unpack(&self.types, entries.iter().map(|it| &it.packed_row.0[..]))
-        };
-        let keys = unpack(&entries).pack_columns(&self.key);
-        // A key that only the next log has was the same at both checkpoints.
-        let mut is_first = keys.iter().map(|key| self.touched.insert(Row::from_slice(key)));
-        entries.retain(|_| is_first.next() == Some(true));
-        let rows = unpack(&entries);
-        self.append(&entries[own.min(entries.len())..])?;
-        // This run will take another checkpoint with that number.
-        let next = self.path_of(self.header.checkpoint + 1);
-        if next.exists() {
-            let removed =
-                fs::remove_file(&next).and_then(|()| next.parent().map_or(Ok(()), sync_folder));
-            removed.map_err(|cause| {
-                Error::io(format_args!("cannot remove {}", next.display()), &cause)
-            })?;
-        }
-        let opposite = |entry: &Entry| {
-            if entry.is_retraction { ChangeKind::Insert } else { ChangeKind::Delete }
-        };
-        let kinds = Some(entries.iter().map(opposite).collect());
-        self.undoing = (!entries.is_empty()).then_some(Changelog { rows, kinds });
-        Ok(())
-    }
+/// The opposite of the first entry of each key.
+fn undoing(entries: &[Entry], types: &[DataType], key: &[usize]) -> Changelog {
+    let rows = Batch::unpack(types, entries.iter().map(|entry| &entry.packed_row.0[..]));
+    let opposite =
+        |entry: &Entry| if entry.is_retraction { ChangeKind::Insert } else { ChangeKind::Delete };
+    let (keys, mut seen) = (rows.pack_columns(key), HashSet::new());
+    let firsts: Vec<_> =
+        (0..rows.len as u32).filter(|&row| seen.insert(keys.get(row as usize))).collect();
+    Changelog { rows, kinds: Some(entries.iter().map(opposite).collect()) }.take(&firsts)
+}
 
+impl UndoingWriter {
     fn undo(&mut self) -> Result<()> {
         self.undoing.take().map_or(Ok(()), |changes| self.writer.write(&changes))
     }
 
     fn log(&mut self, changes: &Changelog) -> Result<()> {
-        let mut entries = Vec::new();
-        let (keys, rows) = (changes.rows.pack_columns(&self.key), changes.rows.pack());
-        for (row, key) in keys.iter().enumerate() {
+        let mut firsts = Vec::new();
+        for (key, row) in changes.rows.pack_columns(&self.key).iter().zip(0..) {
             if !self.touched.contains(key) {
                 self.touched.insert(Row::from_slice(key));
-                let (is_retraction, packed_row) =
-                    (!changes.kind(row).adds(), Blob(rows.get(row).to_vec()));
-                entries.push(Entry { is_retraction, packed_row });
+                firsts.push(row);
             }
         }
-        self.append(&entries)
-    }
-
-    fn append(&mut self, entries: &[Entry]) -> Result<()> {
-        if entries.is_empty() {
+        if firsts.is_empty() {
             return Ok(());
         }
-        let mut bytes = if self.length == 0 { frame(&self.header)? } else { Vec::new() };
-        bytes.extend(frame(&entries)?);
-        let path = self.path_of(self.header.checkpoint);
-        self.append_bytes(&path, &bytes)
-            .map_err(|cause| Error::io(format_args!("cannot write {}", path.display()), &cause))
-    }
-
-    fn append_bytes(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => {
-                let file = File::options().append(true).create(true).open(path)?;
-                file.set_len(self.length)?;
-                self.path.parent().map_or(Ok(()), sync_folder)?;
-                self.file.insert(file)
-            }
+        let (firsts, mut entries) = (changes.take(&firsts), Vec::new());
+        for (row, packed) in firsts.rows.pack().iter().enumerate() {
+            entries.push(Entry {
+                is_retraction: !firsts.kind(row).adds(),
+                packed_row: Blob(packed.to_vec()),
+            });
+        }
+        let Log { path, file } = match &mut self.log {
+            Some(log) => log,
+            None => self.log.insert(Log::create(&self.stem, &self.header)?),
         };
-        file.write_all(bytes)?;
-        self.length += bytes.len() as u64;
-        file.sync_data()
+        let written = file.write_all(&frame(&entries)?).and_then(|()| file.sync_data());
+        written.map_err(|cause| cannot_write(path, &cause))
     }
+}
+
+impl Log {
+    fn create(stem: &Path, header: &Header) -> Result<Log> {
+        let path =
+            stem.with_extension(format!("{}.{:016x}", header.checkpoint.number, fastrand::u64(..)));
+        let header = frame(header)?;
+        let create = || {
+            let mut file = File::create_new(&path)?;
+            file.write_all(&header)?;
+            path.parent().map_or(Ok(()), sync_folder)?;
+            Ok(file)
+        };
+        let file = create().map_err(|cause| cannot_write(&path, &cause))?;
+        Ok(Log { path, file })
+    }
+}
+
+fn cannot_write(path: &Path, cause: &io::Error) -> Error {
+    Error::io(format_args!("cannot write {}", path.display()), cause)
 }
 
 impl Writer for UndoingWriter {
@@ -271,19 +295,19 @@ impl Writer for UndoingWriter {
         self.writer.finish(is_complete)
     }
 
-    fn prepare(&mut self) -> Result<Vec<u8>> {
+    fn prepare(&mut self, token: u64) -> Result<Vec<u8>> {
         if self.undoing.is_some() {
             self.flush(NO_WATERMARK, 0)?;
         }
-        self.header.checkpoint += 1;
-        (self.file, self.length, self.touched) = (None, 0, HashSet::default());
-        self.writer.prepare()
+        let last = self.header.checkpoint;
+        self.header.previous = Some(last);
+        self.header.checkpoint = Identity { number: last.number + 1, token };
+        (self.log, self.touched) = (None, HashSet::default());
+        self.writer.prepare(token)
     }
 
-    fn commit(&mut self) -> Result<()> {
-        // The other log is that of the checkpoint before. If it cannot be removed, its header shows it to be left over.
-        let _ = fs::remove_file(self.path_of(self.header.checkpoint + 1));
-        self.writer.commit()
+    fn commit(&mut self, prepared: &[Blob]) -> Result<()> {
+        self.writer.commit(prepared)
     }
 
     fn wants_checkpoint(&self) -> bool {

@@ -4,7 +4,7 @@
 //! workers, and in place of a failure, the message that ends a connection in good order.
 
 use std::any::Any;
-use std::io::{self, BufReader, Cursor, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,15 +13,19 @@ use std::time::{Duration, Instant};
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::allocator::zero_copy::stream::Stream;
+use timely::communication::networking::MessageHeader;
 use timely::communication::{AllocatorBuilder, Hooks};
 
 use super::{Cluster, Connection, Pipes, lost};
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
 
-/// Six big-endian numbers, of which the third and fourth bound the workers that a message is for,
-/// and the fifth is its length. A length of zero ends the connection.
-const HEADER: usize = 48;
+/// The header of a message without content, which ends a connection.
+const FAREWELL: MessageHeader =
+    MessageHeader { channel: 0, source: 0, target_lower: 0, target_upper: 0, length: 0, seqno: 0 };
+
+/// How much is asked of the socket at a time.
+const READ_BYTES: usize = 64 << 10;
 
 /// How long a broken pipe waits for word over the link, before it fails the job itself.
 const GRACE: Duration = Duration::from_secs(10);
@@ -33,7 +37,7 @@ pub(in crate::runtime) fn allocators(
     workers: usize,
     control: &Arc<Control>,
 ) -> Result<(Vec<AllocatorBuilder>, Box<dyn Any + Send>)> {
-    let own = (cluster.process * workers) as u64..((cluster.process + 1) * workers) as u64;
+    let own = cluster.process * workers..(cluster.process + 1) * workers;
     let pipe = |(peer, socket): (usize, Option<Arc<Connection>>)| {
         let (peer, workers, control) = (cluster.name(peer), own.clone(), Arc::clone(control));
         Some(Pipe::new(Ends { socket: socket?, peer, workers, control }))
@@ -50,7 +54,7 @@ pub(in crate::runtime) fn allocators(
 struct Ends {
     socket: Arc<Connection>,
     peer: String,
-    workers: Range<u64>,
+    workers: Range<usize>,
     control: Arc<Control>,
 }
 
@@ -75,48 +79,81 @@ impl Ends {
 }
 
 struct Pipe {
-    ends: BufReader<Ends>,
-    message: Cursor<Vec<u8>>,
-    has_ended: bool,
+    ends: Ends,
+    received: Received,
 }
 
 impl Pipe {
     fn new(ends: Ends) -> Pipe {
-        Pipe { ends: BufReader::new(ends), message: Cursor::default(), has_ended: false }
+        Pipe { ends, received: Received::default() }
     }
 }
 
-fn read_message(socket: &mut impl Read, workers: &Range<u64>) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; HEADER];
-    socket.read_exact(&mut message)?;
-    let [lower, upper, length] = [2, 3, 4].map(|at| u64::from_be_bytes(message.as_chunks().0[at]));
-    if length > 0 && !(workers.contains(&lower) && upper <= workers.end) {
-        return Err(io::ErrorKind::InvalidData.into());
+/// What has come from the socket, and has not been passed on.
+#[derive(Default)]
+struct Received {
+    bytes: Vec<u8>,
+    /// Where in those the rest of a whole, checked message lies.
+    message: Range<usize>,
+    has_ended: bool,
+}
+
+impl Received {
+    /// Reads until the message after the last is whole.
+    fn next_message(&mut self, socket: &mut impl Read, workers: &Range<usize>) -> io::Result<()> {
+        let mut start = self.message.end;
+        let header = loop {
+            if let Some(header) = MessageHeader::try_read(&self.bytes[start..]) {
+                break header;
+            }
+            self.bytes.drain(..std::mem::take(&mut start));
+            let length = self.bytes.len();
+            self.bytes.resize(length + READ_BYTES, 0);
+            let count = match socket.read(&mut self.bytes[length..]) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => 0,
+                outcome => outcome?,
+            };
+            self.bytes.truncate(length + count);
+        };
+        let is_own = workers.contains(&header.target_lower) && header.target_upper <= workers.end;
+        if header.length > self.bytes.len() || header.length > 0 && !is_own {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        self.message = start..start + header.required_bytes();
+        self.has_ended = header.length == 0;
+        Ok(())
     }
-    match socket.take(length).read_to_end(&mut message)? as u64 == length {
-        true => Ok(message),
-        false => Err(io::ErrorKind::UnexpectedEof.into()),
+
+    /// Has the connection seem to end in good order.
+    fn end(&mut self) -> io::Result<()> {
+        self.bytes.clear();
+        FAREWELL.write_to(&mut self.bytes)?;
+        (self.message, self.has_ended) = (0..self.bytes.len(), true);
+        Ok(())
     }
 }
 
 impl Read for Pipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.message.position() == self.message.get_ref().len() as u64 && !self.has_ended {
-            let workers = self.ends.get_ref().workers.clone();
-            let message = read_message(&mut self.ends, &workers).unwrap_or_else(|cause| {
-                self.ends.get_ref().give_up(&cause);
-                vec![0; HEADER]
-            });
-            (self.has_ended, self.message) = (message.len() == HEADER, Cursor::new(message));
+        let (received, workers) = (&mut self.received, self.ends.workers.clone());
+        if received.message.is_empty()
+            && !received.has_ended
+            && let Err(cause) = received.next_message(&mut self.ends, &workers)
+        {
+            self.ends.give_up(&cause);
+            received.end()?;
         }
-        self.message.read(buffer)
+        let count = (&received.bytes[received.message.clone()]).read(buffer)?;
+        received.message.start += count;
+        Ok(count)
     }
 }
 
 /// A failure to write shows where the pipe is read.
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Ends { socket, control, .. } = self.ends.get_ref();
+        let Ends { socket, control, .. } = &self.ends;
         // A failed operator drops rows. If its progress got out, the others would take the result for whole.
         if control.error().is_none() {
             let _ = (&**socket).write_all(bytes);
@@ -131,7 +168,7 @@ impl Write for Pipe {
 
 impl Stream for Pipe {
     fn try_clone(&self) -> io::Result<Self> {
-        Ok(Pipe::new(self.ends.get_ref().clone()))
+        Ok(Pipe::new(self.ends.clone()))
     }
 
     fn set_nonblocking(&self, _: bool) -> io::Result<()> {
@@ -150,15 +187,22 @@ mod tests {
 
     #[test]
     fn only_whole_messages_for_own_workers_pass() {
-        let read = |lower: u64, length: u64| {
-            let header = [0, 0, lower, lower + 1, length, 0].map(u64::to_be_bytes).concat();
-            read_message(&mut &[&header[..], b"12345678"].concat()[..], &(2..4))
-                .map(|it| it.len())
-                .ok()
+        let read = |target: usize, length: usize| {
+            let header = MessageHeader {
+                target_lower: target,
+                target_upper: target + 1,
+                length,
+                ..FAREWELL
+            };
+            let (mut bytes, mut received) = (Vec::new(), Received::default());
+            header.write_to(&mut bytes).unwrap();
+            bytes.extend(b"12345678");
+            received.next_message(&mut &bytes[..], &(2..4)).ok()?;
+            Some(received.message.len() - header.header_bytes())
         };
         assert_eq!(
-            [read(3, 8), read(4, 8), read(1, 8), read(2, u64::MAX)],
-            [Some(HEADER + 8), None, None, None]
+            [read(3, 8), read(4, 8), read(1, 8), read(2, 1 << 40)],
+            [Some(8), None, None, None]
         );
     }
 }

@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Feed, ReadState, sooner};
+use super::{Feed, ReadState};
 use crate::connectors::{
     Console, Discovery, Partition, Readiness, Request, START_ANEW, SavedSource, Start, Starts,
     Waker,
@@ -14,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::plan::{NodeId, Operator, Scan};
 use crate::runtime::bookmarks::{SavedTable, identity};
 use crate::runtime::ledger::Ledger;
+use crate::runtime::readers::Due;
 use crate::runtime::{cluster, event_time};
 use crate::sync::lock;
 use crate::types::NO_WATERMARK;
@@ -22,6 +22,14 @@ use crate::types::NO_WATERMARK;
 pub(super) struct Lister {
     pub scan: usize,
     pub discovery: Box<dyn Discovery>,
+}
+
+/// How the discoveries stand.
+pub(super) struct Listed {
+    /// Whether every source has had its first listing.
+    has_all: bool,
+    /// When to ask them again.
+    pub next: Due,
 }
 
 /// Fails unless `scan` reads the input that `saved` is of. Gives that with the keys of today's format.
@@ -106,6 +114,7 @@ impl Feed {
             let saved = saved.map(SavedTable::of_source);
             let opened = scan.source.open(&Request {
                 columns: &scan.columns.iter().map(|(column, _)| *column).collect::<Vec<_>>(),
+                bounds: &self.bounds[number],
                 waker: &waker,
                 console,
                 script: &self.options.script,
@@ -232,9 +241,9 @@ impl Feed {
                     (account.offset, account.fingerprint.0) =
                         (partition.offset(), partition.fingerprint());
                 }
-                let (group, position) = (self.groups[scan], account.reached());
+                let (placement, position) = (self.placements[scan], account.reached());
                 let partition = self.permits.apply(node, partition);
-                reading.readers.add(number, scan, partition, group, position, timing.max_drift);
+                reading.readers.add(number, scan, partition, placement, position, timing.max_drift);
                 if self.is_sequential(scan) {
                     reading.readers.add_to_sequence(number);
                 }
@@ -243,13 +252,9 @@ impl Feed {
         Ok(())
     }
 
-    /// Takes in new partitions. Gives whether every source has been listed, and when to ask again.
-    pub(super) fn discover(
-        &self,
-        reading: &mut ReadState,
-        ledger: &mut Ledger,
-    ) -> (bool, Option<Duration>) {
-        let (mut is_listed, mut wait) = (true, None);
+    /// Takes in new partitions.
+    pub(super) fn discover(&self, reading: &mut ReadState, ledger: &mut Ledger) -> Listed {
+        let mut listed = Listed { has_all: true, next: Due::OnInput };
         let mut listers = std::mem::take(&mut reading.listers);
         for Lister { scan, discovery } in &mut listers {
             if !ledger.tables[*scan].is_discovering {
@@ -263,13 +268,13 @@ impl Feed {
                 Some(Readiness::Ended) => {
                     (ledger.tables[*scan].is_discovering, reading.has_listed_all) = (false, true);
                 }
-                Some(Readiness::After(time)) => wait = sooner(wait, Some(time)),
-                Some(Readiness::Fetching) | None => is_listed = false,
+                Some(Readiness::After(time)) => listed.next = listed.next.min(Due::After(time)),
+                Some(Readiness::Fetching) | None => listed.has_all = false,
                 Some(Readiness::Ready | Readiness::Waiting) => {}
             }
         }
         reading.listers = listers;
-        (is_listed, wait)
+        listed
     }
 
     /// The scans whose rows are those of one partition. None until every source has been listed.
@@ -277,7 +282,7 @@ impl Feed {
         let (mut reading, mut ledger) = (lock(&self.reading), self.ledger());
         if self.ordered.get().is_none()
             && !self.control.is_stopped()
-            && self.discover(&mut reading, &mut ledger).0
+            && self.discover(&mut reading, &mut ledger).has_all
         {
             let lost = reading.bookmarks.iter().filter(|(_, bookmark)| bookmark.offset.is_some());
             if let Some(((scan, _), bookmark)) = lost.min_by_key(|(key, _)| *key) {

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +13,9 @@ use super::{Feed, ReadState};
 use crate::error::{Error, Result};
 use crate::runtime::bookmarks::Bookmark;
 use crate::runtime::checkpoint::Order;
-use crate::runtime::ledger::Ledger;
+use crate::runtime::ledger::{Ledger, Phase};
+use crate::runtime::preparing::{Answer, Call};
+use crate::runtime::readers::Due;
 use crate::sync::lock;
 
 #[derive(Serialize, Deserialize)]
@@ -22,15 +23,16 @@ pub(in crate::runtime) enum Signal {
     /// To the first process: there is input or a timer for this epoch, or a worker has saved.
     Want(u64),
     Saved,
+    Prepared(Answer),
     /// To the first process: the job is complete, and this process's caller has all its results.
     Delivered,
     /// From the first process.
     Start {
-        epoch: u64,
-        now: i64,
+        grant: Grant,
         is_catching_up: bool,
     },
     Save(Order),
+    Prepare(Call),
     Cancelled,
     /// The checkpoint has all that it needs, and epochs go on.
     Left,
@@ -47,17 +49,30 @@ pub(in crate::runtime) enum Signal {
 #[derive(Serialize, Deserialize)]
 pub(in crate::runtime) struct Report {
     epoch: u64,
-    /// Each with its scan, and since when it has been silent.
-    partitions: Vec<(usize, Bookmark, Option<i64>)>,
+    partitions: Vec<Standing>,
     fault: Option<String>,
+}
+
+/// Where a partition stands at the end of an epoch.
+#[derive(Serialize, Deserialize)]
+struct Standing {
+    scan: usize,
+    bookmark: Bookmark,
+    silent_since: Option<i64>,
+}
+
+/// An epoch that the first process has started, and its processing time.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(in crate::runtime) struct Grant {
+    pub epoch: u64,
+    pub now: i64,
 }
 
 #[derive(Default)]
 pub(super) struct Peers {
     /// The last epoch that a process has asked for.
     wanted: Option<u64>,
-    /// An epoch that the first process has started, and its processing time.
-    pub granted: Option<(u64, i64)>,
+    pub grant: Option<Grant>,
     /// Whether a partition has fallen silent, which the others cannot know.
     pub has_news: bool,
     /// For how many epochs this process has reported, and the reports of others that wait.
@@ -96,59 +111,42 @@ impl Feed {
         lock(&self.reading).peers.delivered + 1 == self.processes()
     }
 
-    /// Lets epochs start again in all processes, though the checkpoint in hand was not published.
-    pub fn cancel_checkpoint(&self) {
-        self.tell_all(&Signal::Cancelled);
-        self.ledger().order = None;
-        self.control.wake();
-    }
-
-    /// Ok if this process is to start `epoch` for all.
-    pub(super) fn agree(
-        &self,
-        reading: &mut ReadState,
-        is_due: Result<(), Option<Duration>>,
-        epoch: u64,
-        now: i64,
-    ) -> Result<(), Option<Duration>> {
-        let (peers, is_catching_up) = (&mut reading.peers, reading.readers.catching_up.is_some());
-        let is_wanted = peers.wanted == Some(epoch);
-        if self.process() == 0 {
-            is_due.or_else(|wait| is_wanted.then_some(()).ok_or(wait))?;
-            self.tell_all(&Signal::Start { epoch, now, is_catching_up });
-            return Ok(());
+    /// Gives [`Due::Now`] if this process is to start `epoch` for all. `due` is when it has a reason of its own to.
+    pub(super) fn agree(&self, reading: &mut ReadState, due: Due, epoch: u64, now: i64) -> Due {
+        let is_wanted = reading.peers.wanted == Some(epoch);
+        if self.process() == 0 && (due == Due::Now || is_wanted) {
+            let is_catching_up = reading.readers.catching_up.is_some();
+            self.tell_all(&Signal::Start { grant: Grant { epoch, now }, is_catching_up });
+            return Due::Now;
         }
-        is_due?;
+        if due != Due::Now {
+            return due;
+        }
         if !is_wanted {
-            peers.wanted = Some(epoch);
+            reading.peers.wanted = Some(epoch);
             self.tell_first(&Signal::Want(epoch));
         }
-        Err(None)
+        Due::OnInput
     }
 
     /// Reports on the last epoch once it is settled here, and closes it once all others have too.
     pub(super) fn compare_reports(&self, reading: &mut ReadState, ledger: &mut Ledger) {
-        let Some(last) = ledger.epochs.back().filter(|it| it.is_settled && it.closing.is_none())
-        else {
+        let Some(Phase::Settled { ended }) = ledger.epochs.back().map(|last| &last.phase) else {
             return;
         };
         let (epoch, peers) = (ledger.started - 1, &mut reading.peers);
-        if std::mem::replace(&mut peers.reported, ledger.started) <= epoch {
-            let ended = last.sealed.iter().flat_map(|(_, ended)| ended);
-            let accounts = ledger
-                .tables
-                .iter()
-                .flat_map(|table| &table.open)
-                .chain(ended)
-                .map(|&it| &ledger.partitions[it]);
-            self.tell_all(&Signal::Report(Report {
-                epoch,
-                partitions: accounts
-                    .filter(|it| it.is_own)
-                    .map(|it| (it.table, it.bookmark(), it.silent_since))
-                    .collect(),
-                fault: ledger.fault.as_ref().map(|fault| fault.message().to_owned()),
-            }));
+        if peers.reported <= epoch && self.mesh.is_some() {
+            peers.reported = ledger.started;
+            let mut partitions = Vec::new();
+            for &number in ledger.tables.iter().flat_map(|table| &table.open).chain(ended) {
+                let account = &ledger.partitions[number];
+                if account.is_own {
+                    let (scan, silent_since) = (account.table, account.silent_since);
+                    partitions.push(Standing { scan, bookmark: account.bookmark(), silent_since });
+                }
+            }
+            let fault = ledger.fault.as_ref().map(|fault| fault.message().to_owned());
+            self.tell_all(&Signal::Report(Report { epoch, partitions, fault }));
         }
         if peers.reports.iter().filter(|it| it.epoch == epoch).count() + 1 < self.processes() {
             return;
@@ -156,8 +154,8 @@ impl Feed {
         let reports: Vec<_> = peers.reports.extract_if(.., |it| it.epoch == epoch).collect();
         for Report { partitions, fault, .. } in reports {
             ledger.fault = ledger.fault.take().or(fault.map(Error::data));
-            for (scan, bookmark, silent_since) in
-                partitions.into_iter().filter(|it| it.0 < self.scans.len())
+            for Standing { scan, bookmark, silent_since } in
+                partitions.into_iter().filter(|it| it.scan < self.scans.len())
             {
                 let number = ledger.partitions.find(scan, &bookmark.key).unwrap_or_else(|| {
                     ledger.tables[scan].partitions += 1;
@@ -198,12 +196,14 @@ impl Feed {
             Ok(Signal::Saved) => self.note_saved(),
             Ok(Signal::Delivered) => lock(&self.reading).peers.delivered += 1,
             Ok(Signal::Cancelled) => self.ledger().order = None,
-            Ok(Signal::Start { epoch, now, is_catching_up }) => {
+            Ok(Signal::Start { grant, is_catching_up }) => {
                 let mut reading = lock(&self.reading);
-                reading.peers.granted = Some((epoch, now));
+                reading.peers.grant = Some(grant);
                 reading.readers.catching_up.take_if(|_| !is_catching_up);
             }
             Ok(Signal::Save(order)) => self.ledger().order = Some(order),
+            Ok(Signal::Prepare(call)) => self.ledger().round.call = Some(call),
+            Ok(Signal::Prepared(answer)) => self.note_prepared(answer),
             Ok(Signal::Left) => self.leave_checkpoint(),
             Ok(Signal::Committed { is_last }) => self.commit_checkpoint(is_last),
             Ok(Signal::Report(report)) => {

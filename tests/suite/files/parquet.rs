@@ -1,6 +1,10 @@
 //! Parquet files. `tests/interop/write_samples.py` makes those in `tests/samples` with pyarrow.
 
 use std::fs;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Date32Array, Int64Array, RecordBatch, StringArray};
+use parquet::arrow::ArrowWriter;
 
 use crate::harness::{Ended, Folder, Process, command, file_table};
 
@@ -50,7 +54,80 @@ fn rows_are_not_lost_to_a_count_of_zero() {
     assert_eq!(read(&file, "n INT", "SELECT n FROM t WHERE n < 9").output(), "+I[1]\n+I[2]\n");
     assert_eq!(read(&file, "n INT", "SELECT 7 FROM t").output(), "+I[7]\n".repeat(3));
     file[of_row_group] = 0;
-    read(&file, "n INT", "SELECT n FROM t").says(1, &["count 0 rows, but their pages hold 3"]);
+    read(&file, "n INT", "SELECT n FROM t").says(1, &["counts 0 rows, but its pages hold 3"]);
+}
+
+/// One file, with three row groups of 20,000 rows each.
+fn three_row_groups() -> Folder {
+    let folder = Folder::new();
+    fs::create_dir(folder.path().join("data")).unwrap();
+    let group = |first: i64| {
+        let numbers = first..first + 20_000;
+        let names = StringArray::from_iter_values(numbers.clone().map(|n| format!("name {n:05}")));
+        let days = Date32Array::from_iter_values(numbers.clone().map(|n| n as i32));
+        let columns: [(_, ArrayRef); 3] = [
+            ("n", Arc::new(Int64Array::from_iter_values(numbers))),
+            ("name", Arc::new(names)),
+            ("d", Arc::new(days)),
+        ];
+        RecordBatch::try_from_iter(columns).unwrap()
+    };
+    let file = fs::File::create(folder.path().join("data/all.parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, group(0).schema(), None).unwrap();
+    for first in [0, 20_000, 40_000] {
+        writer.write(&group(first)).unwrap();
+        writer.flush().unwrap();
+    }
+    writer.close().unwrap();
+    folder
+}
+
+const GROUPED: &str = "n BIGINT, name STRING, d DATE";
+
+#[test]
+fn row_groups_that_a_filter_excludes_are_not_read() {
+    let folder = three_row_groups();
+    for (condition, found, read) in [
+        ("n = 20000", 1, "20000"),
+        ("n >= 19999 AND 20001 > n", 2, "40000"),
+        ("name > 'name 59990'", 9, "20000"),
+        ("d BETWEEN DATE '1970-01-01' AND DATE '1970-01-10'", 10, "20000"),
+        ("n < -1", 0, "0"),
+        ("n = 1 OR n = 40001", 2, "60000"),
+    ] {
+        let query = format!("SELECT name FROM t WHERE {condition}");
+        assert_eq!(folder.run("", &(table(GROUPED, "") + &query)).output().lines().count(), found);
+        let analysis =
+            folder.run("", &format!("{}EXPLAIN ANALYZE {query}", table(GROUPED, ""))).output();
+        let scan = analysis.lines().find(|line| line.contains("Scan")).unwrap();
+        assert!(scan.contains(&format!("out {read},")), "{condition}: {analysis}");
+    }
+    // A second reader of the table needs the other rows.
+    let both = "SELECT COUNT(*) FROM (SELECT n FROM t WHERE n = 5 UNION ALL SELECT n FROM t)";
+    assert!(folder.run("", &(table(GROUPED, "") + both)).output().ends_with("[60001]\n"));
+}
+
+#[test]
+fn rows_keep_their_order_on_several_workers_and_across_restarts() {
+    let (folder, mut printed) = (three_row_groups(), String::new());
+    let sql = table(GROUPED, "") + "SELECT n, name FROM t WHERE n >= 20000";
+    for epochs in ["1", "3", "2", "1000"] {
+        let mut run = command(folder.path());
+        run.args([
+            "run",
+            "-q",
+            "--workers",
+            "3",
+            "--state",
+            "state",
+            "--batch-size",
+            "7000",
+            "-e",
+            &sql,
+        ]);
+        printed += &Process::start(run.env("PLIMSOLL_MOST_EPOCHS", epochs)).finish().output();
+    }
+    assert!(printed == String::from_iter((20_000..60_000).map(|n| format!("+I[{n}, name {n}]\n"))));
 }
 
 #[test]

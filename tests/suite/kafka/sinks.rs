@@ -32,19 +32,43 @@ fn a_key_that_a_replay_never_touches_is_put_back() {
             + "SELECT * FROM totals ORDER BY name";
         eventually(|| Folder::new().run("", &read).output() == wanted);
     };
-    let start = || folder.start("--state state --set execution.checkpointing.interval=1h", &sql);
+    // Each run has other owners for the keys.
+    let start = |workers: usize| {
+        let flags =
+            format!("--state state --set execution.checkpointing.interval=1h --workers {workers}");
+        folder.start(&flags, &sql)
+    };
     cluster.send(&input, &[(0, "a,1"), (0, "c,3")]);
-    let process = start();
+    let process = start(1);
     await_topic("+I[a, 1]\n+I[c, 3]\n");
     process.stop();
 
-    let process = start();
+    let process = start(4);
     cluster.send(&input, &[(0, "a,5"), (0, "b,7"), (0, "c,-3")]);
     await_topic("+I[a, 6]\n+I[b, 7]\n");
     drop(process);
     cluster.send(&input, &[(0, "a,-5"), (0, "b,-7"), (0, "c,3"), (0, "d,4")]);
-    let _process = start();
+    let _process = start(3);
     await_topic("+I[a, 1]\n+I[c, 3]\n+I[d, 4]\n");
+}
+
+#[test]
+fn the_rows_of_each_input_partition_keep_their_order_on_several_workers() {
+    let cluster = Cluster::new();
+    let (topic, mut folder) = (cluster.topic(1), Folder::new());
+    for name in ["a", "b", "c"] {
+        let rows = String::from_iter((0..3000).map(|n| format!("{name},{n}\n")));
+        folder = folder.with(&format!("in/{name}.csv"), rows);
+    }
+    let sql = file_table(SCORES, "in") + &cluster.table("copy", SCORES, &topic, CSV);
+    folder
+        .run("--workers 3 --batch-size 1000", &(sql + "INSERT INTO copy SELECT * FROM t"))
+        .output();
+    let rows = committed_rows(&cluster, SCORES, &topic, "SELECT * FROM t");
+    for name in ["a", "b", "c"] {
+        let own = rows.lines().filter(|row| row.starts_with(&format!("+I[{name}")));
+        assert!(own.eq((0..3000).map(|n| format!("+I[{name}, {n}]"))), "{name}");
+    }
 }
 
 #[test]

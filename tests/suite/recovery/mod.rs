@@ -1,7 +1,7 @@
 //! Checkpoints: every operator, the fixtures of each format, and what can go wrong with a state folder.
 
 #[cfg(unix)]
-mod cluster;
+pub mod cluster;
 pub mod crashes;
 #[cfg(target_os = "linux")]
 mod full_disk;

@@ -15,6 +15,7 @@ use crate::formats::changes::{
 };
 use crate::formats::json::cursor::is_named;
 use crate::formats::json::decode::{Pending, Rejection};
+use crate::formats::json::layouts::{Lesson, RowLayout};
 use crate::formats::json::values::Parser;
 use crate::formats::{Projection, logical, scalar};
 use crate::types::{DataType, Field, Value, calendar};
@@ -125,6 +126,50 @@ impl MessageReader {
             input,
             &mut output,
         )?)
+    }
+
+    /// Takes `lesson` through a message that [`read`](Self::read) has accepted. None unless the message's rows
+    /// follow from its layout alone.
+    pub fn learn(&self, lesson: &mut Lesson) -> Option<Vec<RowLayout>> {
+        if !(self.envelope.filters.is_empty() && self.metadata.is_empty())
+            || self.envelope.tool.kind == Kind::GoldenGate
+        {
+            return None;
+        }
+        let (vocabulary, input) = (self.envelope.tool.vocabulary, lesson.cursor.input);
+        let (mut change, mut operation) = (Change::default(), None);
+        let mut member = lesson.cursor.first_member().ok()?;
+        while let Some(name) = member {
+            if matches!(&*name, b"schema" | b"payload") {
+                return None;
+            } else if is_named(&name, vocabulary.new) {
+                change.new = self.learn_images(lesson)?;
+            } else if is_named(&name, vocabulary.old) {
+                change.old = self.learn_images(lesson)?;
+            } else if is_named(&name, vocabulary.operation) {
+                operation = vocabulary.operation(&input[lesson.cursor.plain_string()?]).ok();
+            } else {
+                lesson.unread().ok()?;
+            }
+            member = lesson.cursor.next_member().ok()?;
+        }
+        let operation = operation.filter(|(_, operation)| *operation != Operation::Truncate)?;
+        let mut rows = Vec::new();
+        self.interpreter.interpret(operation, &mut change, input, &mut rows).ok()?;
+        Some(rows)
+    }
+
+    /// Learns `null` or one row. None for an array of rows.
+    fn learn_images(&self, lesson: &mut Lesson) -> Option<Images> {
+        if lesson.cursor.null() {
+            return Some(Images::default());
+        }
+        Some(Images { cells: lesson.row(&self.fields).ok()?, count: 1, has_unsent: false })
+    }
+
+    #[inline(always)]
+    pub fn is_placeholder(&self, text: &[u8]) -> bool {
+        placeholder::is_text(text) && self.is_debezium()
     }
 
     /// Reads a message, or the schema and the `payload` that Debezium makes of one.
@@ -246,6 +291,11 @@ impl MessageReader {
         Ok(())
     }
 
+    /// Reads a value of a message that has no schema.
+    pub fn plain_cell(&self, parser: &mut Parser, field: &Field) -> JiterResult<Cell> {
+        self.cell(parser, field, None)
+    }
+
     #[inline(always)]
     fn cell(
         &self,
@@ -294,6 +344,12 @@ impl Output for WithMetadata<'_> {
             self.rows.cells.extend_from_slice(self.metadata);
         }
         self.rows.weights.push(weight);
+    }
+}
+
+impl Output for Vec<RowLayout> {
+    fn push(&mut self, cells: &mut [Cell], weight: i64, _: Option<Value>) {
+        Vec::push(self, RowLayout::new(cells, weight));
     }
 }
 

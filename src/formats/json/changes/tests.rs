@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::formats::testing::{assert_mentions, format, projection, transcript};
-use crate::formats::{CHANGE_DETAIL, Draft, Projection};
+use crate::formats::{CHANGE_DETAIL, Encoded, Projection};
 use crate::types::{Batch, DataType, Field, Value, Zone};
 
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
@@ -307,9 +307,9 @@ fn changes_are_written_as_flink_writes_them() {
     ] {
         let format = format(&[("format", name)], &notes()).unwrap();
         let encoder = format.encoder(&notes(), &Zone::utc()).unwrap();
-        let write = |row| {
-            String::from_utf8(encoder.encode(&rows, row, &mut Draft::default()).unwrap().to_vec())
-        };
+        let mut encoded = Encoded::default();
+        encoder.encode(&rows, &mut encoded).unwrap();
+        let write = |row| std::str::from_utf8(encoded.message(row));
         let written = format!("{}\n{}", write(0).unwrap(), write(1).unwrap());
         assert_eq!(
             written,
