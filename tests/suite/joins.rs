@@ -57,6 +57,23 @@ fn the_sizes_of_tables_decide_the_order_and_streams_keep_theirs() {
 }
 
 #[test]
+fn a_semi_join_thins_out_the_small_table_that_it_reads() {
+    let (folder, tables) = harbour();
+    let query = "SELECT COUNT(*), SUM(called) FROM calls JOIN boats ON caller = boat
+        WHERE boat IN (SELECT port FROM ports WHERE port > 36)";
+    let written = ["Semi keys=[boat = port]", "Inner keys=[caller = boat]"];
+    assert_eq!(joins(&folder, &tables, query), [written[1], written[0]]);
+    let watched = tables.replace("'format'", "'source.monitor-interval' = '1 s', 'format'");
+    assert_eq!(joins(&folder, &watched, query), written);
+
+    let called: usize = (0..20_000).filter(|n| (37..40).contains(&(n % 50))).map(|n| n % 40).sum();
+    for mode in ["batch", "streaming"] {
+        let sql = format!("SET 'execution.runtime-mode' = '{mode}'; {tables} {query}");
+        assert_eq!(final_rows(&folder.run("-q", &sql).output()), [format!("[1200, {called}]")]);
+    }
+}
+
+#[test]
 fn a_job_resumes_in_the_order_that_it_began_with() {
     let (folder, tables) = harbour();
     let sql = format!("{tables} {SEEN_AND_CALLING}");

@@ -11,7 +11,7 @@ mod user;
 
 pub(crate) use declarations::{AGGREGATES, Arguments, bind};
 pub(crate) use state::State;
-pub(crate) use total::Total;
+pub(crate) use total::{ExactSum, Total};
 
 use std::sync::Arc;
 

@@ -63,9 +63,9 @@ impl Total {
             }
             (_, Value::Float(x)) => self.add_float(base, SUM, *x, weight),
             _ => {
-                let low = value.wide() as i64;
-                self.add_term(base + LOW_BITS, i128::from(low) * weight);
-                self.add_term(base + HIGH_BITS, ((value.wide() - i128::from(low)) >> 64) * weight);
+                let [low, high] = halves(value.wide());
+                self.add_term(base + LOW_BITS, low * weight);
+                self.add_term(base + HIGH_BITS, high * weight);
             }
         }
     }
@@ -164,12 +164,60 @@ impl Total {
                 cast::cast(&value, &DataType::Double, &call.ty, &Zone::utc()).unwrap_or_default()
             }
             _ if call.ty.is_float() => call.of_float_sum(self.float_sum(base), count),
-            _ => {
-                let high = i256::from_i128(self.term(base + HIGH_BITS)) << 64_u8;
-                call.of_exact_sum(high + i256::from_i128(self.term(base + LOW_BITS)), count)
-            }
+            _ => self.exact_sum(lane).value(call),
         }
     }
+
+    pub fn exact_sum(&self, lane: u32) -> ExactSum {
+        let term = |slot| self.term(lane * LANE + slot);
+        ExactSum { low: term(LOW_BITS), high: term(HIGH_BITS), count: term(COUNT) as i64 }
+    }
+}
+
+/// What a [`Total`] holds for SUM or AVG of decimals, in a form that is quicker to add to.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct ExactSum {
+    low: i128,
+    high: i128,
+    pub count: i64,
+}
+
+impl ExactSum {
+    #[inline]
+    pub fn add(&mut self, digits: i128, weight: i64) {
+        let [low, high] = halves(digits).map(|half| half * i128::from(weight));
+        self.merge(&ExactSum { low, high, count: weight });
+    }
+
+    #[inline]
+    pub fn merge(&mut self, other: &ExactSum) {
+        self.low = self.low.wrapping_add(other.low);
+        self.high = self.high.wrapping_add(other.high);
+        self.count += other.count;
+    }
+
+    pub fn value(&self, call: &Aggregate) -> Value {
+        if self.count <= 0 {
+            return Value::Null;
+        }
+        let sum = (i256::from_i128(self.high) << 64_u8) + i256::from_i128(self.low);
+        call.of_exact_sum(sum, self.count)
+    }
+
+    pub fn to_total(self) -> Total {
+        let mut total = Total::default();
+        total.add_term(COUNT, self.count.into());
+        total.add_term(LOW_BITS, self.low);
+        total.add_term(HIGH_BITS, self.high);
+        total
+    }
+}
+
+/// The low and the high 64 bits of a number, each with a sign. They are summed apart, so that no sum overflows.
+#[inline]
+fn halves(n: i128) -> [i128; 2] {
+    let low = i128::from(n as i64);
+    [low, (n - low) >> 64]
 }
 
 impl Aggregate {

@@ -11,6 +11,7 @@ mod graph;
 pub(super) mod keys;
 mod null_patterns;
 mod order;
+mod semi;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use crate::types::DataType;
 /// Adds to `sizes` what it learns of the tables, and trusts what is there already.
 pub(super) fn improve(roots: &[Plan], settings: &Settings, sizes: &mut TableSizes) -> Vec<Plan> {
     let roots = order::reorder(roots, settings, sizes);
+    let roots = semi::lower(&roots, settings, sizes);
     let Ok(roots) = rebuild::<Infallible>(&roots, |node, inputs| {
         let node = node.with_inputs(inputs);
         let rewritten = RegularJoin::of(&node, settings).and_then(|join| join.rewritten());

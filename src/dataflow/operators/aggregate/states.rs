@@ -13,7 +13,7 @@ use super::greatest::Greatest;
 use crate::dataflow::saved::misfit;
 use crate::dataflow::state::{STRIDE, fetch_all};
 use crate::error::Result;
-use crate::expr::aggregate::{Aggregate, Kind, State};
+use crate::expr::aggregate::{Aggregate, ExactSum, Kind, State};
 use crate::expr::{Expr, Op};
 use crate::types::{Batch, Column, ColumnBuilder, Data, Row, TextBuilder, Value};
 
@@ -28,6 +28,8 @@ enum Lane {
     Count(Vec<i64>),
     /// SUM and AVG of integers: the sum and the count.
     Sum(Vec<(i128, i64)>),
+    /// The same of decimals.
+    DecimalSum(Vec<ExactSum>),
     /// MIN and MAX of what is stored as an integer, on insert-only input.
     Extreme {
         greatest: bool,
@@ -104,6 +106,7 @@ impl States {
                     Lane::Distinct { sets, member: distinct[sets].calls.len() - 1 }
                 }
                 (Kind::Sum | Kind::Avg, false, ..) if call.ty.is_integer() => Lane::Sum(Vec::new()),
+                (Kind::Sum | Kind::Avg, false, Data::Wide(_), _) => Lane::DecimalSum(Vec::new()),
                 (&Kind::Extreme { greatest, .. }, _, Data::Int(_), false) => {
                     Lane::Extreme { greatest, values: Vec::new() }
                 }
@@ -126,6 +129,7 @@ impl States {
             match lane {
                 Lane::Count(counts) => counts.resize(groups, 0),
                 Lane::Sum(sums) => sums.resize(groups, (0, 0)),
+                Lane::DecimalSum(sums) => sums.resize(groups, ExactSum::default()),
                 Lane::Extreme { values, .. } => values.resize(groups, None),
                 Lane::ExtremeText { values, .. } => values.resize(groups, None),
                 Lane::Ordered { values, .. } => values.resize_with(groups, Greatest::default),
@@ -141,6 +145,7 @@ impl States {
             match lane {
                 Lane::Count(counts) => counts[group] = 0,
                 Lane::Sum(sums) => sums[group] = (0, 0),
+                Lane::DecimalSum(sums) => sums[group] = ExactSum::default(),
                 Lane::Extreme { values, .. } => values[group] = None,
                 Lane::ExtremeText { values, .. } => values[group] = None,
                 Lane::Ordered { values, .. } => values[group] = Greatest::default(),
@@ -155,6 +160,7 @@ impl States {
         self.lanes.iter().zip(calls).all(|(lane, call)| match lane {
             Lane::Count(counts) => counts[group] == 0,
             Lane::Sum(sums) => sums[group] == (0, 0),
+            Lane::DecimalSum(sums) => sums[group] == ExactSum::default(),
             Lane::Ordered { values, .. } => values[group].counts().is_empty(),
             Lane::General(states) => states[group] == State::new(call, self.retracts),
             Lane::Extreme { .. } | Lane::ExtremeText { .. } | Lane::Distinct { .. } => false,
@@ -165,6 +171,7 @@ impl States {
         self.lanes.iter().fold(0, |all, lane| match lane {
             Lane::Count(counts) => all ^ counts[group],
             Lane::Sum(sums) => all ^ sums[group].1,
+            Lane::DecimalSum(sums) => all ^ sums[group].count,
             Lane::Extreme { values, .. } => all ^ values[group].unwrap_or(0),
             _ => all,
         })
@@ -174,6 +181,9 @@ impl States {
         let saved = self.lanes.iter().map(|lane| match lane {
             Lane::Count(counts) => Saved::Count(counts[group]),
             Lane::Sum(sums) => Saved::Sum(sums[group]),
+            Lane::DecimalSum(sums) => {
+                Saved::General(Cow::Owned(State::Total(Box::new(sums[group].to_total()))))
+            }
             Lane::Extreme { values, .. } => Saved::Extreme(values[group]),
             Lane::ExtremeText { values, .. } => {
                 Saved::ExtremeText(values[group].as_deref().map(String::from_utf8_lossy))
@@ -195,6 +205,10 @@ impl States {
             match pair {
                 (Lane::Count(counts), Saved::Count(count)) => counts[group] = count,
                 (Lane::Sum(sums), Saved::Sum(sum)) => sums[group] = sum,
+                (Lane::DecimalSum(sums), Saved::General(state)) => {
+                    let State::Total(total) = &*state else { return Err(misfit()) };
+                    sums[group] = total.exact_sum(0);
+                }
                 (Lane::Extreme { values, .. }, Saved::Extreme(value)) => values[group] = value,
                 (Lane::ExtremeText { values, .. }, Saved::ExtremeText(text)) => {
                     values[group] = text.map(|text| Row::from_slice(text.as_bytes()));
@@ -242,6 +256,10 @@ impl States {
                     *sum = sum.wrapping_add(i128::from(ints[row]) * i128::from(weight(row)));
                     *count += weight(row);
                 }),
+                (Lane::DecimalSum(sums), Data::Wide(decimals)) => {
+                    let digits = decimals.values();
+                    each(input, groups, |row, group| sums[group].add(digits[row], weight(row)));
+                }
                 (&mut Lane::Extreme { greatest, ref mut values }, _) => {
                     each(input, groups, |row, group| keep(&mut values[group], ints[row], greatest));
                 }
@@ -265,7 +283,7 @@ impl States {
                 (Lane::General(states), _) => each(input, groups, |row, group| {
                     states[group].add_at(call, input, row, weight(row));
                 }),
-                (Lane::ExtremeText { .. } | Lane::Distinct { .. }, _) => {}
+                (Lane::DecimalSum(_) | Lane::ExtremeText { .. } | Lane::Distinct { .. }, _) => {}
             }
         }
     }
@@ -282,6 +300,9 @@ impl States {
                 (Lane::Sum(own), Lane::Sum(more)) => pairs.for_each(|(from, to)| {
                     own[to] = (own[to].0.wrapping_add(more[from].0), own[to].1 + more[from].1);
                 }),
+                (Lane::DecimalSum(own), Lane::DecimalSum(more)) => {
+                    pairs.for_each(|(from, to)| own[to].merge(&more[from]));
+                }
                 (Lane::Extreme { greatest, values }, Lane::Extreme { values: more, .. }) => {
                     let known = pairs.filter_map(|(from, to)| Some((more[from]?, to)));
                     known.for_each(|(n, to)| keep(&mut values[to], n, *greatest));
@@ -318,6 +339,10 @@ impl States {
                     let (sum, count) = sums[group];
                     (count > 0).then(|| call.of_integer_sum(sum, count))
                 }),
+                Lane::DecimalSum(sums) => {
+                    let values = groups.iter().map(|&group| sums[group as usize].value(call));
+                    Column::from_values(&call.ty, values)
+                }
                 Lane::Extreme { values, .. } => numbers(call, groups, |group| values[group]),
                 Lane::ExtremeText { values, .. } => {
                     let mut texts = TextBuilder::new(groups.len());

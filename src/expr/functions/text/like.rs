@@ -41,13 +41,21 @@ impl Matcher {
         match self {
             Matcher::Exact(wanted) => text == wanted,
             Matcher::Parts(first, middle, last) => {
-                let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-                let found = inner.and_then(|inner| {
-                    middle.iter().try_fold(inner.as_bytes(), |rest, part| {
-                        Some(&rest[part.find(rest)? + part.needle().len()..])
-                    })
-                });
-                found.is_some()
+                // An empty text has no address, and `memcmp` is slow to find that it need not read there.
+                let mut rest = text.as_bytes();
+                if !first.is_empty() {
+                    let Some(after) = rest.strip_prefix(first.as_bytes()) else { return false };
+                    rest = after;
+                }
+                if !last.is_empty() {
+                    let Some(before) = rest.strip_suffix(last.as_bytes()) else { return false };
+                    rest = before;
+                }
+                for part in middle {
+                    let Some(start) = part.find(rest) else { return false };
+                    rest = &rest[start + part.needle().len()..];
+                }
+                true
             }
             Matcher::Regex(regex) => regex.is_match(text),
         }
