@@ -68,6 +68,8 @@ fn a_result_that_is_ordered_or_small_or_asks_for_it_is_one_file() {
     assert!(ordered == [Vec::from_iter((0..ROWS).rev())]);
     let alone = copy("--workers 3", &sink("csv", ", 'sink.parallelism' = '1'"), "SELECT * FROM t");
     assert!(alone == [Vec::from_iter(0..ROWS)]);
+    let compacted = sink("csv", ", 'auto-compaction' = 'true'");
+    assert!(copy("--workers 3", &compacted, "SELECT * FROM t") == alone);
     let flags = "--workers 3 --set execution.runtime-mode=batch";
     assert_eq!(
         copy(flags, &sink("csv", ""), "SELECT COUNT(*), name FROM t GROUP BY name").len(),
@@ -134,6 +136,44 @@ fn a_file_outlasts_checkpoints_and_a_crash_publishes_what_they_have_of_it() {
         assert_eq!(entries().len(), 1);
         let rows = folder.run("", &(out + "SELECT n FROM `out`")).output();
         assert_eq!(rows, "+I[1]\n+I[2]\n+I[3]\n", "{format}");
+    }
+}
+
+#[test]
+fn a_parquet_file_rolls_before_its_footer_makes_checkpoints_large() {
+    let folder = Folder::new();
+    let columns = Vec::from_iter((0..100).map(|number| format!("n + {number} AS c{number}")));
+    let sql = format!(
+        "CREATE TABLE t (n BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '200');
+         CREATE TABLE `out` WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'parquet')
+         AS SELECT {} FROM t",
+        columns.join(", ")
+    );
+    let _process = folder.start(DURABLE, &sql);
+    eventually(|| {
+        let mut entries = fs::read_dir(folder.path().join("out")).into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().to_string_lossy().starts_with("part-"))
+    });
+    assert!(fs::metadata(folder.path().join("state/job-1/checkpoint")).unwrap().len() < 100_000);
+}
+
+#[test]
+fn after_a_crash_no_folder_is_marked_while_its_file_grows() {
+    let options = ", 'sink.partition-commit.policy.kind' = 'success-file', 'sink.partition-commit.delay' = '1 ms'";
+    // Each row goes to every folder, so none is ever without a growing file.
+    let sql = format!(
+        "CREATE TABLE t (n BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '200');
+         {} INSERT INTO `out` SELECT n, name FROM t, UNNEST(SPLIT('0,1,2,3,4,5,6,7', ',')) AS u (name)",
+        sink("csv", options).replace("WITH", "PARTITIONED BY (name) WITH")
+    );
+    let folder = Folder::new();
+    for _ in 0..2 {
+        let _process = folder.start(&format!("{DURABLE} --workers 4"), &sql);
+        (0..3).for_each(|_| next_checkpoint(&folder));
+    }
+    for name in 0..8 {
+        let partition = folder.path().join(format!("out/name={name}"));
+        assert!(partition.is_dir() && !partition.join("_SUCCESS").exists(), "{name}");
     }
 }
 

@@ -13,6 +13,9 @@ use crate::types::{Batch, Blob};
 /// So many bytes are worth a write of their own, and are not copied to a buffer first.
 const LARGE_WRITE: usize = 64 << 10;
 
+/// Each checkpoint holds the ending of each growing file, and adds a row group to that of a Parquet file.
+const LONG_ENDING: usize = 64 << 10;
+
 /// Dropping it removes the file, unless it has been finished or a kept checkpoint has it.
 pub(super) struct Part {
     hidden: PathBuf,
@@ -28,6 +31,8 @@ pub(super) struct Part {
     is_kept: bool,
     /// What the last checkpoint has of it, unless rows have been added since.
     saved: Option<Unfinished>,
+    /// The length of the ending that the last checkpoint has for it.
+    ending_bytes: usize,
 }
 
 impl Part {
@@ -45,6 +50,7 @@ impl Part {
             last_added: None,
             is_kept: false,
             saved: None,
+            ending_bytes: 0,
         })
     }
 
@@ -116,11 +122,16 @@ impl Part {
             ending = container.flush(&mut self.bytes)?;
         }
         self.write_out()?;
-        self.is_kept = true;
+        (self.is_kept, self.ending_bytes) = (true, ending.len());
         to_sync.push(self.visible.clone());
         let saved =
             Unfinished { path: self.visible.clone(), length: self.written, ending: Blob(ending) };
         Ok(self.saved.insert(saved).clone())
+    }
+
+    /// Whether it should roll, so that checkpoints stay small.
+    pub fn has_long_ending(&self) -> bool {
+        self.ending_bytes > LONG_ENDING
     }
 
     /// Leaves the whole file in place, and gives the name that it is to have.

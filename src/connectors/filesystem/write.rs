@@ -46,6 +46,11 @@ impl Target {
         Ok(Target { table: Arc::new(table), encoder, has_container, has_one_writer, overwrite })
     }
 
+    fn commits_by_clock(&self) -> bool {
+        let commit = self.table.commit.as_ref();
+        !self.overwrite && commit.is_some_and(|commit| commit.extractor.is_none())
+    }
+
     /// Makes the table's folder, and brings it to the last checkpoint. Gives what the first writer starts with.
     fn make_ready(&self, context: &SinkContext) -> Result<Pending> {
         let (root, mut pending) = (&self.table.path, Pending::default());
@@ -98,15 +103,16 @@ impl Sink for Target {
         vec![self.table.identity()]
     }
 
-    /// Changes are read back file after file, so they have one writer. So does each folder that is marked as complete.
     fn spread(&self, _: bool) -> Spread {
-        let partition_columns: Vec<_> =
-            self.table.folders.columns.iter().map(|(at, _)| *at).collect();
-        if self.has_one_writer || self.accepts_updates() {
+        let Filesystem { folders, commit, rolling, .. } = &*self.table;
+        let partition_columns: Vec<_> = folders.columns.iter().map(|(at, _)| *at).collect();
+        // Changes are read back file after file. A mark by the clock waits for its folder's file, and after a restart
+        // it is the first writer that knows when each is due.
+        if self.has_one_writer || self.accepts_updates() || self.commits_by_clock() {
             Spread::Gathered
         } else if !partition_columns.is_empty() {
             Spread::ByKey(partition_columns)
-        } else if self.table.commit.is_some() {
+        } else if commit.is_some() || rolling.compacted_size.is_some() {
             Spread::Gathered
         } else {
             Spread::Evenly
@@ -229,11 +235,7 @@ impl FileWriter {
         add(part, room.try_into().unwrap_or(usize::MAX))?;
         self.buffered += part.buffered().saturating_sub(before);
         if part.size() >= self.rolling.size {
-            self.roll_partition(partition)?;
-            // A folder that gets rows all the time is without a growing file only now.
-            if self.is_due_by_clock(partition) {
-                self.complete(vec![partition.to_owned()])?;
-            }
+            self.roll_full_file(partition)?;
             // A job that is bound to end publishes then, so that after a failure it can be run
             // again without doubling its first rows.
             if !self.is_bounded {
@@ -245,6 +247,15 @@ impl FileWriter {
 
     fn roll_partition(&mut self, partition: &str) -> Result<()> {
         self.growing.remove(partition).map_or(Ok(()), |part| self.roll(part))
+    }
+
+    fn roll_full_file(&mut self, partition: &str) -> Result<()> {
+        self.roll_partition(partition)?;
+        // A folder that gets rows all the time is without a growing file only now.
+        if self.is_due_by_clock(partition) {
+            self.complete(vec![partition.to_owned()])?;
+        }
+        Ok(())
     }
 
     /// Ends a file, which stays hidden for now.
@@ -281,12 +292,7 @@ impl FileWriter {
 
     fn is_due_by_clock(&self, partition: &str) -> bool {
         let due = self.pending.uncommitted.get(partition).copied().flatten();
-        self.commits_by_clock() && due.is_some_and(|due| due <= self.now)
-    }
-
-    fn commits_by_clock(&self) -> bool {
-        let Target { table, overwrite, .. } = &self.target;
-        !overwrite && table.commit.as_ref().is_some_and(|commit| commit.extractor.is_none())
+        self.target.commits_by_clock() && due.is_some_and(|due| due <= self.now)
     }
 
     fn roll_all(&mut self) -> Result<()> {
@@ -381,7 +387,7 @@ impl Writer for FileWriter {
         let rolls = self.growing.values().map(|part| part.due(self.rolling));
         // A commit that is overdue waits for its file to roll, and not for a time.
         let commits = self.pending.uncommitted.values().flatten().copied();
-        let commits = commits.filter(|&due| self.commits_by_clock() && due > self.now);
+        let commits = commits.filter(|&due| self.target.commits_by_clock() && due > self.now);
         rolls.chain(commits).min()
     }
 
@@ -417,6 +423,10 @@ impl Writer for FileWriter {
             self.roll_all()?;
             let partitions = self.pending.uncommitted.keys();
             self.complete(partitions.filter(|it| self.is_due_by_clock(it)).cloned().collect())?;
+        }
+        let full = self.growing.iter().filter(|(_, part)| part.has_long_ending());
+        for partition in Vec::from_iter(full.map(|(partition, _)| partition.clone())) {
+            self.roll_full_file(&partition)?;
         }
         self.explain_wait();
         let Pending { publication, whole, unfinished, .. } = &mut self.pending;
