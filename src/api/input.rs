@@ -87,9 +87,10 @@ impl Input {
             None => Err(self.not_resumable()),
             Some(UNKNOWN_POSITION) => Err(Error::data(format!(
                 "the checkpoint has no position for table `{}`: have its source choose one where \
-                 `start_position` fails, or remove the state folder to start anew",
+                 `start_position` fails",
                 self.rows.table
-            ))),
+            ))
+            .or_start_anew()),
             Some(position) => Ok(position),
         }
     }

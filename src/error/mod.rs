@@ -123,6 +123,15 @@ impl Error {
         self
     }
 
+    /// Offers a new start as the last resort, and says which rows that loses.
+    pub(crate) fn or_start_anew(self) -> Self {
+        self.help(
+            "or remove the state folder to start anew, which loses the rows of open windows and other state \
+             unless the sources give them again; a Kafka table with a `group.id` does so only with \
+             'scan.startup.mode' = 'earliest-offset'",
+        )
+    }
+
     /// Puts `context` and a colon before the message.
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);

@@ -47,9 +47,7 @@ impl SavedState {
 
 /// Adds the cure to an error of [`SavedState::read`].
 pub(crate) fn with_cure(error: Error) -> Error {
-    error.help(
-        "give the state the type that it had, under any name, or remove the state folder to start anew",
-    )
+    error.help("give the state the type that it had, under any name").or_start_anew()
 }
 
 #[cfg(test)]

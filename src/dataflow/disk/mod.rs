@@ -137,7 +137,8 @@ impl Drop for SegmentFile {
 
 pub(crate) fn damaged(path: &Path, how: &str) -> Error {
     Error::data(format!("the checkpoint is damaged: {} {how}", path.display()))
-        .help("nothing has been changed; put back a copy of the folder, or remove it to start anew")
+        .help("nothing has been changed; put back a copy of the folder")
+        .or_start_anew()
 }
 
 pub(crate) fn cannot_read(path: &Path, cause: &io::Error) -> Error {

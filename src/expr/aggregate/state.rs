@@ -74,7 +74,8 @@ impl State {
                 "the function `{}` was saved with another value of `RETRACTS`",
                 function.name
             ))
-            .help("put that back as it was, or remove the state folder to start anew")),
+            .help("put that back as it was")
+            .or_start_anew()),
         }
     }
 

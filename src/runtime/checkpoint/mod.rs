@@ -59,7 +59,11 @@ impl StartingPoint {
                         "the statement, the columns of its tables, its views and the settings \
                          that shape results must stay as they were",
                     )
-                    .help("to start anew, remove that folder or name another"));
+                    .help(
+                        "after a crash or a failure, run the earlier query once more, since its \
+                         sinks may hold rows that only it can publish",
+                    )
+                    .or_start_anew());
             }
             before => {
                 let job = before.map_or_else(|| fastrand::u64(..), |before| before.job);

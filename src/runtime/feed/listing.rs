@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::{Feed, ReadState};
 use crate::connectors::{
-    Console, Discovery, Partition, Readiness, Request, START_ANEW, SavedSource, Start, Starts,
-    Waker,
+    Console, Discovery, PUT_BACK, Partition, Readiness, Request, SavedSource, Start, Starts, Waker,
 };
 use crate::dataflow::END;
 use crate::error::{Error, Result};
@@ -74,7 +73,7 @@ impl Feed {
             recognized.push(recognize(scan, saved, is_finished).map(Some).map_err(|error| {
                 let context =
                     format!("table `{name}` is not the input that the checkpoint has read");
-                error.context(context).help(START_ANEW).at(&node.span)
+                error.context(context).help(PUT_BACK).or_start_anew().at(&node.span)
             })?);
         }
         Ok(recognized)
@@ -214,7 +213,12 @@ impl Feed {
             match &bookmark {
                 Some(bookmark) if is_own && is_spread => {
                     resume(&mut *partition, bookmark.offset, &bookmark.fingerprint.0).map_err(
-                        |error| error.context(format!("cannot resume {name}")).help(START_ANEW),
+                        |error| {
+                            error
+                                .context(format!("cannot resume {name}"))
+                                .help(PUT_BACK)
+                                .or_start_anew()
+                        },
                     )?;
                 }
                 None if is_own && peeks => {
@@ -290,7 +294,7 @@ impl Feed {
                 let message =
                     format!("cannot resume {name}: it is gone, and may have had more rows");
                 let error = Error::outside(message).at(&self.scans[*scan].span);
-                self.control.fail(error.help(START_ANEW));
+                self.control.fail(error.help(PUT_BACK).or_start_anew());
                 return None;
             }
             if !reading.resumes {
