@@ -208,6 +208,10 @@ impl Source for ByHand {
         self.inputs.iter().all(|input| input.queue().has_ended)
     }
 
+    fn is_fed_by_program(&self) -> bool {
+        true
+    }
+
     fn is_updating(&self) -> bool {
         self.updating
     }

@@ -128,6 +128,10 @@ impl Source for Handed {
         self.is_updating
     }
 
+    fn is_fed_by_program(&self) -> bool {
+        true
+    }
+
     fn open(&self, request: &Request) -> Result<Opened> {
         Ok(Opened::one(self.channel.reader(request, false)))
     }

@@ -86,6 +86,10 @@ impl Source for Memory {
         self.is_snapshot
     }
 
+    fn is_fed_by_program(&self) -> bool {
+        true
+    }
+
     fn estimated_rows(&self) -> Option<u64> {
         let rows = || lock(&self.log.0).batches.iter().map(|it| it.rows.len as u64).sum();
         self.is_snapshot.then(rows)

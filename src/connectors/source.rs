@@ -39,6 +39,11 @@ pub(crate) trait Source: Send + Sync {
         false
     }
 
+    /// Whether the program hands it its rows, and so may wait for the result of one before it hands over the next.
+    fn is_fed_by_program(&self) -> bool {
+        false
+    }
+
     /// For a format of changes: the names of the fields that its records hold. Such a source has one more
     /// column after all others, which is the [`CHANGE_DETAIL`](crate::formats::CHANGE_DETAIL).
     fn fields_of_changes(&self) -> Option<Vec<String>> {

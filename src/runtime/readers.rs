@@ -27,6 +27,8 @@ pub(super) struct Readers {
     pub catching_up: Option<HashSet<usize>>,
     /// The scans whose rows nothing needs any more. Their partitions stay open where they are, and are not read.
     abandoned: HashSet<usize>,
+    /// The partitions that the open epoch has caught up with. What reaches them now is left for the next.
+    resting: HashSet<usize>,
     /// The open partitions of each scan whose source is [sequential](crate::connectors::Source::is_sequential).
     sequences: HashMap<usize, BTreeSet<usize>>,
 }
@@ -286,7 +288,9 @@ impl Readers {
         let mut furthest = i64::MAX;
         for &(position, index) in members.iter() {
             let reader = reader(&mut self.readers, index);
-            if self.catching_up.as_ref().is_some_and(|scans| !scans.contains(&reader.scan)) {
+            if self.catching_up.as_ref().is_some_and(|scans| !scans.contains(&reader.scan))
+                || self.resting.contains(&index)
+            {
                 continue;
             }
             match (reader.partition.readiness(), *max_drift) {
@@ -331,6 +335,17 @@ impl Readers {
             self.place(index, expected, None);
         }
         chunk
+    }
+
+    /// Reads no more of a partition until [`end_rests`](Self::end_rests), if it waits for new rows.
+    pub fn rest_if_waiting(&mut self, index: usize) {
+        if matches!(self.partition(index).readiness(), Readiness::Waiting | Readiness::After(_)) {
+            self.resting.insert(index);
+        }
+    }
+
+    pub fn end_rests(&mut self) {
+        self.resting.clear();
     }
 
     /// Whether a partition has nothing to give, and nothing on its way.

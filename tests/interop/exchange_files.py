@@ -49,7 +49,7 @@ def copy(folder: Path, form: str, options: str) -> Path:
     """Checks what plimsoll shows of `theirs`, and gives the file that it writes of the same rows."""
     tables = "".join(
         f"CREATE TABLE {name} ({COLUMNS}) WITH ('connector' = 'filesystem', "
-        f"'path' = '{name}.{form}', 'format' = '{form}' {options});"
+        f"'path' = '{name}.{form}', 'format' = '{form}', 'sink.parallelism' = '1' {options});"
         for name in ("theirs", "ours")
     )
     sql = f"{tables} INSERT INTO ours SELECT * FROM theirs; SELECT * FROM theirs"

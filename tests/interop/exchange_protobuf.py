@@ -87,7 +87,8 @@ def run(folder: Path, schema: str, sql: str) -> subprocess.CompletedProcess[str]
     tables = "".join(
         f"""CREATE TABLE {name} ({COLUMNS}) WITH ('connector' = 'filesystem', 'path' = '{name}',
         'format' = 'protobuf', 'protobuf.message-class-name' = 'com.example.Orders$Order',
-        'protobuf.schema-file' = '{schema}', 'protobuf.import-paths' = 'imports');"""
+        'protobuf.schema-file' = '{schema}', 'protobuf.import-paths' = 'imports',
+        'sink.parallelism' = '1');"""
         for name in ("theirs", "ours")
     )
     command = [str(Path(sys.argv[1]).resolve()), "run", "-e", tables + sql]

@@ -106,7 +106,6 @@ impl Discovery for Listing {
 
 struct Lister {
     table: Arc<Kafka>,
-    consumer: Arc<BaseConsumer<Health>>,
     /// What the consumer may hold of each partition.
     buffer_bytes: usize,
     decoder: Arc<Decoder>,
@@ -123,6 +122,8 @@ struct Lister {
     informant: Option<i32>,
     /// How many rounds of requests in a row have failed.
     setbacks: u32,
+    /// It is dropped last, since closing it takes a while, and the job's end waits for the console to be dropped.
+    consumer: Arc<BaseConsumer<Health>>,
 }
 
 /// Why a round of requests came to nothing.

@@ -41,7 +41,7 @@ pub(super) fn new_consumer(
         ("queued.max.messages.kbytes", &kilobytes),
         ("queued.min.messages", &records),
         ("max.partition.fetch.bytes", &fetch_bytes),
-        ("fetch.queue.backoff.ms", "5"),
+        ("fetch.queue.backoff.ms", "1"),
         // A fetch that waits at an empty partition keeps the full ones waiting too.
         ("fetch.wait.max.ms", "50"),
     ];

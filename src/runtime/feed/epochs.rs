@@ -20,6 +20,10 @@ use crate::sync::lock;
 /// Enough for waiting at the end of an epoch to cost little, and few enough to stay in the cache.
 const CHUNKS_PER_WORKER: usize = 5;
 
+/// The least time from the start of an epoch that catches up with the input to the start of the next. An epoch costs
+/// about the same for one row as for a hundred, so a steady trickle would otherwise keep every core busy.
+const GATHERING: Duration = Duration::from_micros(1100);
+
 /// How long to spin for a worker that reads. A read that takes longer is waiting for a disk or the like.
 const LONGEST_READ: Duration = Duration::from_micros(500);
 
@@ -27,6 +31,7 @@ const LONGEST_READ: Duration = Duration::from_micros(500);
 #[derive(Clone, Copy)]
 pub(super) struct OpenEpoch {
     epoch: u64,
+    started: Instant,
     /// How many it has had.
     chunks: usize,
     /// How many more rows it may have, if the batch size is set.
@@ -150,6 +155,11 @@ impl Feed {
         if grant.is_none() && (ledger.is_halted || ledger.order.is_some()) {
             return Attempt::NotYet(Due::OnInput);
         }
+        if let Some(until) = reading.gathers_until.filter(|until| *until > Instant::now())
+            && grant.is_none()
+        {
+            return Attempt::NotYet(Due::After(until.saturating_duration_since(Instant::now())));
+        }
         for &partition in ledger.epochs.back().map_or(&[][..], |last| &last.read) {
             let account = &ledger.partitions[partition];
             reading.readers.place(partition, account.reached(), account.stride);
@@ -177,7 +187,8 @@ impl Feed {
         while let Some(partition) = ledger.forget_one() {
             reading.readers.remove(partition);
         }
-        reading.open = Some(OpenEpoch { epoch, chunks: 0, rows_left: self.options.batch_size });
+        let rows_left = self.options.batch_size;
+        reading.open = Some(OpenEpoch { epoch, started: Instant::now(), chunks: 0, rows_left });
         self.control.start_epoch(epoch, now);
         ledger.start_epoch(now);
         Attempt::Started
@@ -200,8 +211,15 @@ impl Feed {
             reading.open = Some(open);
             let is_timed = event_time::watermark_of(&self.scans[scan]).is_some();
             let chunk = reading.readers.read(partition, most, is_timed);
+            if !self.is_in_lockstep {
+                reading.readers.rest_if_waiting(partition);
+            }
             return Some(Task { number, scan, partition, chunk });
         }
+        reading.readers.end_rests();
+        let has_caught_up = open.chunks > 0 && open.has_room(self.options.workers);
+        reading.gathers_until =
+            (has_caught_up && !self.is_in_lockstep).then(|| open.started + GATHERING);
         let (mut ledger, ended) = (self.ledger(), reading.readers.take_endings());
         if self.has_checkpoints {
             reading.note_positions(&mut ledger, &ended);

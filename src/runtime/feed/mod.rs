@@ -14,6 +14,7 @@ mod timers;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Instant;
 
 pub(super) use self::epochs::Task;
 pub(super) use self::peers::Signal;
@@ -58,6 +59,8 @@ pub(super) struct Feed {
     /// A copy of the ledger's flag, so that workers can read it at every step without the lock.
     is_halted: AtomicBool,
     has_checkpoints: bool,
+    /// Whether input comes only once the result of the input before is out, so that none can be gathered.
+    is_in_lockstep: bool,
     /// The other processes of a cluster.
     mesh: Option<Mesh>,
     /// Whether the job has ended in good order.
@@ -76,6 +79,8 @@ struct ReadState {
     /// Whether the clock has moved a partition's watermark since the last epoch.
     has_moved_watermark: bool,
     open: Option<OpenEpoch>,
+    /// If the last epoch has caught up with the input: until when the next one gathers more.
+    gathers_until: Option<Instant>,
     /// Whether the job resumes, and the partitions of its checkpoint that have not been found again.
     resumes: bool,
     bookmarks: HashMap<(usize, String), Bookmark>,
@@ -106,6 +111,11 @@ impl Feed {
         let mut reading = ReadState::default();
         reading.readers.catching_up =
             (!endless_lookups.is_empty()).then(|| endless_lookups.clone());
+        let permits = Permits::new(plan);
+        let is_in_lockstep = scans.iter().any(|node| {
+            matches!(&node.op, Operator::Scan(scan) if scan.source.is_fed_by_program())
+                || permits.is_paced(node)
+        });
         Feed {
             read_anew: numbers_of(plan.nodes_read_anew()),
             endless_lookups,
@@ -114,7 +124,7 @@ impl Feed {
             scans,
             ordered: OnceLock::new(),
             options: options.clone(),
-            permits: Permits::new(plan),
+            permits,
             control: Arc::clone(control),
             gate: Arc::default(),
             reading: Mutex::new(reading),
@@ -126,6 +136,7 @@ impl Feed {
             }),
             is_halted: AtomicBool::new(false),
             has_checkpoints,
+            is_in_lockstep,
             mesh,
             has_concluded: AtomicBool::new(false),
             is_stopped: AtomicBool::new(false),
