@@ -16,8 +16,12 @@ use crate::error::Result;
 const TABLE_BUFFER: usize = 32 << 20;
 const PARTITION_BUFFER: RangeInclusive<usize> = 32 << 10..=8 << 20;
 
-/// How much of a partition is fetched at a time, if its buffer has room. It is the Java client's default.
-const FETCH_BYTES: usize = 1 << 20;
+/// How much of a partition is fetched at a time. The most is the Java client's default. The least may pass the
+/// partition's buffer: of the batches that are larger than this, a broker sends only one in each answer.
+const PARTITION_FETCH: RangeInclusive<usize> = 512 << 10..=1 << 20;
+
+/// How much of all partitions is fetched at a time. librdkafka's default would be the buffer of a single one.
+const FETCH_BYTES: usize = 4 << 20;
 
 /// The buffer of each of so many partitions.
 pub(super) fn buffer_bytes(partitions: usize) -> usize {
@@ -30,8 +34,9 @@ pub(super) fn new_consumer(
     buffer_bytes: usize,
     health: Health,
 ) -> Result<BaseConsumer<Health>> {
-    let (kilobytes, fetch_bytes) =
-        ((buffer_bytes >> 10).to_string(), FETCH_BYTES.min(buffer_bytes).to_string());
+    let (kilobytes, fetch_bytes) = ((buffer_bytes >> 10).to_string(), FETCH_BYTES.to_string());
+    let partition_fetch =
+        buffer_bytes.clamp(*PARTITION_FETCH.start(), *PARTITION_FETCH.end()).to_string();
     // librdkafka takes about 400 bytes for each record besides its own, and does not count them.
     let records = (buffer_bytes / 256).to_string();
     let defaults = [
@@ -40,7 +45,8 @@ pub(super) fn new_consumer(
         ("check.crcs", "true"),
         ("queued.max.messages.kbytes", &kilobytes),
         ("queued.min.messages", &records),
-        ("max.partition.fetch.bytes", &fetch_bytes),
+        ("max.partition.fetch.bytes", &partition_fetch),
+        ("fetch.max.bytes", &fetch_bytes),
         ("fetch.queue.backoff.ms", "1"),
         // A fetch that waits at an empty partition keeps the full ones waiting too.
         ("fetch.wait.max.ms", "50"),
