@@ -171,6 +171,19 @@ fn a_fixed_rate_gives_latencies_and_the_same_result() {
 }
 
 #[test]
+fn each_query_of_the_benchmark_has_a_state_folder_of_its_own() {
+    let folder = Folder::new();
+    let call = "nexmark q3 q17 --events 500 --repeats 2 --state state --format json";
+    let report = folder.call(&Vec::from_iter(call.split(' '))).says(0, &[]).stdout;
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let plain = benchmark("q3 q17 --events 500");
+    for (number, plain) in plain.iter().enumerate() {
+        assert_eq!(report["results"][number]["checksum"], plain["checksum"]);
+    }
+    assert_eq!(std::fs::read_dir(folder.path().join("state")).unwrap().count(), 0);
+}
+
+#[test]
 fn a_wrong_call_of_the_benchmark_is_refused() {
     Folder::new().call(&["nexmark", "q24"]).says(2, &["q0 to q23"]);
     Folder::new().call(&["nexmark", "--upstream", "--rate", "5"]).says(2, &["cannot be used"]);

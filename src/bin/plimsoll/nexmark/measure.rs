@@ -1,11 +1,13 @@
 //! Runs one query at one worker count: the warm-up, the runs that count, and one for the checksum.
 
 use std::fmt::Write;
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use md5::{Digest, Md5};
 use plimsoll::{Changes, Event, Job, Session};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use super::queries::{self, Query};
 use super::{NexmarkArgs, machine};
@@ -65,6 +67,11 @@ pub fn run(
     screen: &Screen,
 ) -> Result<(), Failure> {
     let (events, rate, seed) = (args.events(), args.event_rate(), args.seed);
+    // In a folder that was used before, a run would resume, or be refused as another query.
+    let state = args.state.as_deref().map(new_folder_in).transpose()?;
+    if let Some(folder) = &state {
+        session.set_state_folder(folder.path());
+    }
     queries::create_tables(&mut session)?;
     session.run(&format!(
         "ALTER TABLE events SET ('events.num' = '{events}', 'seed' = '{seed}',
@@ -106,6 +113,12 @@ pub fn run(
         })?;
     }
     tell(screen, &News::Done(measured))
+}
+
+fn new_folder_in(parent: &Path) -> Result<TempDir, Failure> {
+    let folder =
+        std::fs::create_dir_all(parent).and_then(|()| TempDir::with_prefix_in("nexmark-", parent));
+    folder.map_err(Failure::io(format!("cannot make a folder in {}", parent.display())))
 }
 
 /// Adds to the result a row for a sample of the events, which says when each was due. Changes come

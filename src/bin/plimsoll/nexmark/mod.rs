@@ -11,6 +11,7 @@ mod report;
 
 use std::io::{BufRead, BufReader};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use clap::{Args, value_parser};
@@ -76,6 +77,10 @@ pub struct NexmarkArgs {
     /// Leave out the untimed run that adds up each result
     #[arg(long)]
     no_checksum: bool,
+
+    /// Keep checkpoints, for each query in a new folder inside this one, which is removed afterwards
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
 
     /// How to print the report
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]

@@ -83,6 +83,7 @@ fn setup(args: &NexmarkArgs) -> Record {
         ("warm_up", json!(args.warm_up)),
         ("repeats", json!(args.repeats)),
         ("settings", json!((!settings.is_empty()).then(|| settings.join(" ")))),
+        ("state", json!(args.state.as_ref().map(|folder| folder.display().to_string()))),
     ])
 }
 
