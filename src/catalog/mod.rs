@@ -18,7 +18,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use settings::{NestedNotNull, NullTimes, Settings};
+pub(crate) use settings::{NestedNotNull, NullTimes, Settings, TableSizes};
 
 use self::shelf::Shelf;
 use crate::connectors::{Log, Sink, Source};

@@ -28,7 +28,6 @@ use std::sync::Arc;
 
 pub(crate) use explain::{name, title};
 pub(crate) use horizon::Horizon;
-pub(crate) use joins::TableSizes;
 pub(crate) use node::{Node, NodeId, Plan, post_order, shared_nodes};
 pub(crate) use operator::*;
 pub(crate) use recursion::Recursion;

@@ -8,10 +8,13 @@ use std::str::FromStr;
 use self::flink::{FIXED, OLDER_NAMES, REFUSED, TUNING, covers, current_name};
 use crate::error::{Error, Result};
 use crate::formats::parse_size;
-use crate::plan::TableSizes;
 use crate::sql::ast::{Name, Property};
 use crate::types::Zone;
 use crate::types::duration;
+
+/// The rows that each table was thought to have when a job was first planned. Its checkpoints keep
+/// them, so that it resumes with the same plan however the tables have grown.
+pub(crate) type TableSizes = BTreeMap<String, Option<u64>>;
 
 /// The values in force. [`SETTINGS`] says what each means. Durations are in milliseconds.
 #[derive(Clone, Debug)]

@@ -1,14 +1,10 @@
 //! Rough numbers of rows. They come from the sizes of tables and from rules of thumb, and only ever choose between
 //! plans with the same result.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use super::*;
 use crate::sql;
-
-/// The rows that each table was thought to have when a job was first planned. Its checkpoints keep
-/// them, so that it resumes with the same plan however the tables have grown.
-pub(crate) type TableSizes = BTreeMap<String, Option<u64>>;
 
 /// What stands in for the size of a stream, or of a table that cannot tell it.
 const UNKNOWN_ROWS: f64 = 1e8;

@@ -16,9 +16,9 @@ mod semi;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-pub(crate) use self::estimate::TableSizes;
 use super::node::rebuild;
 use super::*;
+use crate::catalog::TableSizes;
 use crate::expr::{Comparison, Expr, Op};
 use crate::types::DataType;
 

@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{format_1, undo};
+use crate::catalog::TableSizes;
 use crate::dataflow::{SEGMENT, Section, UNFINISHED, cannot_read, damaged, upgrade_format_1};
 use crate::error::{Error, Result};
-use crate::plan::{JobPlan, TableSizes};
+use crate::plan::JobPlan;
 use crate::runtime::bookmarks::SavedTable;
 use crate::types::Blob;
 
