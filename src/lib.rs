@@ -75,14 +75,15 @@
 //!
 //! ## Features
 //!
-//! `cli`, `kafka`, `parquet`, `avro` and `protobuf` are on by default. With `default-features = false`,
+//! `cli`, `kafka`, `parquet`, `avro`, `protobuf`, `postgres`, `mysql`, `sqlite`, `s3` and `iceberg` are on by default.
+//! With `default-features = false`,
 //! the crate builds without Kafka's and the TLS libraries.
 //!
 //! Cargo gives a whole build the features that any crate in it asks for. With `kafka` or `avro`, your own
 //! use of the crate `openssl` gets an OpenSSL built from source, unless `OPENSSL_NO_VENDOR=1` is set for
 //! the build. With `parquet`, your own use of that crate checks the checksums of pages too.
 
-// The layers, in the order of a query's way, are: types, sql, expr, formats, connectors, catalog,
+// The layers, in the order of a query's way, are: types, sql, expr, storage, formats, connectors, catalog,
 // plan, dataflow, runtime, api. `docs/architecture.md` follows a query through them.
 
 #![deny(missing_docs)]
@@ -103,6 +104,7 @@ pub mod internals;
 mod plan;
 mod runtime;
 mod sql;
+mod storage;
 mod sync;
 mod types;
 

@@ -1,6 +1,5 @@
 //! How a session finds the checkpoint of a statement, and plans it to fit.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::statement::Prepared;
@@ -9,6 +8,7 @@ use crate::catalog::{Catalog, Planning};
 use crate::error::Result;
 use crate::plan::JobPlan;
 use crate::runtime::{Durable, Roster, explain, guarded, savepoint_folder, state_folder};
+use crate::storage::Location;
 use crate::sync::lock;
 
 /// The catalog before a statement and after it. A CREATE TABLE AS changes it.
@@ -20,7 +20,7 @@ struct Around<'a> {
 
 impl Session {
     /// The state folder of a job that keeps checkpoints, and its plan as checkpoints would have it.
-    pub(super) fn upcoming(&self, mut plan: JobPlan) -> Result<Option<(PathBuf, JobPlan)>> {
+    pub(super) fn upcoming(&self, mut plan: JobPlan) -> Result<Option<(Location, JobPlan)>> {
         match state_folder(&plan.settings, &self.options)? {
             Some(state) if plan.can_be_resumed() => {
                 plan.sort_calls();
@@ -58,7 +58,7 @@ impl Session {
         let upcoming = self.upcoming(plan.clone())?;
         let savepoint = savepoint_folder(&plan.settings, upcoming.is_some())?;
         let Some((state, mut plan)) = upcoming else { return Ok((plan, None)) };
-        let claim = roster.claim(&state, savepoint.as_deref(), &plan)?;
+        let claim = roster.claim(&state, savepoint.as_ref(), &plan)?;
         let plan_as = |planning: &Planning| -> Result<JobPlan> {
             let mut catalog = around.before.clone();
             catalog.settings.plan_as(planning);

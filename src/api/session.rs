@@ -198,6 +198,7 @@ impl Session {
         let statement = Statement::parse(&query.into().to_string())?;
         let mut catalog = self.catalog.clone();
         let plan = statement.plan(&mut catalog)?;
+        self.apply_changes(&mut catalog)?;
         let job = guarded(|| self.start(&statement, plan, &catalog))?;
         self.catalog = catalog;
         Ok(job)
@@ -228,6 +229,7 @@ impl Session {
                     jobs.extend(self.upcoming(*plan)?);
                 }
             }
+            self.check_changes(&catalog)?;
             lock(&self.roster).expect(&jobs);
             Ok(())
         })
@@ -246,14 +248,28 @@ impl Session {
     ) -> Result<Outcome> {
         let mut catalog = self.catalog.clone();
         let outcome = guarded(|| match statement.prepare(&mut catalog)? {
-            Prepared::Finished(outcome) => Ok(outcome),
+            Prepared::Finished(outcome) => self.apply_changes(&mut catalog).map(|()| outcome),
             Prepared::Planned(plan) => {
                 admit(&plan)?;
+                self.apply_changes(&mut catalog)?;
                 self.start(statement, *plan, &catalog).map(Outcome::Job)
             }
         })?;
         self.catalog = catalog;
         Ok(outcome)
+    }
+
+    /// Checks what statements would change in catalogs outside the session.
+    fn check_changes(&self, catalog: &Catalog) -> Result<()> {
+        let has_state =
+            self.options.state.is_some() || catalog.settings.checkpoint_folder.is_some();
+        let is_in_cluster = self.options.cluster.is_some();
+        if has_state || is_in_cluster { catalog.check_repeatable(is_in_cluster) } else { Ok(()) }
+    }
+
+    fn apply_changes(&self, catalog: &mut Catalog) -> Result<()> {
+        self.check_changes(catalog)?;
+        catalog.apply_changes()
     }
 
     /// Gives the plan of a query or an `INSERT`, without running it. Any other statement takes effect.

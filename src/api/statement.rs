@@ -94,7 +94,6 @@ pub(super) enum Prepared {
 }
 
 fn prepare(catalog: &mut Catalog, statement: &ast::Statement) -> Result<Prepared> {
-    #[cfg(feature = "database")]
     catalog.mirror_tables(statement, &bind::Checker)?;
     let plan = match &statement.kind {
         ast::StatementKind::Query(query) => bind::query(catalog, query),

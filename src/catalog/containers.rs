@@ -1,7 +1,9 @@
 //! Catalogs and databases: finding, choosing, creating, changing and dropping them.
 
 use super::alter::change_properties;
+use super::mirror::Repeated;
 use super::{Catalog, Container, Namespace, set_options, taken};
+use crate::connectors::{CatalogChange, catalog_server};
 use crate::error::{Error, Result, Span};
 use crate::sql::ast::{Change, CreateContainer, ObjectKind, ObjectName, Property};
 
@@ -37,8 +39,9 @@ impl Container {
     }
 
     fn check_as_catalog(&self, name: &ObjectName) -> Result<()> {
-        let help =
-            format!("write '{TYPE}' = '{IN_MEMORY}', or 'jdbc' for the tables of a database");
+        let help = format!(
+            "write '{TYPE}' = '{IN_MEMORY}', 'iceberg', or 'jdbc' for the tables of a database"
+        );
         let Some(kind) = self.option(TYPE) else {
             return Err(Error::sql("the catalog has no type").at(&name.span).help(help));
         };
@@ -123,26 +126,13 @@ impl Catalog {
         let catalog = catalog_name(name)?;
         self.databases.entry(Namespace::new(catalog, container.default_database())).or_default();
         self.catalogs.insert(catalog.to_owned(), container.clone());
-        #[cfg(feature = "database")]
-        if container.option(TYPE).is_some_and(|kind| kind.value == super::mirror::JDBC) {
-            let server = crate::connectors::DatabaseCatalog::new(&container.options, &name.span)?;
+        let kind = container.option(TYPE).map_or("", |kind| &kind.value);
+        if let Some(server) =
+            catalog_server(kind, &container.options, &name.span, &self.settings.s3)?
+        {
             return self.mirror_databases(catalog, server).map_err(|error| error.at(&name.span));
         }
         container.check_as_catalog(name)
-    }
-
-    /// Fails if the objects of a database are a server's. `name` is one that is to be made, changed or dropped there.
-    pub(super) fn check_writable(&self, namespace: &Namespace, name: &ObjectName) -> Result<()> {
-        let kind = self.catalogs.get(&namespace.catalog).and_then(|catalog| catalog.option(TYPE));
-        if kind.is_none_or(|kind| kind.value == IN_MEMORY) {
-            return Ok(());
-        }
-        Err(Error::sql(format!(
-            "the catalog `{}` only shows what its server has",
-            namespace.catalog
-        ))
-        .at(&name.span)
-        .help("change the database with its own client, or make a TEMPORARY table or view"))
     }
 
     pub(super) fn create_database(&mut self, create: &CreateContainer) -> Result<()> {
@@ -151,7 +141,8 @@ impl Catalog {
         if self.databases.contains_key(&namespace) {
             return already_there(ObjectKind::Database, create);
         }
-        self.check_writable(&namespace, &create.name)?;
+        let repeated = if create.if_not_exists { Repeated::DoesNothing } else { Repeated::Fails };
+        self.note_change(&namespace, &create.name, CatalogChange::CreateDatabase, repeated)?;
         self.databases.insert(namespace, Container::new(create));
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::sync::Arc;
 
+use super::mirror::Repeated;
 use super::{Binder, Catalog, Object, Path, Table, View, set_options, taken};
 use crate::error::{Error, Result};
 use crate::sql::ast::{
@@ -14,7 +15,7 @@ use crate::types::{DataType, Field};
 
 impl Catalog {
     pub(super) fn create_table(&mut self, create: &CreateTable, binder: &dyn Binder) -> Result<()> {
-        self.add_table(create, binder, |catalog| {
+        self.add_table(create, Repeated::of(create.mode), binder, |catalog| {
             let own = create.definition.clone();
             let Some(like) = &create.like else { return Ok(own) };
             match catalog.lookup(&like.source, &catalog.namespace)? {
@@ -35,21 +36,29 @@ impl Catalog {
         columns: &[Field],
         binder: &dyn Binder,
     ) -> Result<Option<Arc<Table>>> {
-        self.add_table(table, binder, |_| with_query_columns(table, columns))
+        self.add_table(table, Repeated::LeavesUnfilled, binder, |_| {
+            with_query_columns(table, columns)
+        })
     }
 
     fn add_table(
         &mut self,
         create: &CreateTable,
+        repeated: Repeated,
         binder: &dyn Binder,
         define: impl FnOnce(&Catalog) -> Result<TableDefinition>,
     ) -> Result<Option<Arc<Table>>> {
         let place = self.place(ObjectKind::Table, &create.name, create.mode, create.temporary)?;
         let Some(path) = place else { return Ok(None) };
+        let mut table = self.checked_table(&path, define(self)?, binder)?;
         if !create.temporary {
-            self.check_writable(&path.namespace, &create.name)?;
+            if self.permanent.contains(&path) {
+                // Replacing a server's table would drop its rows before the new ones are there.
+                self.check_own(&path.namespace, &create.name)?;
+            }
+            table = self.note_table(&path, &create.name, table, repeated, binder)?;
         }
-        let table = Arc::new(self.checked_table(&path, define(self)?, binder)?);
+        let table = Arc::new(table);
         self.shelf(create.temporary).insert(path, Object::Table(Arc::clone(&table)));
         Ok(Some(table))
     }
@@ -58,7 +67,7 @@ impl Catalog {
         let place = self.place(ObjectKind::View, &create.name, create.mode, create.temporary)?;
         let Some(path) = place else { return Ok(()) };
         if !create.temporary {
-            self.check_writable(&path.namespace, &create.name)?;
+            self.check_own(&path.namespace, &create.name)?;
         }
         let view = View {
             name: path.name.clone(),

@@ -8,7 +8,6 @@ mod containers;
 mod create;
 mod digest;
 mod functions;
-#[cfg(feature = "database")]
 mod mirror;
 mod settings;
 mod shelf;
@@ -29,8 +28,9 @@ pub(crate) use settings::{
 };
 pub(crate) use snapshot::Snapshot;
 
+use self::mirror::Repeated;
 use self::shelf::Shelf;
-use crate::connectors::{Log, Sink, Source};
+use crate::connectors::{CatalogChange, CatalogServer, Log, Sink, Source};
 use crate::error::{Error, Result};
 use crate::expr::user::UserFunction;
 use crate::sql::ast::{
@@ -52,6 +52,8 @@ pub(crate) struct Catalog {
     permanent: Shelf,
     /// These hide permanent objects of the same name. As in Flink, their database need not exist.
     temporary: Shelf,
+    /// What its statements are to change in catalogs that are kept elsewhere.
+    unapplied: Vec<mirror::Unapplied>,
 }
 
 /// A database, by its full name.
@@ -74,8 +76,7 @@ struct Container {
     comment: Option<String>,
     options: Vec<Property>,
     /// Present if it is a catalog that mirrors a server.
-    #[cfg(feature = "database")]
-    server: Option<Arc<crate::connectors::DatabaseCatalog>>,
+    server: Option<Arc<dyn CatalogServer>>,
 }
 
 #[derive(Clone, Debug)]
@@ -154,6 +155,7 @@ impl Default for Catalog {
             namespace,
             permanent: Shelf::default(),
             temporary: Shelf::default(),
+            unapplied: Vec::new(),
         }
     }
 }
@@ -222,7 +224,7 @@ impl Catalog {
             }
             Alter { kind, name, if_exists, .. } if *if_exists && !self.exists(*kind, name) => {}
             Alter { kind: kind @ (ObjectKind::Table | ObjectKind::View), name, change, .. } => {
-                self.check_writable(&self.namespace.qualify(name).namespace, name)?;
+                self.check_own(&self.namespace.qualify(name).namespace, name)?;
                 self.alter_object(*kind, name, change, binder)?;
             }
             Alter { kind, name, change, .. } => self.alter_container(*kind, name, change)?,
@@ -230,7 +232,8 @@ impl Catalog {
             Drop { kind, name, temporary, if_exists, cascade } => match kind {
                 ObjectKind::Catalog => self.drop_catalog(name)?,
                 ObjectKind::Database => {
-                    self.check_writable(&self.find_database(name)?, name)?;
+                    let change = CatalogChange::DropDatabase { cascade: *cascade };
+                    self.note_change(&self.find_database(name)?, name, change, Repeated::Drops)?;
                     self.drop_database(name, *cascade)?
                 }
                 ObjectKind::Function => self.drop_function(name)?,
@@ -312,7 +315,12 @@ impl Catalog {
                 .help(format!("write DROP TEMPORARY {keyword}"))),
             _ => {
                 if !temporary {
-                    self.check_writable(&path.namespace, name)?;
+                    self.note_change(
+                        &path.namespace,
+                        name,
+                        CatalogChange::DropTable(path.name.clone()),
+                        Repeated::Drops,
+                    )?;
                 }
                 self.shelf(temporary).remove(&path);
                 Ok(())

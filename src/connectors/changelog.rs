@@ -68,6 +68,14 @@ impl Changelog {
         Changelog { rows: self.rows.take(rows), kinds }
     }
 
+    /// The numbers of the rows that no later one with the same key follows.
+    #[cfg(any(feature = "database", feature = "iceberg"))]
+    pub fn last_of_each_key(&self, key: &[usize]) -> Vec<u32> {
+        let keys = self.rows.pack_columns(key);
+        let last: foldhash::HashMap<&[u8], u32> = keys.iter().zip(0..).collect();
+        (0..self.rows.len as u32).filter(|&row| last[keys.get(row as usize)] == row).collect()
+    }
+
     pub fn slice(&self, rows: std::ops::Range<usize>) -> Changelog {
         let kinds = self.kinds.as_ref().map(|kinds| kinds[rows.clone()].to_vec());
         Changelog { rows: self.rows.slice(rows.start, rows.len()), kinds }

@@ -30,9 +30,11 @@ impl Lines {
             persisted: &[],
             primary_key: &[],
             partitioned_by: &[],
+            has_watermark: false,
             log: &Arc::default(),
             zone: &Zone::utc(),
             batch_mode: false,
+            s3: &Default::default(),
             idle_timeout: None,
             watermark_interval: None,
         };

@@ -13,15 +13,13 @@ use super::records::{Assembler, CHUNK_BYTES};
 use super::{Chunk, Partition, Readiness, Waker};
 use crate::error::{Error, Result};
 use crate::formats::{Splitter, Unread};
-use crate::sync::lock;
+use crate::sync::{StopCheck, lock};
 
 /// What a pipe holds.
 const READ_BYTES: usize = 64 << 10;
 
-type InterruptionCheck = Arc<dyn Fn() -> bool + Send + Sync>;
-
 /// There is one for the process, as a signal and standard input belong to no session.
-static INTERRUPTION_CHECK: Mutex<Option<InterruptionCheck>> = Mutex::new(None);
+static INTERRUPTION_CHECK: Mutex<Option<StopCheck>> = Mutex::new(None);
 
 /// For a program that stops its jobs on a signal: `check` tells whether that signal has come.
 ///

@@ -1,10 +1,10 @@
 //! Tables that a lookup join asks for the rows of its keys, instead of reading them whole.
 
-use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
 use super::Console;
 use crate::error::Result;
+use crate::sync::StopCheck;
 use crate::types::Batch;
 
 pub(crate) trait Lookup: Send + Sync {
@@ -23,7 +23,7 @@ pub(crate) struct LookupRequest {
     pub keys: Vec<usize>,
     pub console: Console,
     /// Tells a fetcher that waits for its server to give up.
-    pub is_stopping: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub is_stopping: StopCheck,
 }
 
 pub(crate) trait Fetcher {

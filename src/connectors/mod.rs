@@ -4,6 +4,7 @@
 //! reads all its options either way, since one table can be both read and written.
 
 mod blackhole;
+mod catalog;
 mod changelog;
 #[cfg(feature = "database")]
 mod database;
@@ -13,6 +14,8 @@ mod filesystem;
 mod gate;
 mod generated;
 pub(crate) mod handed;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "internals")]
@@ -37,11 +40,9 @@ mod values;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+pub(crate) use catalog::*;
 pub use changelog::ChangeKind;
 pub(crate) use changelog::Changelog;
-#[cfg(feature = "database")]
-pub(crate) use database::DatabaseCatalog;
-pub(crate) use filesystem::local_path;
 pub(crate) use gate::Gate;
 pub use live::set_interruption_check;
 pub(crate) use lookup::{CachePolicy, Fetcher, Lookup, LookupRequest};
@@ -57,6 +58,7 @@ pub(crate) use values::{Values, select};
 use crate::error::{Error, Result, Span};
 use crate::formats::Options;
 use crate::sql::ast::{Name, Property};
+use crate::storage::S3Settings;
 use crate::types::{DataType, Field, Zone};
 
 /// What a connector needs to know of a table.
@@ -72,15 +74,18 @@ pub(crate) struct TableSpec<'a> {
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka writes metadata"))]
     pub persisted: &'a [usize],
     #[cfg_attr(
-        not(any(feature = "database", feature = "kafka")),
-        expect(dead_code, reason = "only Kafka and databases have keys")
+        not(any(feature = "database", feature = "iceberg", feature = "kafka")),
+        expect(dead_code, reason = "no other connector has keys")
     )]
     pub primary_key: &'a [usize],
     pub partitioned_by: &'a [String],
+    #[cfg_attr(not(feature = "iceberg"), expect(dead_code, reason = "only Iceberg asks"))]
+    pub has_watermark: bool,
     /// Where its rows are if it has no connector.
     pub log: &'a Arc<Log>,
     pub zone: &'a Zone,
     pub batch_mode: bool,
+    pub s3: &'a S3Settings,
     /// The session's settings, in milliseconds.
     pub idle_timeout: Option<i64>,
     pub watermark_interval: Option<i64>,
@@ -125,6 +130,8 @@ type Configure = fn(&TableSpec, &mut Options) -> Result<Box<dyn Connector>>;
 
 const CONNECTORS: &[(&str, Configure)] = &[
     ("filesystem", filesystem::configure),
+    #[cfg(feature = "iceberg")]
+    ("iceberg", iceberg::configure),
     #[cfg(feature = "kafka")]
     ("kafka", kafka::plain),
     #[cfg(feature = "kafka")]
@@ -150,9 +157,10 @@ const LACKING: &[(&str, &str)] = &[
     ("postgres-cdc", "this build lacks the cargo feature `postgres`"),
     ("mysql-cdc", "this build lacks the cargo feature `mysql`"),
     (
-        "hive iceberg hudi paimon delta",
-        "read or write the table's files with 'filesystem' and the format 'parquet'",
+        "hive hudi paimon delta",
+        "use 'iceberg', or for plain files 'filesystem' with the format 'parquet'",
     ),
+    ("iceberg", "this build lacks the cargo feature `iceberg`"),
     ("kinesis firehose pulsar", "use 'kafka', or pipe the stream's own client to 'stdin'"),
     (
         "*-cdc",
@@ -160,7 +168,7 @@ const LACKING: &[(&str, &str)] = &[
     ),
     ("socket", "pipe `nc` to the connector 'stdin'"),
     (
-        "dynamodb elasticsearch-6 elasticsearch-7 hbase-2.2 mongodb opensearch",
+        "dynamodb elasticsearch-6 elasticsearch-7 elasticsearch-8 hbase-2.2 mongodb opensearch",
         "write to 'upsert-kafka', and let Kafka Connect take the rows from there",
     ),
 ];

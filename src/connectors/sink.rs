@@ -1,13 +1,10 @@
 //! What the engine hands to anything that it writes.
 
-use std::fs::File;
-use std::io;
 use std::ops::Range;
-use std::path::Path;
-use std::sync::Arc;
 
 use super::{Changelog, Console};
 use crate::error::Result;
+use crate::sync::StopCheck;
 use crate::types::{Blob, DataType};
 
 /// So many rows are encoded at a time. Their bytes should stay in the cache until they are written.
@@ -88,7 +85,7 @@ pub(crate) struct SinkContext {
     pub console: Console,
     /// Whether the job has been told to stop, so that nothing should be waited for without end.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka makes a job wait"))]
-    pub is_stopping: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub is_stopping: StopCheck,
     /// Present if the job takes checkpoints.
     pub recovery: Option<Recovery>,
     /// Whether those are kept, so that a later run can take up what this one leaves.
@@ -111,12 +108,8 @@ pub(crate) struct Recovery {
     pub is_committed: bool,
     /// Whether that is the work of the job whose savepoint this one starts from. That job may still be running.
     pub is_inherited: bool,
-}
-
-/// Makes the names in a folder last through a loss of power.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    // Elsewhere a folder cannot be opened.
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    /// Fails if another process has taken the job over, as one can whose state is in an object store.
+    pub check_owner: std::sync::Arc<dyn Fn() -> Result<()> + Send + Sync>,
 }
 
 /// Receives one worker's share of the changelog of a query, in order.

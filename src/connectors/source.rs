@@ -232,6 +232,22 @@ pub(crate) trait Discovery: Send {
     }
 }
 
+/// For a source that [keeps its positions](Discovery::keeps_positions), where there is nothing to find: in any process
+/// but the first, or for a pipe.
+pub(super) struct NoDiscovery {
+    pub is_endless: bool,
+}
+
+impl Discovery for NoDiscovery {
+    fn poll(&mut self, _: &mut Vec<Box<dyn Partition>>) -> Result<Readiness> {
+        Ok(if self.is_endless { Readiness::Waiting } else { Readiness::Ended })
+    }
+
+    fn keeps_positions(&self) -> bool {
+        true
+    }
+}
+
 /// An ordered run of rows with a watermark of its own, such as one file.
 pub(crate) trait Partition: Send {
     /// What messages call it, such as a path.

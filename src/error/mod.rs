@@ -152,7 +152,7 @@ impl Error {
     }
 
     /// For a place where no row can be set aside any more.
-    #[cfg(feature = "database")]
+    #[cfg(any(feature = "database", feature = "iceberg"))]
     pub(crate) fn lasting_if_of_a_row(self) -> Self {
         if self.may_be_of_a_row() { self.lasting() } else { self }
     }

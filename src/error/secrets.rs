@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 /// An option or a setting whose key holds one of these is a secret.
-const SECRETS: &str = "password|secret|token|apikey|api-key|account.key|auth-params|basic-auth|jaas.config|service-key|key.pem|keystore.key";
+const SECRETS: &str = "password|secret|token|credential|authorization|apikey|api-key|account.key|auth-params|basic-auth|jaas.config|service-key|key.pem|keystore.key";
 
 pub(crate) fn is_secret(key: &str, value: &str) -> bool {
     let has_login = value.split_once("://").is_some_and(|(_, rest)| {
@@ -12,6 +12,7 @@ pub(crate) fn is_secret(key: &str, value: &str) -> bool {
     let has_password = value.contains(':') && value.to_lowercase().contains("password=");
     has_login
         || has_password
+        || key.starts_with("header.")
         || SECRETS.split('|').any(|secret| key.to_lowercase().contains(secret))
 }
 
@@ -19,7 +20,7 @@ pub(crate) fn is_secret(key: &str, value: &str) -> bool {
 /// the text, since a script that is quoted may well not parse.
 pub(super) fn without_secrets(sql: &str) -> String {
     static SECRET: LazyLock<regex::Regex> = LazyLock::new(|| {
-        let option = format!(r"(?:{SECRETS})[\w.-]*(?:'\s*=?|\s*=)\s*'((?:[^']|'')*)");
+        let option = format!(r"(?:{SECRETS}|'header\.)[\w.-]*(?:'\s*=?|\s*=)\s*'((?:[^']|'')*)");
         let pattern = format!(r"(?i){option}|://([^\s/'@]*:[^\s/']*)@|[?&;]\w*password=([^&;']*)");
         regex::Regex::new(&pattern).expect("the pattern is valid")
     });

@@ -33,11 +33,14 @@ mod testing;
 mod text_columns;
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 
+#[cfg(feature = "iceberg")]
+pub(crate) use self::parquet::{FieldIds, open_by_id as open_parquet_by_id};
+#[cfg(feature = "iceberg")]
+pub(crate) use avro::binary as avro_binary;
 pub(crate) use change::{row_text, write_change, write_harmless};
 use charset::Charset;
 pub(crate) use encoder::{Container, Encoded, Encoder};
@@ -50,6 +53,7 @@ pub(crate) use scalar::{parse as parse_scalar, unreadable};
 pub(crate) use splitter::{Records, Splitter, Unread};
 
 use crate::error::{Error, Result};
+use crate::storage::File;
 use crate::types::{DataType, Field, Value, Zone};
 
 /// A key of metadata that every format of changes has, and that [`Format::metadata`] does not list. It is
@@ -145,7 +149,7 @@ pub(crate) trait Format: Send + Sync {
     }
 
     /// The number of rows in a file, if the file states it.
-    fn count_rows(&self, _: &Path) -> Option<u64> {
+    fn count_rows(&self, _: File) -> Option<u64> {
         None
     }
 
@@ -155,7 +159,8 @@ pub(crate) trait Format: Send + Sync {
     fn encoder(&self, fields: &[Field], zone: &Zone) -> Result<Arc<dyn Encoder>>;
 }
 
-pub(crate) type OpenBlocks = Box<dyn Fn(&Path, &Arc<Projection>) -> Result<Box<dyn Blocks>> + Send>;
+pub(crate) type OpenBlocks =
+    Arc<dyn Fn(File, &Arc<Projection>) -> Result<Box<dyn Blocks>> + Send + Sync>;
 
 /// A file with a structure of its own. Each of its rows counts as a line.
 pub(crate) trait Blocks: Send {

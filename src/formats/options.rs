@@ -16,6 +16,7 @@ use crate::types::duration;
 pub(crate) struct Options<'a> {
     given: &'a [Property],
     table: &'a Span,
+    owner: Option<&'static str>,
     /// What stands before every key that is asked for, such as `value.`.
     prefix: &'static str,
     declared: Vec<String>,
@@ -24,7 +25,13 @@ pub(crate) struct Options<'a> {
 
 impl<'a> Options<'a> {
     pub fn new(given: &'a [Property], table: &'a Span) -> Self {
-        Options { given, table, prefix: "", declared: Vec::new(), notes: Vec::new() }
+        Options { given, table, owner: None, prefix: "", declared: Vec::new(), notes: Vec::new() }
+    }
+
+    /// For the options of something else than a table, which messages call `owner`.
+    #[cfg(feature = "iceberg")]
+    pub fn of(self, owner: &'static str) -> Self {
+        Options { owner: Some(owner), ..self }
     }
 
     fn find(&self, key: &str) -> Option<&'a Property> {
@@ -76,7 +83,10 @@ impl<'a> Options<'a> {
                     let whole = Options::new(self.given, self.table);
                     whole.error(slip, format!("unknown option '{slip}'")).suggest(slip, [key])
                 }
-                None => self.error(key, format!("the table needs the option '{key}'")),
+                None => self.error(
+                    key,
+                    format!("{} needs the option '{key}'", self.owner.unwrap_or("the table")),
+                ),
             }
         })
     }
@@ -195,7 +205,7 @@ impl<'a> Options<'a> {
         let owners = ["connector", "format"].into_iter().filter(|owner| owner != key);
         let owners: Vec<_> = owners.filter_map(owner).collect();
         let owners = match owners.is_empty() {
-            true => "a table without a connector".to_owned(),
+            true => self.owner.unwrap_or("a table without a connector").to_owned(),
             false => owners.join(" and "),
         };
         let error = Error::sql(format!("unknown option '{key}' for {owners}")).at(span);

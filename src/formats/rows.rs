@@ -198,7 +198,7 @@ impl Rows {
         }
     }
 
-    fn keep(&mut self, keep: &BooleanBuffer) {
+    pub fn keep(&mut self, keep: &BooleanBuffer) {
         let lines = self.take_row_lines();
         self.row_lines = Some(keep.set_indices().map(|row| lines[row]).collect());
         self.batch = self.batch.filter(keep);

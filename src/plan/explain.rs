@@ -200,6 +200,7 @@ fn details(node: &Node) -> String {
                 }
                 JoinStrategy::Window { windows, .. } => windows.to_string(),
                 JoinStrategy::Temporal { times } => format!("as of {}", name_of(times[0])),
+                JoinStrategy::Lookup if Asking::of(node).is_some() => "asking the table".to_owned(),
                 JoinStrategy::AsOf(_) | JoinStrategy::Lookup => String::new(),
             };
             format!(

@@ -94,8 +94,6 @@ pub(super) fn warnings(roots: &[Plan]) -> Vec<String> {
             }) => (&node.inputs[1..], ""),
             // It holds the rows that an operator before it has, of which there is a note already.
             Operator::Remember(Remember { checks_input: false, .. }) => return None,
-            // A copy of a database's table is as large as that, and nothing would make it smaller.
-            Operator::Normalize(_) if is_of_database(&node.inputs[0]) => return None,
             Operator::Normalize(Normalize { detail: Some(_), .. }) | Operator::Remember(_) => (
                 &node.inputs[..],
                 ", until it is deleted; if a table's changes are whole and never repeat, \
@@ -108,7 +106,7 @@ pub(super) fn warnings(roots: &[Plan]) -> Vec<String> {
             _ => (&node.inputs[..], "; a window or 'table.exec.state.ttl' would bound it"),
         };
         let operator = node.span.describe(&format!("the {}", explain::name(node)));
-        let endless = holders.iter().any(|input| !input.bounded);
+        let endless = holders.iter().any(can_outgrow_its_tables);
         endless.then(|| format!("the state of {operator} has no bound: it is kept for {with} of an unbounded input{cure}"))
     };
     let mut warnings: Vec<_> = post_order(roots).iter().filter_map(warning).collect();
@@ -116,12 +114,14 @@ pub(super) fn warnings(roots: &[Plan]) -> Vec<String> {
     warnings
 }
 
-fn is_of_database(node: &Node) -> bool {
-    match &node.op {
-        Operator::Scan(scan) => scan.source.is_database_log(),
-        Operator::Project(_) => is_of_database(&node.inputs[0]),
-        _ => false,
-    }
+/// Whether the rows of `node` may pile up for ever. Those that come of a database's log do not: they follow the size
+/// of its tables, and a TTL would only make the result wrong.
+fn can_outgrow_its_tables(node: &Plan) -> bool {
+    let is_endless = |source: &Plan| match &source.op {
+        Operator::Scan(scan) => !source.bounded && !scan.source.is_database_log(),
+        _ => !source.bounded && source.inputs.is_empty(),
+    };
+    !node.bounded && post_order(std::slice::from_ref(node)).iter().any(is_endless)
 }
 
 impl Over {

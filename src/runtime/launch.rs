@@ -1,7 +1,6 @@
 //! Starts an attempt at a job: finds its checkpoint and its peers, opens its sources and sinks, and starts its workers.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
@@ -19,11 +18,12 @@ use super::outputs::{Writers, console, open_spools, open_writers};
 use super::worker::{self, WorkerSetup};
 use super::{Job, Message, Rejects, RunOptions};
 use crate::catalog::{Catalog, Settings};
-use crate::connectors::{Remark, local_path};
+use crate::connectors::Remark;
 use crate::dataflow::{Control, RowFaults, Section, Shared};
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, Operator};
 use crate::sql;
+use crate::storage::Location;
 use crate::sync::lock;
 use crate::types::Origin;
 
@@ -34,16 +34,17 @@ const NOT_KEPT: &str = "the checkpoints of 'execution.checkpointing.interval' ha
     they are not kept, and the next run starts anew; name one with `--state` or \
     'execution.checkpointing.dir'";
 
-pub(crate) fn state_folder(settings: &Settings, session: &RunOptions) -> Result<Option<PathBuf>> {
-    let (None, Some(folder)) = (&session.state, &settings.checkpoint_folder) else {
-        return Ok(session.state.clone());
+pub(crate) fn state_folder(settings: &Settings, session: &RunOptions) -> Result<Option<Location>> {
+    let (written, location) = match (&session.state, &settings.checkpoint_folder) {
+        (Some(path), _) => (path.display().to_string(), Location::of_argument(path, &settings.s3)),
+        (None, Some(text)) => (text.clone(), Location::parse(text, &settings.s3)),
+        (None, None) => return Ok(None),
     };
-    let refusal = |cause| Error::sql(format!("checkpoints cannot be kept at {folder}: {cause}"));
-    local_path(folder, refusal).map(Some)
+    location.map(Some).map_err(|it| it.context(format!("checkpoints cannot be kept at {written}")))
 }
 
 /// Fails if the settings name a savepoint, and the job has nowhere to go on from it.
-pub(crate) fn savepoint_folder(settings: &Settings, has_state: bool) -> Result<Option<PathBuf>> {
+pub(crate) fn savepoint_folder(settings: &Settings, has_state: bool) -> Result<Option<Location>> {
     let Some(folder) = &settings.savepoint else { return Ok(None) };
     if !has_state {
         return Err(Error::sql(
@@ -51,16 +52,14 @@ pub(crate) fn savepoint_folder(settings: &Settings, has_state: bool) -> Result<O
         )
         .help("name one with `--state` or 'execution.checkpointing.dir'"));
     }
-    local_path(folder, |cause| {
-        Error::sql(format!("a savepoint cannot be read at {folder}: {cause}"))
-    })
-    .map(Some)
+    let location = Location::parse(folder, &settings.s3);
+    location.map(Some).map_err(|it| it.context(format!("a savepoint cannot be read at {folder}")))
 }
 
 /// The options of this job: one that only shows or fills what is in memory has no checkpoints and no peers.
 fn options_of(plan: &JobPlan, session: &RunOptions) -> Result<RunOptions> {
     let mut options = RunOptions { is_watched: Arc::default(), ..session.clone() };
-    options.state = state_folder(&plan.settings, session)?;
+    options.state = state_folder(&plan.settings, session)?.map(|state| state.to_path());
     let is_durable = options.state.is_some() || options.cluster.is_some();
     let in_memory: Vec<_> =
         plan.outputs.iter().flat_map(|it| &it.table).filter(|it| it.sink.is_in_memory()).collect();
@@ -187,6 +186,14 @@ impl Launcher {
         } else if claim.savepoint().is_some() {
             launcher.wait_for_first(&Store::unlocked(claim.folder.clone()), &|_| true)?;
         }
+        if launcher.is_first() && claim.folder.as_local().is_none() {
+            // Opening it ends the job that runs on it, which a script that is refused must not do. That job may remove a
+            // checkpoint while it is read here, so other faults are left for later.
+            let store = Arc::new(Store::unlocked(claim.folder.clone()));
+            if let Ok(resumption) = Resumption::work_out(&store, &launcher.plan, Some(&catalog)) {
+                resumption.admit(&launcher.plan)?;
+            }
+        }
         launcher.store = Some(Arc::new(Store::open(claim.folder, launcher.is_first())?));
         launcher.catalog = Some(catalog);
         launcher.remarks.extend(claim.notes.into_iter().map(Remark::Note));
@@ -251,6 +258,7 @@ impl Launcher {
         };
         let resumption = Resumption::work_out(&store, &self.plan, self.catalog.as_ref())?;
         resumption.admit(&self.plan)?;
+        store.fetch(&resumption.earlier, &resumption.sections)?;
         match &resumption.change.catch_up {
             Some(plan) if self.is_first() => {
                 self.remarks.push(Remark::Note(announcement(plan)));
@@ -296,11 +304,12 @@ impl Launcher {
             job.feed.reread(&job.shared.plan, &resumption.earlier.tables)?;
             job.feed.open(&console(&caller), &[])?;
             let common = WorkerSetup {
-                folder: Some(store.folder.clone()),
+                folder: Some(store.local_folder().to_owned()),
                 saved: Arc::clone(&resumption.sections),
                 ..WorkerSetup::default()
             };
-            start_workers(job, open_spools(job, &store.folder), common, None, caller).map(Some)
+            start_workers(job, open_spools(job, store.local_folder()), common, None, caller)
+                .map(Some)
         })
     }
 
@@ -349,7 +358,7 @@ impl Launcher {
             job.feed.open(&console(&caller), &tables)?;
             let writers = open_writers(job, start.as_ref(), &caller)?;
             job.feed.listen()?;
-            let folder = self.store.as_ref().map(|store| store.folder.clone());
+            let folder = self.store.as_ref().map(|store| store.local_folder().to_owned());
             let common =
                 WorkerSetup { writers: Vec::new(), start: start.map(Arc::new), folder, saved };
             start_workers(job, writers, common, pipes, caller).map(Some)
@@ -409,7 +418,7 @@ fn asks_for_checkpoints(plan: &JobPlan) -> bool {
 }
 
 fn note(StartingPoint { store, manifest }: &StartingPoint) -> Option<String> {
-    let folder = store.as_ref()?.folder.display();
+    let folder = &store.as_ref()?.folder;
     match manifest.number {
         0 => None,
         _ if manifest.is_finished => Some(format!(

@@ -36,7 +36,7 @@ use std::sync::{Arc, Mutex};
 
 pub use checkpoint::{Position, SavedJob, SavedOperator, SavedPartition, SavedTable, StateFolder};
 pub(crate) use checkpoint::{Roster, explain};
-pub(crate) use cluster::{Cluster, Secret, StopCheck};
+pub(crate) use cluster::{Cluster, Secret};
 pub(crate) use feed::WallClock;
 pub(crate) use handle::Handle;
 pub use handle::Phase;
@@ -53,6 +53,7 @@ use self::rejects::Rejects;
 use crate::connectors::{Changelog, Remark, Script};
 use crate::dataflow::Shared;
 use crate::error::{Error, Result, catching_panics};
+use crate::sync::StopCheck;
 
 #[derive(Clone)]
 pub(crate) struct RunOptions {

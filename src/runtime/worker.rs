@@ -27,6 +27,7 @@ use crate::dataflow::{
 };
 use crate::error::Result;
 use crate::plan::Correction;
+use crate::storage::{JobState, Listener};
 
 /// What a worker starts with.
 #[derive(Default)]
@@ -47,6 +48,8 @@ pub(super) fn run(
 ) {
     let (control, is_first) = (&job.shared.control, allocator.index() == 0);
     control.register();
+    let listener = listener(job, caller);
+    Listener::enter(Arc::downgrade(&listener));
     // The others would wait for this worker for ever, if it went without a word.
     control.or_fail(super::guarded(|| work(job, allocator, setup, caller)));
     control.stop();
@@ -54,6 +57,22 @@ pub(super) fn run(
     if is_first {
         job.close_rejects_table();
     }
+}
+
+/// Lets this worker's requests to object stores tell of an outage, and wait it out for as long as the job runs.
+fn listener(job: &Arc<Job>, caller: &SyncSender<Message>) -> Arc<Listener> {
+    let (job, console) = (Arc::clone(job), console(caller));
+    let state = move || {
+        if job.shared.control.is_stopped() {
+            JobState::Ended
+        } else if job.feed.is_halted() || job.feed.is_stopped.load(SeqCst) {
+            JobState::Stopping
+        } else {
+            JobState::Running
+        }
+    };
+    let warn = move |warning| console(Remark::Warning(warning));
+    Arc::new(Listener { warn: Box::new(warn), state: Box::new(state) })
 }
 
 fn work(
@@ -143,7 +162,7 @@ fn work(
             if let Some(order) = order.filter(|_| !control.is_stopped()) {
                 if let Some(store) = store {
                     let sections = registry.save(order.token)?;
-                    store.write_state(order.token, index, &sections)?;
+                    store.write_state(order.token, index, &sections, Some(control))?;
                     job.saved_bytes[index % feed.options.workers]
                         .store(sections.iter().map(Section::bytes).sum(), SeqCst);
                     surveyor.seen = None;

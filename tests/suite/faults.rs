@@ -73,7 +73,7 @@ fn a_failed_statement_stops_the_others_and_publishes_nothing() {
 
 #[test]
 fn input_that_cannot_be_reached_is_named() {
-    for (path, cause) in [("absent.csv", "absent.csv"), ("s3://bucket/scores.csv", "s3")] {
+    for (path, cause) in [("absent.csv", "absent.csv"), ("hdfs://node/scores.csv", "hdfs")] {
         let ended = Folder::new().run("", &(file_table(SCORES, path) + "SELECT * FROM t"));
         let ended = ended.says(1, &[]);
         assert!(ended.stderr.lines().next().unwrap().contains(cause), "{}", ended.stderr);

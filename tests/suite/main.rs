@@ -18,6 +18,7 @@ mod flink_lists;
 mod formats;
 mod functions;
 mod harness;
+mod iceberg;
 mod inserts;
 mod joins;
 #[cfg(feature = "kafka")]

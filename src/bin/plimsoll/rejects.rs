@@ -5,10 +5,40 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::Duration;
 
+use plimsoll::Session;
+
 use crate::destination::{Destination, Kind, unfinished_line};
+use crate::failure::Failure;
 
 /// How each line of ours begins.
 const LINE_START: &[u8] = b"{\"reason\":\"";
+
+/// An object cannot be appended to, so a URI names a folder, which gets the rows as a table of JSON does.
+pub fn write_as_table(session: &mut Session, uri: &str, has_table: bool) -> Result<(), Failure> {
+    const TABLE: &str = "default_catalog.default_database.`--rejects`";
+    const FIELDS: [&str; 9] = [
+        "reason",
+        "table",
+        "origin",
+        "cause",
+        "record",
+        "row",
+        "record_base64",
+        "key",
+        "key_base64",
+    ];
+    if has_table {
+        return Err(Failure::WrongFlags("--rejects with a URI cannot go with --rejects-table"));
+    }
+    let (columns, path) =
+        (FIELDS.map(|name| format!("`{name}` STRING")).join(", "), uri.replace('\'', "''"));
+    let options = format!(
+        "'connector' = 'filesystem', 'path' = '{path}', 'format' = 'json', 'sink.rolling-policy.rollover-interval' = '1 min'"
+    );
+    session.run(&format!("CREATE TEMPORARY TABLE {TABLE} ({columns}) WITH ({options})"))?;
+    session.set("plimsoll.rejects.table", TABLE)?;
+    Ok(())
+}
 
 pub struct RejectsFile {
     destination: Destination,

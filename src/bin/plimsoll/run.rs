@@ -84,6 +84,12 @@ pub fn run(
     let format = args.format()?;
     args.engine.configure(&mut session);
     args.state.configure(&mut session)?;
+    let rejects_uri =
+        args.rejects.as_ref().and_then(|it| it.to_str()).filter(|it| it.contains("://"));
+    let rejects_file = args.rejects.as_ref().filter(|_| rejects_uri.is_none());
+    if let Some(uri) = rejects_uri {
+        crate::rejects::write_as_table(&mut session, uri, args.rejects_table.is_some())?;
+    }
     if let Some(table) = &args.rejects_table {
         session.set("plimsoll.rejects.table", table).map_err(Failure::WrongCall)?;
     }
@@ -94,8 +100,8 @@ pub fn run(
     if let Some(process) = args.process {
         session.set_cluster(&args.hosts, process).map_err(Failure::WrongCall)?;
     }
-    session.set_rejects(args.rejects.is_some());
-    let rejects = args.rejects.as_ref().map(|path| {
+    session.set_rejects(rejects_file.is_some());
+    let rejects = rejects_file.map(|path| {
         let file = RejectsFile::open(path).map(Mutex::new);
         file.map(Arc::new).map_err(Failure::io(format!("cannot write {}", path.display())))
     });

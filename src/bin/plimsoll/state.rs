@@ -147,7 +147,7 @@ pub fn run(command: StateCommand, screen: &Screen) -> Result<(), Failure> {
             let earlier =
                 StateFolder::new(folder).move_position(&job, &table, partition.as_deref(), to)?;
             let done = format!(
-                "Moved `{table}` to {}. The job never gets the rows that this passes over, and counts twice those that it gets again",
+                "Moved `{table}` to {}. The job never gets the rows that this passes over, and counts twice those that it gets again. Only a captured table is read anew without harm",
                 show_position(Some(to))
             );
             (done, Some(earlier))

@@ -6,7 +6,18 @@
 /// Keys that Flink still takes, each with the current name of its setting.
 pub(super) const OLDER_NAMES: &[(&str, &str)] = &[
     ("execution.savepoint.path", "execution.state-recovery.path"),
+    ("fs.s3a.access.key", "s3.access-key"),
+    ("fs.s3a.endpoint", "s3.endpoint"),
+    ("fs.s3a.endpoint.region", "s3.region"),
+    ("fs.s3a.path.style.access", "s3.path.style.access"),
+    ("fs.s3a.secret.key", "s3.secret-key"),
+    ("fs.s3a.session.token", "s3.session-token"),
     ("restart-strategy", "restart-strategy.type"),
+    ("s3.access.key", "s3.access-key"),
+    ("s3.endpoint.region", "s3.region"),
+    ("s3.path-style-access", "s3.path.style.access"),
+    ("s3.secret.key", "s3.secret-key"),
+    ("s3.session.token", "s3.session-token"),
     ("state.backend.fs.checkpointdir", "execution.checkpointing.dir"),
     ("state.checkpoints.dir", "execution.checkpointing.dir"),
     ("state.checkpoints.num-retained", "execution.checkpointing.num-retained"),
@@ -33,7 +44,7 @@ pub(super) const FIXED: &[(&str, &str)] = &[
 
 /// Settings of which no value is supported, each with what to do instead.
 pub(super) const REFUSED: &[(&str, &str)] = &[
-    ("fs.default-scheme", "a path is always local"),
+    ("fs.default-scheme", "a path without a scheme is local"),
     (
         "security.*",
         "give a Kafka table its login and its certificates in its 'properties.*' options",
@@ -75,6 +86,17 @@ pub(super) const TUNING: &[&str] = &[
     "execution.buffer-timeout*",
     "execution.sort*",
     "pipeline.*",
+    // How its clients of S3 pool their connections and cut their uploads.
+    "s3.attempts.maximum",
+    "s3.connection.establish.timeout",
+    "s3.connection.maximum",
+    "s3.connection.timeout",
+    "s3.max-connections",
+    "s3.multipart.*",
+    "s3.retry.*",
+    "s3.s5cmd.*",
+    "s3.threads.*",
+    "s3.upload.*",
     // How its client shows results.
     "sql-client.*",
     "table.display.*",
@@ -139,6 +161,7 @@ pub(super) const TUNING: &[&str] = &[
     "table.optimizer.non-deterministic-update.strategy",
     // Which operators Flink chooses, and their buffers and caches.
     "table.exec.async-*",
+    "table.exec.iceberg.*",
     "table.exec.delta-join.*",
     "table.exec.disabled-operators",
     "table.exec.dynamic-filtering.*",

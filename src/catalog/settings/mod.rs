@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::formats::parse_size;
 use crate::sql::ast::ObjectName;
 use crate::sql::ast::{Name, Property};
+use crate::storage::S3Settings;
 use crate::types::Zone;
 use crate::types::duration;
 
@@ -82,6 +83,7 @@ pub(crate) struct Settings {
     pub trusts_peers: bool,
     /// In bytes.
     pub memory_limit: Option<u64>,
+    pub s3: S3Settings,
     /// All that has been set, as it was written.
     given: BTreeMap<String, String>,
 }
@@ -139,6 +141,7 @@ impl Default for Settings {
             rejects_table: None,
             trusts_peers: false,
             memory_limit: None,
+            s3: S3Settings::default(),
             given: BTreeMap::new(),
         }
     }
@@ -318,6 +321,30 @@ settings! {
     "plimsoll.memory.limit",
     "The memory that the process may use, beyond which state goes to disk; by default 80% of the machine's or the container's",
     memory_limit = size;
+
+    "s3.endpoint",
+    "The address of the [store](storage.md) for `s3://` paths; by default `AWS_ENDPOINT_URL`, or else Amazon's",
+    s3.endpoint = unless_empty;
+
+    "s3.region",
+    "Its region; by default `AWS_REGION`, or else `us-east-1`",
+    s3.region = unless_empty;
+
+    "s3.access-key",
+    "The id of its key; by default `AWS_ACCESS_KEY_ID`",
+    s3.access_key = unless_empty;
+
+    "s3.secret-key",
+    "The secret of that key; by default `AWS_SECRET_ACCESS_KEY`",
+    s3.secret_key = unless_empty;
+
+    "s3.session-token",
+    "The token of those two, if they are temporary",
+    s3.session_token = unless_empty;
+
+    "s3.path.style.access",
+    "Whether a request names the bucket in its path, and not in its host; by default `true` with an endpoint",
+    s3.path_style = |text| boolean(text).map(Some);
 }
 
 enum Support {

@@ -2,7 +2,8 @@
 
 use super::address::{Address, Dialect};
 use super::schema::Described;
-use crate::error::{Error, Result, Span, resolve};
+use crate::connectors::{CatalogServer, FoundTable, with_references_resolved};
+use crate::error::{Error, Result, Span};
 use crate::formats::Options;
 use crate::sql::ast::Property;
 
@@ -12,22 +13,9 @@ pub(crate) struct DatabaseCatalog {
     options: Vec<Property>,
 }
 
-/// A table of a database, as a script would declare it.
-pub(crate) struct FoundTable {
-    /// One in another schema than Postgres's `public` is `schema.table`, as in Flink. One in that has both names.
-    pub names: Vec<String>,
-    /// What stands between the parentheses of `CREATE TABLE`.
-    pub columns: String,
-    pub options: Vec<Property>,
-}
-
 impl DatabaseCatalog {
     pub fn new(written: &[Property], span: &Span) -> Result<DatabaseCatalog> {
-        let mut resolved = written.to_vec();
-        for option in &mut resolved {
-            option.value =
-                resolve(&option.key, &option.value).map_err(|error| error.at(&option.span))?;
-        }
+        let resolved = with_references_resolved(written)?;
         let mut options = Options::new(&resolved, span);
         let mut address = Address::configure(&mut options, "base-url")?;
         if address.dialect != Dialect::Sqlite {
@@ -52,24 +40,7 @@ impl DatabaseCatalog {
         }
     }
 
-    pub fn databases(&self) -> Result<Vec<String>> {
-        self.address.connect()?.databases()
-    }
-
-    pub fn tables(&self, database: &str) -> Result<Vec<FoundTable>> {
-        let mut address = self.address.clone();
-        if address.dialect != Dialect::Sqlite {
-            address.database = database.to_owned();
-        }
-        Ok(address
-            .connect()?
-            .describe(None)?
-            .iter()
-            .map(|table| self.declare(table, database))
-            .collect())
-    }
-
-    fn declare(&self, table: &Described, database: &str) -> FoundTable {
+    fn found(&self, table: &Described, database: &str) -> FoundTable {
         let quote = |name: &str| Dialect::MySql.quote(name);
         let mut columns = Vec::new();
         for column in &table.columns {
@@ -84,6 +55,7 @@ impl DatabaseCatalog {
             let key = table.primary_key.iter().map(|&place| quote(&table.columns[place].name));
             columns.push(format!("PRIMARY KEY ({}) NOT ENFORCED", Vec::from_iter(key).join(", ")));
         }
+        // As in Flink, a table of Postgres is `schema.table`. One in the schema `public` has its bare name too.
         let mut names = vec![table.name.table.clone()];
         if let (Dialect::Postgres, Some(schema)) = (self.address.dialect, &table.name.schema) {
             names.retain(|_| schema == "public");
@@ -114,6 +86,25 @@ impl DatabaseCatalog {
                 _ => {}
             }
         }
-        FoundTable { names, columns: columns.join(", "), options }
+        FoundTable { names, columns: columns.join(", "), partitioned_by: Vec::new(), options }
+    }
+}
+
+impl CatalogServer for DatabaseCatalog {
+    fn databases(&self) -> Result<Vec<String>> {
+        self.address.connect()?.databases()
+    }
+
+    fn tables(&self, database: &str, _: Option<&[String]>) -> Result<Vec<FoundTable>> {
+        let mut address = self.address.clone();
+        if address.dialect != Dialect::Sqlite {
+            address.database = database.to_owned();
+        }
+        Ok(address
+            .connect()?
+            .describe(None)?
+            .iter()
+            .map(|table| self.found(table, database))
+            .collect())
     }
 }

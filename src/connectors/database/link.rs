@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Address, Connection};
 use crate::connectors::{Console, Remark};
 use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::sync::{StopCheck, lock};
 
 /// For how long a server is waited for that has never answered, which is most often a wrong address. A job that has been
 /// told to stop waits as long.
@@ -54,7 +54,7 @@ pub(super) fn abandoned() -> Error {
 #[derive(Clone)]
 pub(super) struct Retries {
     pub voice: Voice,
-    pub is_stopping: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub is_stopping: StopCheck,
     /// How often in a row it may fail. None is for ever.
     pub most: Option<u32>,
     pub has_connected: bool,

@@ -69,6 +69,16 @@ trait Connection: Send {
         self.query(sql, params, cells, on_row)
     }
 
+    /// Whether [`load`](Self::load) does to this table what an INSERT would. Its name is quoted.
+    fn can_load(&mut self, _table: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Inserts rows in the database's fastest way.
+    fn load(&mut self, _table: &str, _columns: &[String], _values: &[Param]) -> Result<()> {
+        Err(Error::internal("this database has no way to load rows"))
+    }
+
     /// For a statement that cannot be prepared, such as `BEGIN`.
     fn command(&mut self, sql: &str) -> Result<()>;
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use super::schema::Kind;
+use super::schema::{DbColumn, Kind};
 use crate::types::{Batch, DataType, Value, Zone, text};
 
 /// The most rows in one statement, and the most parameters, which all three databases take.
@@ -78,8 +78,9 @@ impl Param {
         })
     }
 
-    /// Whether a column of this `kind` could be equal to it. Postgres refuses to compare the two otherwise.
-    pub fn is_possible_in(&self, kind: &Kind) -> bool {
+    /// Whether a value of the column could be equal to it. A server refuses to compare the two otherwise.
+    pub fn is_possible_in(&self, column: &DbColumn) -> bool {
+        let kind = &column.kind;
         match (self, kind) {
             (Param::Null, _) => false,
             (Param::Int(number), Kind::Integer { bits, is_unsigned: false }) => {
@@ -95,7 +96,16 @@ impl Param {
                 };
                 text.len() == 36 && text.bytes().enumerate().all(is_right)
             }
-            (Param::Text(text), _) => !text.contains('\0') || matches!(kind, Kind::Any(_)),
+            (Param::Text(_), Kind::Any(_)) => true,
+            (Param::Text(text), _) => match &column.representation[..] {
+                "utf8mb4" => true,
+                "utf8mb3" | "utf8" | "ucs2" => text.chars().all(|c| c.len_utf8() < 4),
+                "ascii" => text.is_ascii(),
+                other => match encoding_rs::Encoding::for_label(other.as_bytes()) {
+                    Some(charset) => !charset.encode(text).2,
+                    None => !text.contains('\0'),
+                },
+            },
             _ => true,
         }
     }

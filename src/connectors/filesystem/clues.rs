@@ -69,8 +69,10 @@ impl Listing {
         let mut by_earlier_name = HashMap::<_, Vec<_>>::new();
         for (number, file) in files.iter().enumerate() {
             by_key.insert(file.key.clone(), number);
-            by_id.entry(Stamp::of(&file.metadata).id).or_default().push(number);
-            for name in names_before_rotation(&file.key) {
+            by_id.entry(file.stamp.id).or_default().push(number);
+            for name in
+                names_before_rotation(&file.key).into_iter().filter(|_| file.object.is_none())
+            {
                 by_earlier_name.entry(name.to_owned()).or_default().push(number);
             }
         }
@@ -78,12 +80,12 @@ impl Listing {
     }
 
     pub fn stamp_named(&self, key: &str) -> Option<Stamp> {
-        self.by_key.get(key).map(|&number| Stamp::of(&self.files[number].metadata))
+        self.by_key.get(key).map(|&number| self.files[number].stamp)
     }
 
     /// Whether the file is a link to one that is claimed, or that comes earlier.
     pub fn is_second_name(&self, number: usize) -> bool {
-        let id = Stamp::of(&self.files[number].metadata).id;
+        let id = self.files[number].stamp.id;
         id.has_inode()
             && self.by_id[&id].iter().any(|other| *other < number || self.claimed.contains(other))
     }
@@ -91,7 +93,7 @@ impl Listing {
     /// The unclaimed files that `clue` leads to.
     pub fn candidates(&self, record: &FileRecord, clue: Clue) -> Vec<usize> {
         let named = self.by_key.get(&record.key).copied();
-        let stamp_of = |number: &usize| Stamp::of(&self.files[*number].metadata);
+        let stamp_of = |number: &usize| self.files[*number].stamp;
         let has_id = |number: &usize| {
             let (Some(known), found) = (record.stamp, stamp_of(number)) else { return false };
             // Without a time of creation, a new file may have the inode of one that is gone.

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::listing::ListedFile;
+use super::object::ObjectHandle;
 use super::stamp::Stamp;
 use crate::error::Error;
 
@@ -49,6 +51,88 @@ impl From<Trouble> for Error {
     }
 }
 
+pub(super) enum Handle {
+    Local(LocalHandle),
+    Object(ObjectHandle),
+}
+
+impl Handle {
+    pub fn new(file: &ListedFile) -> Handle {
+        match &file.object {
+            Some(object) => Handle::Object(ObjectHandle::new(object.clone(), file.stamp)),
+            None => Handle::Local(LocalHandle::new(file.path.clone())),
+        }
+    }
+
+    /// Another, at the start of the same file.
+    pub fn anew(&self) -> Handle {
+        match self {
+            Handle::Local(local) => Handle::Local(LocalHandle::new(local.path.clone())),
+            Handle::Object(it) => Handle::Object(ObjectHandle::new(it.file.clone(), it.stamp)),
+        }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        match self {
+            Handle::Local(local) => local.path.clone(),
+            Handle::Object(object) => object.file.object.to_string().into(),
+        }
+    }
+
+    /// After [`release`](Self::release), for a file that has been renamed.
+    pub fn move_to(&mut self, path: &Path) {
+        if let Handle::Local(local) = self {
+            local.path = path.to_owned();
+        }
+    }
+
+    pub fn offset(&self) -> u64 {
+        match self {
+            Handle::Local(local) => local.offset,
+            Handle::Object(object) => object.offset,
+        }
+    }
+
+    /// The file as it was at the last read.
+    pub fn stamp(&self) -> Option<Stamp> {
+        match self {
+            Handle::Local(local) => local.stamp,
+            Handle::Object(object) => Some(object.stamp),
+        }
+    }
+
+    /// Closes a local file. The next read opens it again by its path.
+    pub fn release(&mut self) {
+        if let Handle::Local(local) = self {
+            local.held = None;
+        }
+    }
+
+    /// Appends up to `most` bytes, and tells whether they are the last that the file has now.
+    pub fn read(&mut self, most: usize, out: &mut Vec<u8>) -> Result<bool, Trouble> {
+        match self {
+            Handle::Local(local) => local.read(most, out),
+            Handle::Object(object) => object.read(most, out),
+        }
+    }
+
+    /// Fails if a local file has changed, and otherwise gives its stamp as it is now.
+    pub fn look(&mut self) -> Result<Stamp, Trouble> {
+        match self {
+            Handle::Local(local) => local.with_file(|_, stamp| Ok(stamp)),
+            Handle::Object(object) => Ok(object.stamp),
+        }
+    }
+
+    /// Stands for the file's first `length` bytes.
+    pub fn checksum(&mut self, length: u64) -> Result<u32, Trouble> {
+        match self {
+            Handle::Local(local) => local.checksum(length),
+            Handle::Object(object) => Ok(object.checksum()),
+        }
+    }
+}
+
 /// A file that counts towards [`MOST_HELD`].
 struct Held(File);
 
@@ -65,8 +149,8 @@ impl Drop for Held {
     }
 }
 
-pub(super) struct Handle {
-    pub path: PathBuf,
+pub(super) struct LocalHandle {
+    path: PathBuf,
     held: Option<Held>,
     /// As of the last read. None before the first, which decides the version.
     stamp: Option<Stamp>,
@@ -89,23 +173,10 @@ fn read_at(mut file: &File, offset: u64, count: usize, out: &mut Vec<u8>) -> io:
     file.take(count as u64).read_to_end(out)
 }
 
-impl Handle {
-    pub fn new(path: PathBuf) -> Handle {
+impl LocalHandle {
+    fn new(path: PathBuf) -> LocalHandle {
         let (first_bytes, latest_bytes) = (Vec::new(), Vec::new());
-        Handle { path, held: None, stamp: None, offset: 0, first_bytes, latest_bytes }
-    }
-
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    pub fn stamp(&self) -> Option<Stamp> {
-        self.stamp
-    }
-
-    /// Closes the file. The next read opens it again by its path.
-    pub fn release(&mut self) {
-        self.held = None;
+        LocalHandle { path, held: None, stamp: None, offset: 0, first_bytes, latest_bytes }
     }
 
     /// Runs `work` on the file, and fails if that has seen another version than the reads before.
@@ -152,8 +223,7 @@ impl Handle {
         Ok(is_longer && first == self.first_bytes && latest == self.latest_bytes)
     }
 
-    /// Appends up to `most` bytes, and tells whether they are the last that the file has now.
-    pub fn read(&mut self, most: usize, out: &mut Vec<u8>) -> Result<bool, Trouble> {
+    fn read(&mut self, most: usize, out: &mut Vec<u8>) -> Result<bool, Trouble> {
         let (offset, start) = (self.offset, out.len());
         let outcome = self.with_file(|file, stamp| {
             // One byte more than is left shows the end. Files of /proc have no length.
@@ -176,13 +246,8 @@ impl Handle {
         self.latest_bytes.drain(..self.latest_bytes.len().saturating_sub(SAMPLE_BYTES));
     }
 
-    /// Fails if the file has changed, and otherwise gives its stamp as it is now.
-    pub fn look(&mut self) -> Result<Stamp, Trouble> {
-        self.with_file(|_, stamp| Ok(stamp))
-    }
-
     /// The CRC-32 of the file's first `length` bytes.
-    pub fn checksum(&mut self, length: u64) -> Result<u32, Trouble> {
+    fn checksum(&mut self, length: u64) -> Result<u32, Trouble> {
         self.with_file(|file, _| {
             const STEP: u64 = 1 << 20;
             let (mut hasher, mut piece) = (crc32fast::Hasher::new(), Vec::new());

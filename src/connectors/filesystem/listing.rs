@@ -6,14 +6,40 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
-use super::{Filesystem, cannot, visible_entries};
+use super::stamp::Stamp;
+use super::{Filesystem, visible_entries};
 use crate::error::{Error, Result};
+use crate::storage::{File, Location, Object, ObjectFile, ObjectInfo, cannot};
 
 pub(super) struct ListedFile {
+    /// Of an object, its URI.
     pub path: PathBuf,
     /// See [`key_of`].
     pub key: String,
-    pub metadata: Metadata,
+    pub stamp: Stamp,
+    pub is_stream: bool,
+    pub object: Option<ObjectFile>,
+}
+
+impl ListedFile {
+    fn local(path: PathBuf, key: String, metadata: &Metadata) -> ListedFile {
+        let (stamp, is_stream) = (Stamp::of(metadata), is_stream(metadata));
+        ListedFile { path, key, stamp, is_stream, object: None }
+    }
+
+    pub fn whole_path(&self) -> String {
+        match &self.object {
+            Some(file) => file.object.to_string(),
+            None => absolute(&self.path).to_string_lossy().into_owned(),
+        }
+    }
+
+    pub fn open(&self) -> Result<File> {
+        match &self.object {
+            Some(object) => Ok(File::of_object(object.clone())),
+            None => File::open(&self.path),
+        }
+    }
 }
 
 /// The name of a file below the table's folder, with any bytes as text. It is empty where the table is
@@ -28,45 +54,71 @@ pub(super) fn is_stream(found: &Metadata) -> bool {
     !found.is_file() && !found.is_dir()
 }
 
-pub(super) fn absolute(path: &Path) -> PathBuf {
+fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
-}
-
-/// The one spelling of a path, with links followed as far as it exists.
-pub(super) fn resolved(path: &Path) -> PathBuf {
-    let whole = absolute(path);
-    for existing in whole.ancestors() {
-        if let (Ok(real), Ok(rest)) = (fs::canonicalize(existing), whole.strip_prefix(existing)) {
-            return real.components().chain(rest.components()).collect();
-        }
-    }
-    whole
 }
 
 impl Filesystem {
     /// What messages call the file of a key.
     pub(super) fn show(&self, key: &str) -> String {
         if key.is_empty() {
-            return self.path.display().to_string();
+            return self.root.to_string();
         }
-        self.path.join(&*percent_decode_str(key).decode_utf8_lossy()).display().to_string()
+        self.root.join(&percent_decode_str(key).decode_utf8_lossy()).to_string()
     }
 
     /// Its files, in the order of their names.
     pub(super) fn list(&self) -> Result<Vec<ListedFile>> {
-        let root = &self.path;
-        let metadata = fs::metadata(root).map_err(|cause| missing(root, &cause))?;
-        let mut files = Vec::new();
-        if metadata.is_dir() {
-            list_folder(root, Path::new(""), &mut Vec::new(), &mut files)?;
-        } else {
-            files.push(ListedFile { path: root.clone(), key: String::new(), metadata });
-        }
+        let mut files = match &self.root {
+            Location::Local(root) => list_files(root)?,
+            Location::Remote(root) => list_objects(root)?,
+        };
         if let Some(pattern) = &self.pattern {
-            files.retain(|file| pattern.is_match(&absolute(&file.path).to_string_lossy()));
+            files.retain(|file| pattern.is_match(&file.whole_path()));
         }
         Ok(files)
     }
+
+    /// Whether anything is at its path.
+    pub(super) fn exists(&self) -> Result<bool> {
+        match &self.root {
+            Location::Local(root) => Ok(root.exists()),
+            Location::Remote(root) => Ok(root.key.is_empty()
+                || !root.bucket.list_level(&root.prefix())?.is_empty()
+                || root.bucket.head(&root.key)?.is_some()),
+        }
+    }
+}
+
+fn list_objects(root: &Object) -> Result<Vec<ListedFile>> {
+    let listed = |object: Object, below_root: &str, info: &ObjectInfo| ListedFile {
+        path: object.to_string().into(),
+        key: key_of(Path::new(below_root)),
+        stamp: Stamp::of_object(info),
+        is_stream: false,
+        object: Some(ObjectFile { object, length: info.length, version: info.version.clone() }),
+    };
+    let mut objects = root.list()?;
+    if objects.is_empty() && !root.key.is_empty() {
+        let single = root.bucket.head(&root.key)?;
+        return Ok(Vec::from_iter(single.map(|info| listed(root.clone(), "", &info))));
+    }
+    // An empty object has no rows, and may only mark a folder.
+    objects.retain(|it| it.length > 0 && !it.key.split('/').any(|it| it.starts_with(['.', '_'])));
+    // A store sorts `a.csv` before `a/b.csv`, and a walk through folders does not.
+    objects.sort_by(|a, b| a.key.split('/').cmp(b.key.split('/')));
+    Ok(objects.iter().map(|info| listed(root.join(&info.key), &info.key, info)).collect())
+}
+
+fn list_files(root: &Path) -> Result<Vec<ListedFile>> {
+    let metadata = fs::metadata(root).map_err(|cause| missing(root, &cause))?;
+    let mut files = Vec::new();
+    if metadata.is_dir() {
+        list_folder(root, Path::new(""), &mut Vec::new(), &mut files)?;
+    } else {
+        files.push(ListedFile::local(root.to_owned(), String::new(), &metadata));
+    }
+    Ok(files)
 }
 
 /// Finds the files under `folder`, which lies within the folders `outer`, following links.
@@ -96,7 +148,7 @@ fn list_folder(
                 listed?;
             }
         } else if metadata.is_file() {
-            files.push(ListedFile { path, key: key_of(&below_root), metadata });
+            files.push(ListedFile::local(path, key_of(&below_root), &metadata));
         } else {
             return Err(Error::data(format!("{} is neither a file nor a folder", path.display()))
                 .help("a pipe or a device must be the 'path' of a table of its own"));

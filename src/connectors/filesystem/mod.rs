@@ -1,7 +1,8 @@
-//! The connector `filesystem`: a local file, or a folder of them.
+//! The connector `filesystem`: a file or a folder of them, on this machine or in an object store.
 //!
 //! To [`read`] a table, its files are found by [`listing`]. Each has a [`reader`] of its records, over a
-//! [`handle`] on its bytes. A file that is read once is a [`partition`]. In a folder that is watched,
+//! [`handle`] on its bytes, or on those of an [`object`].
+//! A file that is read once is a [`partition`]. In a folder that is watched,
 //! [`watch`] keeps a [`record`] of each file and finds it again by [`clues`], and [`follow`] reads it
 //! as it grows.
 
@@ -11,6 +12,7 @@ mod folders;
 mod follow;
 mod handle;
 mod listing;
+mod object;
 mod part;
 mod partition;
 mod publish;
@@ -26,17 +28,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-
 use self::commit::Commit;
 use self::folders::Folders;
 use super::{Connector, Sink, Source, TableSpec};
 use crate::error::{Error, Result};
 use crate::formats::{self, Format, Options};
+use crate::storage::{Location, cannot};
 use crate::types::Field;
 
 struct Filesystem {
-    path: PathBuf,
+    root: Location,
     format: Arc<dyn Format>,
     /// The columns that the files hold: the physical ones that are not in the names of folders.
     stored: Vec<Field>,
@@ -97,7 +98,8 @@ const TUNING: [&str; 4] = [
 ];
 
 pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<dyn Connector>> {
-    let path = local_path(options.required("path")?, |message| options.error("path", message))?;
+    let root = Location::parse(options.required("path")?, spec.s3);
+    let root = root.map_err(|error| options.point_at("path", error))?;
     let stored = spec.physical.iter().filter(|field| !spec.partitioned_by.contains(&field.name));
     let stored: Vec<_> = stored.cloned().collect();
     if stored.is_empty() && !spec.physical.is_empty() {
@@ -106,7 +108,7 @@ pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<d
     }
     options.tuning(&TUNING);
     Ok(Box::new(Filesystem {
-        path,
+        root,
         format: formats::configure(options, &stored)?,
         stored,
         folders: Folders::configure(spec, options)?,
@@ -119,40 +121,10 @@ pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<d
     }))
 }
 
-/// Reads a path or a `file:` URI. `refusal` makes an error of what is wrong with it.
-pub(crate) fn local_path(text: &str, refusal: impl Fn(String) -> Error) -> Result<PathBuf> {
-    // One letter before the colon is a drive.
-    let is_scheme = |name: &str| {
-        name.len() > 1 && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
-    };
-    let path = match text.split_once(':') {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file") => {
-            let path = match rest.strip_prefix("//") {
-                Some(rest) => match rest.split_at(rest.find('/').unwrap_or(rest.len())) {
-                    ("" | "localhost", path) => path,
-                    (host, _) => {
-                        return Err(refusal(format!("the path names the host `{host}`"))
-                            .help("a local URI starts with file:///"));
-                    }
-                },
-                None => rest,
-            };
-            let not_text = |_| refusal("the URI is not UTF-8 once it is decoded".to_owned());
-            percent_decode_str(path).decode_utf8().map_err(not_text)?.into_owned()
-        }
-        Some((scheme, rest)) if is_scheme(scheme) && rest.starts_with('/') => {
-            return Err(refusal(format!("the scheme `{scheme}` is not supported"))
-                .help("a path must be local, or a file: URI"));
-        }
-        _ => text.to_owned(),
-    };
-    if path.is_empty() { Err(refusal("the path is empty".to_owned())) } else { Ok(path.into()) }
-}
-
 impl Filesystem {
     /// What a script knows it by.
     fn identity(&self) -> String {
-        format!("folder {}", listing::resolved(&self.path).display())
+        format!("folder {}", self.root.resolved().display())
     }
 }
 
@@ -173,8 +145,4 @@ fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
     entries.retain(|entry| !matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]));
     entries.sort_by_cached_key(std::fs::DirEntry::file_name);
     Ok(entries.iter().map(std::fs::DirEntry::path).collect())
-}
-
-fn cannot(action: &str, path: &Path, cause: &std::io::Error) -> Error {
-    Error::io(format_args!("cannot {action} {}", path.display()), cause)
 }

@@ -1,13 +1,11 @@
-//! One file of a sink, while it grows under its hidden name.
+//! One file of a sink, while it grows unseen.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::publish::{Unfinished, hidden};
-use super::{Rolling, cannot};
+use super::Rolling;
 use crate::error::Result;
 use crate::formats::{Container, Encoder};
+use crate::storage::{Finishing, HiddenFile, Staging, Unfinished};
 use crate::types::{Batch, Blob};
 
 /// So many bytes are worth a write of their own, and are not copied to a buffer first.
@@ -18,7 +16,7 @@ const LONG_ENDING: usize = 64 << 10;
 
 /// Dropping it removes the file, unless it has been finished or a kept checkpoint has it.
 pub(super) struct Part {
-    hidden: PathBuf,
+    file: Box<dyn HiddenFile>,
     /// From the table's folder.
     visible: PathBuf,
     container: Option<Box<dyn Container>>,
@@ -28,7 +26,6 @@ pub(super) struct Part {
     /// Processing times, which are None in the epoch in hand.
     begun: Option<i64>,
     last_added: Option<i64>,
-    is_kept: bool,
     /// What the last checkpoint has of it, unless rows have been added since.
     saved: Option<Unfinished>,
     /// The length of the ending that the last checkpoint has for it.
@@ -36,19 +33,16 @@ pub(super) struct Part {
 }
 
 impl Part {
-    pub fn create(root: &Path, visible: PathBuf, encoder: &dyn Encoder) -> Result<Part> {
-        let hidden = hidden(&root.join(&visible));
+    pub fn create(staging: &dyn Staging, visible: PathBuf, encoder: &dyn Encoder) -> Result<Part> {
         let container = encoder.container()?;
-        File::create_new(&hidden).map_err(|cause| cannot("write", &hidden, &cause))?;
         Ok(Part {
-            hidden,
+            file: staging.create(&visible)?,
             visible,
             container,
             bytes: Vec::new(),
             written: 0,
             begun: None,
             last_added: None,
-            is_kept: false,
             saved: None,
             ending_bytes: 0,
         })
@@ -98,17 +92,18 @@ impl Part {
         if bytes.is_empty() { Ok(()) } else { self.append(&bytes) }
     }
 
-    fn open(&self) -> Result<File> {
-        File::options()
-            .append(true)
-            .open(&self.hidden)
-            .map_err(|cause| cannot("write", &self.hidden, &cause))
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.written += bytes.len() as u64;
+        self.file.append(bytes)
     }
 
-    fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.open()?.write_all(bytes).map_err(|cause| cannot("write", &self.hidden, &cause))?;
-        self.written += bytes.len() as u64;
-        Ok(())
+    /// How many of the bytes that it has written out are still in memory.
+    pub fn held(&self) -> usize {
+        self.file.held()
+    }
+
+    pub fn is_full(&self, rolling: Rolling) -> bool {
+        self.size() >= rolling.size || self.file.is_full()
     }
 
     /// For a checkpoint: writes out all its rows, and tells how to end the file after them. It goes on growing.
@@ -122,11 +117,17 @@ impl Part {
             ending = container.flush(&mut self.bytes)?;
         }
         self.write_out()?;
-        (self.is_kept, self.ending_bytes) = (true, ending.len());
+        self.file.save()?;
+        self.ending_bytes = ending.len();
         to_sync.push(self.visible.clone());
         let saved =
             Unfinished { path: self.visible.clone(), length: self.written, ending: Blob(ending) };
         Ok(self.saved.insert(saved).clone())
+    }
+
+    /// Waits until it has been [saved](Self::save).
+    pub fn wait(&mut self) -> Result<()> {
+        self.file.wait()
     }
 
     /// Whether it should roll, so that checkpoints stay small.
@@ -134,22 +135,13 @@ impl Part {
         self.ending_bytes > LONG_ENDING
     }
 
-    /// Leaves the whole file in place, and gives the name that it is to have.
-    pub fn finish(mut self) -> Result<PathBuf> {
+    /// Leaves the whole file hidden, and gives the name that it is to have.
+    pub fn finish(mut self, finishing: &mut Finishing) -> Result<PathBuf> {
         if let Some(container) = self.container.take() {
             container.finish(&mut self.bytes)?;
         }
         self.write_out()?;
-        self.is_kept = true;
-        Ok(std::mem::take(&mut self.visible))
-    }
-}
-
-impl Drop for Part {
-    fn drop(&mut self) {
-        if !self.is_kept {
-            // There is an error to report already.
-            let _ = fs::remove_file(&self.hidden);
-        }
+        finishing.add(self.file)?;
+        Ok(self.visible)
     }
 }

@@ -5,19 +5,20 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::listing::{ListedFile, absolute, is_stream, key_of, resolved};
+use super::Filesystem;
+use super::handle::Handle;
+use super::listing::{ListedFile, is_stream, key_of};
 use super::partition::{FilePartition, Fingerprint};
 use super::reader::{FileReader, Mode};
 use super::record::FileRecord;
-use super::stamp::Stamp;
-use super::watch::{NoWatcher, Watcher};
-use super::{Filesystem, cannot};
+use super::watch::Watcher;
 use crate::connectors::records::{Assembler, Schema, Selection};
 use crate::connectors::{
-    Discovery, Opened, Partition, Provenance, Request, SavedPartition, SavedSource, Source,
-    TableSpec,
+    Discovery, NoDiscovery, Opened, Partition, Provenance, Remark, Request, SavedPartition,
+    SavedSource, Source, TableSpec,
 };
 use crate::error::{Error, Result};
+use crate::storage::{Location, Lookahead, cannot};
 use crate::types::{DataType, Value, calendar};
 
 const PATH: &str = "file.path";
@@ -38,7 +39,7 @@ pub(super) struct Opener {
 
 impl Opener {
     pub fn reader(&self, file: &ListedFile, mode: Mode) -> Result<FileReader> {
-        Ok(FileReader::new(file.path.clone(), self.assembler(file)?, mode))
+        Ok(FileReader::new(Handle::new(file), self.assembler(file)?, mode))
     }
 
     fn assembler(&self, file: &ListedFile) -> Result<Arc<Assembler>> {
@@ -47,17 +48,12 @@ impl Opener {
 
     /// A metadata column or a partition column.
     fn constant(&self, file: &ListedFile, key: &str, ty: &DataType) -> Result<Value> {
-        let ListedFile { path, metadata, .. } = file;
+        let ListedFile { path, stamp, .. } = file;
         Ok(match key {
-            PATH => Value::text(absolute(path).to_string_lossy()),
+            PATH => Value::text(file.whole_path()),
             NAME => Value::text(path.file_name().unwrap_or_default().to_string_lossy()),
-            SIZE => Value::Int(metadata.len() as i64),
-            MODIFIED => {
-                let time =
-                    metadata.modified().ok().and_then(|time| jiff::Timestamp::try_from(time).ok());
-                time.map(|time| Value::Timestamp(calendar::from_millis(time.as_millisecond())))
-                    .into()
-            }
+            SIZE => Value::Int(stamp.length as i64),
+            MODIFIED => Value::Timestamp(calendar::truncate(stamp.modified, 3)),
             column => self.table.folders.value(path, column, ty)?,
         })
     }
@@ -80,12 +76,13 @@ impl Files {
     }
 
     fn is_stream(&self) -> bool {
-        fs::metadata(&self.table.path).is_ok_and(|found| is_stream(&found))
+        let path = self.table.root.as_local();
+        path.is_some_and(|path| fs::metadata(path).is_ok_and(|found| is_stream(&found)))
     }
 
     /// Whether `file` begins with what `record` has read. With `is_all`, it must have no more than that.
     fn holds(&self, file: &ListedFile, record: &FileRecord, is_all: bool) -> Result<bool> {
-        if record.stamp == Some(Stamp::of(&file.metadata)) {
+        if record.stamp == Some(file.stamp) {
             return Ok(true);
         }
         let opener = Request::plain(&[], |request| self.opener(request));
@@ -104,7 +101,7 @@ impl Files {
             by_id.extend(record.stamp.map(|stamp| (stamp.id, (stamp, &record.key))));
         }
         for file in self.table.list()?.iter().filter(|file| !known.contains(&file.key)) {
-            let now = Stamp::of(&file.metadata);
+            let now = file.stamp;
             if let Some((then, key)) = by_id.get(&now.id)
                 && !then.was_written_before(&now)
             {
@@ -119,12 +116,27 @@ impl Files {
         let opener = self.opener(request);
         let mode = if request.has_checkpoints { Mode::Resumable } else { Mode::Once };
         let mut partitions: Vec<Box<dyn Partition>> = Vec::new();
-        for file in self.table.list()? {
-            if is_stream(&file.metadata) {
+        let (files, lookahead) = (self.table.list()?, Lookahead::default());
+        // A store has no empty folders, so a table that the script has left without rows has nothing at all.
+        if files.is_empty()
+            && !request.script.creates(&self.table.identity())
+            && !self.table.exists()?
+        {
+            return Err(Error::outside(format!(
+                "there is no object at or under {}",
+                self.table.root
+            ))
+            .help(
+                "a path has no wildcards: name the folder, and set 'source.path.regex-pattern'",
+            ));
+        }
+        for file in files {
+            if file.is_stream {
                 let feed = request.script.fifos.open(&file.path)?;
                 partitions.push(feed.partition(opener.assembler(&file)?, request.waker)?);
             } else {
-                let (reader, size) = (opener.reader(&file, mode)?, file.metadata.len());
+                let (mut reader, size) = (opener.reader(&file, mode)?, file.stamp.length);
+                reader.join(&lookahead);
                 let ListedFile { path, key, .. } = file;
                 partitions.push(Box::new(FilePartition { path, key, size, reader }));
             }
@@ -150,12 +162,12 @@ impl Source for Files {
             return None;
         }
         let files = self.table.list().ok()?;
-        let bytes: u64 = files.iter().map(|file| file.metadata.len()).sum();
-        let Some(largest) = files.iter().max_by_key(|file| file.metadata.len()) else {
+        let bytes: u64 = files.iter().map(|file| file.stamp.length).sum();
+        let Some(largest) = files.iter().max_by_key(|file| file.stamp.length) else {
             return Some(0);
         };
-        Some(match self.schema.format.count_rows(&largest.path) {
-            Some(rows) => (rows as f64 * bytes as f64 / largest.metadata.len() as f64) as u64,
+        Some(match self.schema.format.count_rows(largest.open().ok()?) {
+            Some(rows) => (rows as f64 * bytes as f64 / largest.stamp.length as f64) as u64,
             None => bytes / (BYTES_OF_A_VALUE * self.schema.stored_columns().max(1) as u64),
         })
     }
@@ -177,7 +189,7 @@ impl Source for Files {
     }
 
     fn provenance(&self) -> Provenance {
-        Provenance::new("files", resolved(&self.table.path).to_string_lossy())
+        Provenance::new("files", self.table.root.resolved().to_string_lossy())
     }
 
     /// Files that have been moved or copied elsewhere are the same input, if their content is.
@@ -185,11 +197,11 @@ impl Source for Files {
         let records = FileRecord::all_in(saved)?;
         let former_place = saved.other_place(&self.provenance());
         let is_watched = self.table.monitor_interval.is_some() || !saved.memory.is_empty();
-        if !is_watched && !is_finished && self.table.path.is_dir() {
+        if !is_watched && !is_finished && self.table.root.as_local().is_some_and(Path::is_dir) {
             self.refuse_renamed(&records)?;
         }
         // While a job goes on, each file is checked as it is taken up. A finished one needs no input.
-        if former_place.is_none() && (!is_finished || !self.table.path.exists()) {
+        if former_place.is_none() && (!is_finished || !self.table.exists()?) {
             return Ok(());
         }
         let files = self.table.list()?;
@@ -200,7 +212,7 @@ impl Source for Files {
         };
         let must_be_all = is_finished && former_place.is_some();
         let mut has_match = false;
-        for file in files.iter().filter(|file| !is_stream(&file.metadata)) {
+        for file in files.iter().filter(|file| !file.is_stream) {
             let name = file.path.display();
             match by_key.get(&file.key) {
                 Some(record) if record.checksum.is_none() => {}
@@ -216,7 +228,7 @@ impl Source for Files {
         }
         let has_read = records.iter().any(|record| record.offset > 0 && !record.is_gone);
         if former_place.is_some() && has_read && !has_match {
-            let path = self.table.path.display();
+            let path = &self.table.root;
             return Err(refusal(format!("{path} has none of the files that were read")));
         }
         Ok(())
@@ -224,14 +236,17 @@ impl Source for Files {
 
     /// The name was the file's path, with the table's `path` as it was spelt then.
     fn key_in_format_1(&self, name: &str) -> Result<String> {
-        let (name, root) = (Path::new(name), resolved(&self.table.path));
-        let then = name.ancestors().find(|it| *it == self.table.path || resolved(it) == root);
+        let (name, root) = (Path::new(name), &self.table.root);
+        let is_root = |path: &&Path| {
+            let path = Location::Local(path.to_path_buf());
+            path == *root || path.resolved() == root.resolved()
+        };
+        let then = name.ancestors().find(is_root);
         match then.and_then(|then| name.strip_prefix(then).ok()) {
             Some(below_root) => Ok(key_of(below_root)),
             None => Err(Error::outside(format!(
-                "it has read {}, which is not under {}",
-                name.display(),
-                self.table.path.display()
+                "it has read {}, which is not under {root}",
+                name.display()
             ))),
         }
     }
@@ -261,11 +276,16 @@ impl Source for Files {
         if !is_watched && !was_watched || request.rereads {
             return Ok(Opened { partitions: self.open_once(request)?, discovery: None });
         }
-        if request.script.creates(&self.table.identity()) {
-            fs::create_dir_all(&self.table.path)
-                .map_err(|it| cannot("make", &self.table.path, &it))?;
+        match (&self.table.root, request.script.creates(&self.table.identity())) {
+            (Location::Local(root), true) => {
+                fs::create_dir_all(root).map_err(|cause| cannot("make", root, &cause))?;
+            }
+            (Location::Remote(root), false) if !self.table.exists()? => {
+                (request.console)(Remark::Note(format!("there is no object under {root} yet")));
+            }
+            _ => {}
         }
-        let no_watcher = Box::new(NoWatcher { is_endless: is_watched });
+        let no_watcher = Box::new(NoDiscovery { is_endless: is_watched });
         let (partitions, discovery): (_, Box<dyn Discovery>) = if !request.is_first_process {
             (Vec::new(), no_watcher)
         } else if self.is_stream() {

@@ -1,6 +1,6 @@
 //! One pass over the records of one file, which can be taken up again where an earlier pass stopped.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::connectors::records::{Assembler, CHUNK_BYTES};
 use crate::connectors::{Chunk, altered, shrunk};
 use crate::error::Error;
 use crate::formats::{Blocks, OpenBlocks, Splitter};
+use crate::storage::{File, Lookahead, Task, Turn};
 use crate::sync::lock;
 
 /// Enough for a header and the first record of most files.
@@ -45,6 +46,8 @@ pub(super) struct FileReader {
     is_at_end: bool,
     /// Kept until the records before it have been handed out.
     trouble: Option<Trouble>,
+    /// Present for an object, until it is first read.
+    turn: Option<Turn>,
 }
 
 enum Content {
@@ -61,6 +64,8 @@ struct Text {
 /// A file in a format with a structure of its own. It is open from its first block to its last.
 struct BlockFile {
     open: OpenBlocks,
+    /// Present for an object, until it has been opened.
+    opening: Option<Task<Result<Box<dyn Blocks>, Error>>>,
     blocks: Option<Box<dyn Blocks>>,
     rows: u64,
     checksum: Checksum,
@@ -77,10 +82,14 @@ impl BlockFile {
         if mode != Mode::Once {
             self.checksum = Checksum { crc: handle.checksum(length)?, length };
         }
-        let opened = (self.open)(&handle.path, assembler.projection());
-        // The format has opened the path by itself, and must have found the same file there.
+        if let (Handle::Object(object), Some(opening)) = (&*handle, self.opening.take()) {
+            return opening.wait().map_err(|error| object.trouble(error));
+        }
+        let file = File::open(&handle.path());
+        // That has opened the path again, and must have found the same file there.
         handle.release();
         handle.look()?;
+        let opened = (self.open)(file.map_err(Trouble::Failed)?, assembler.projection());
         opened.map_err(Trouble::Damaged)
     }
 }
@@ -117,23 +126,39 @@ impl Text {
 }
 
 impl FileReader {
-    pub fn new(path: PathBuf, assembler: Arc<Assembler>, mode: Mode) -> FileReader {
+    pub fn new(handle: Handle, assembler: Arc<Assembler>, mode: Mode) -> FileReader {
         let content = match assembler.format().blocks() {
             Some(open) => {
+                let mut opening = None;
+                if let Handle::Object(object) = &handle {
+                    let (open, file) = (Arc::clone(&open), File::of_object(object.file.clone()));
+                    let projection = Arc::clone(assembler.projection());
+                    opening = Some(Task::lazy(move || open(file, &projection)));
+                }
                 let checksum = Checksum::default();
-                Content::Blocks(BlockFile { open, blocks: None, rows: 0, checksum })
+                Content::Blocks(BlockFile { open, opening, blocks: None, rows: 0, checksum })
             }
             None => {
                 let mut splitter = assembler.splitter();
                 if mode != Mode::Once {
                     splitter.keep_tally();
                 }
-                let compression = Compression::of(&path);
+                let compression = Compression::of(&handle.path());
                 Content::Text(Box::new(Text { splitter, compression, unpacker: None }))
             }
         };
-        let handle = Arc::new(Mutex::new(Handle::new(path)));
-        FileReader { handle, assembler, mode, content, is_at_end: false, trouble: None }
+        let handle = Arc::new(Mutex::new(handle));
+        FileReader { handle, assembler, mode, content, is_at_end: false, trouble: None, turn: None }
+    }
+
+    /// Has an object opened shortly before its turn among those of `lookahead`.
+    pub fn join(&mut self, lookahead: &Lookahead) {
+        let starter = match (&self.content, &*lock(&self.handle)) {
+            (Content::Blocks(file), _) => file.opening.as_ref().map(Task::starter),
+            (Content::Text(_), Handle::Object(object)) => object.starter(),
+            (Content::Text(_), Handle::Local(_)) => None,
+        };
+        self.turn = starter.map(|starter| lookahead.add(starter));
     }
 
     /// What messages call the numbers of its records.
@@ -193,7 +218,7 @@ impl FileReader {
 
     /// After [`release`](Self::release): whether its file is now at `path`, and has been appended to.
     pub fn has_grown_at(&mut self, path: &Path) -> bool {
-        lock(&self.handle).path = path.to_owned();
+        lock(&self.handle).move_to(path);
         self.look() && self.trouble.is_none()
     }
 
@@ -218,6 +243,9 @@ impl FileReader {
     }
 
     pub fn next_chunk(&mut self, most: Option<usize>) -> Result<Option<Box<dyn Chunk>>, Trouble> {
+        if let Some(turn) = self.turn.take() {
+            turn.begin();
+        }
         self.read(CHUNK_BYTES, most)
     }
 
@@ -239,19 +267,19 @@ impl FileReader {
 
     /// The first record. A fault is left for the reader proper, which reports it with its place.
     pub fn peek(&self) -> Option<Box<dyn Chunk>> {
-        let path = lock(&self.handle).path.clone();
+        let handle = lock(&self.handle).anew();
         // Half a line could show a time that its row does not have.
         let is_text = matches!(self.content, Content::Text(_));
         let mode = if is_text && self.mode == Mode::Following { self.mode } else { Mode::Once };
-        let mut anew = FileReader::new(path, Arc::clone(&self.assembler), mode);
+        let mut anew = FileReader::new(handle, Arc::clone(&self.assembler), mode);
         anew.read(PEEK_BYTES, Some(1)).ok()?
     }
 
     /// Stands for the header and the first record of a text file, by which a part of a copy is known.
     pub fn first_record(&self) -> Option<Checksum> {
         let Content::Text(_) = self.content else { return None };
-        let path = lock(&self.handle).path.clone();
-        let mut anew = FileReader::new(path, Arc::clone(&self.assembler), Mode::Following);
+        let handle = lock(&self.handle).anew();
+        let mut anew = FileReader::new(handle, Arc::clone(&self.assembler), Mode::Following);
         anew.read(PEEK_BYTES, Some(1)).ok()??;
         Some(anew.checksum())
     }

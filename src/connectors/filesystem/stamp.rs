@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use crate::storage::ObjectInfo;
+
 /// Tells one file from another, whatever they are named.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct FileId {
@@ -52,6 +54,18 @@ impl Stamp {
             length: file.len(),
             modified: file.modified().map_or(0, nanos),
             status_changed,
+        }
+    }
+
+    /// An object never changes, so each version of a key is a file of its own.
+    pub fn of_object(object: &ObjectInfo) -> Stamp {
+        let name = format!("{} {}", object.key, object.version.as_deref().unwrap_or_default());
+        let created = Some(twox_hash::XxHash3_64::oneshot(name.as_bytes()).into());
+        Stamp {
+            id: FileId { device: 0, inode: 0, created },
+            length: object.length,
+            modified: i128::from(object.modified) * 1_000_000,
+            status_changed: 0,
         }
     }
 

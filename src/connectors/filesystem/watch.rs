@@ -5,6 +5,7 @@
 //! moved over the file. A name that rotation makes of the file's counts as the same. Anything else is new.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -15,10 +16,10 @@ use super::listing::ListedFile;
 use super::read::Opener;
 use super::reader::{FileReader, Mode};
 use super::record::FileRecord;
-use super::stamp::Stamp;
 use super::unpack::Compression;
 use crate::connectors::{Console, Discovery, Partition, Readiness, Remark};
 use crate::error::{Error, Result};
+use crate::storage::Lookahead;
 use crate::sync::lock;
 
 /// A file that is gone is remembered for a while, in case its share was only unmounted: for this long,
@@ -52,7 +53,7 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub fn new(opener: Opener, console: Console, records: Vec<FileRecord>) -> Watcher {
-        let is_single_file = opener.table.path.is_file();
+        let is_single_file = opener.table.root.as_local().is_some_and(Path::is_file);
         let entries = records.into_iter().map(Entry::new).collect();
         Watcher { opener, console, entries, last_listing: None, is_single_file }
     }
@@ -62,7 +63,7 @@ impl Watcher {
         let table = Arc::clone(&self.opener.table);
         let files = match table.list() {
             // A log is missing for a moment while it is rotated.
-            Err(_) if self.is_single_file && !table.path.exists() => Vec::new(),
+            Err(_) if self.is_single_file && !table.exists()? => Vec::new(),
             files => files?,
         };
         let mut listing = Listing::new(files);
@@ -104,15 +105,15 @@ impl Watcher {
             }
         }
         let mut partitions: Vec<Box<dyn Partition>> = Vec::new();
+        let lookahead = Lookahead::default();
         for (number, listed) in listing.files.iter().enumerate() {
-            let (file, reader) = match readers.remove(&number) {
+            let (file, mut reader) = match readers.remove(&number) {
                 Some(known) => known,
-                None if listing.claimed.contains(&number) || listed.metadata.len() == 0 => continue,
+                None if listing.claimed.contains(&number) || listed.stamp.length == 0 => continue,
                 None if listing.is_second_name(number) => continue,
                 None if self.is_copy_in_rotation(listed, &originals, &listing)? => continue,
                 None => {
-                    let record =
-                        FileRecord::unread(listed.key.clone(), Stamp::of(&listed.metadata));
+                    let record = FileRecord::unread(listed.key.clone(), listed.stamp);
                     let entry = Entry::new(record);
                     let file = Arc::clone(&entry.file);
                     self.entries.push(entry);
@@ -123,6 +124,7 @@ impl Watcher {
             if self.last_listing.is_some() || !listing.claimed.contains(&number) {
                 lock(&file).record.partition = format!("{} {:x}", listed.key, fastrand::u64(..));
             }
+            reader.join(&lookahead);
             let name = listed.path.display().to_string();
             partitions.push(Box::new(FollowedFile::new(
                 name,
@@ -136,7 +138,10 @@ impl Watcher {
     }
 
     fn mode(&self) -> Mode {
-        if self.opener.table.monitor_interval.is_some() { Mode::Following } else { Mode::Resumable }
+        let table = &self.opener.table;
+        // An object is whole once it can be seen.
+        let may_grow = table.monitor_interval.is_some() && table.root.as_local().is_some();
+        if may_grow { Mode::Following } else { Mode::Resumable }
     }
 
     /// Whether a new file is what rotation has copied from one that is still in its place. It is left
@@ -147,7 +152,11 @@ impl Watcher {
         originals: &HashMap<String, Arc<Mutex<Followed>>>,
         listing: &Listing,
     ) -> Result<bool> {
-        let stamp = Stamp::of(&listed.metadata);
+        // Only local logs are rotated. An object with the name and the first row of another is still another.
+        if listed.object.is_some() {
+            return Ok(false);
+        }
+        let stamp = listed.stamp;
         for name in names_before_rotation(&listed.key) {
             let Some(original) = originals.get(name) else { continue };
             let record = lock(original).record.clone();
@@ -168,7 +177,7 @@ impl Watcher {
 
     /// Whether `listed` may yet become the file that has been read, or a longer copy of it.
     fn is_being_overwritten(&self, file: &mut Followed, listed: &ListedFile) -> Result<bool> {
-        let stamp = Stamp::of(&listed.metadata);
+        let stamp = listed.stamp;
         if stamp.length == 0 {
             return Ok(true);
         }
@@ -198,7 +207,7 @@ impl Watcher {
 
     /// Finds out whether `listed` is the file that has been read, and whether it has more.
     fn examine(&self, file: &mut Followed, listed: &ListedFile, clue: Clue) -> Result<Verdict> {
-        let stamp = Stamp::of(&listed.metadata);
+        let stamp = listed.stamp;
         let has_same_id = matches!(clue, Clue::NameAndId | Clue::Id);
         match clue {
             Clue::Name if file.is_open => return self.examine_successor(file, listed),
@@ -235,7 +244,7 @@ impl Watcher {
         match outcome {
             Ok(()) => file.note_progress(&reader),
             // It has changed again just now. The next listing tells what it has become.
-            Err(Trouble::Changed(_)) if self.mode() == Mode::Following => {
+            Err(Trouble::Changed(_)) if self.opener.table.monitor_interval.is_some() => {
                 return Ok(Verdict::NothingToRead);
             }
             Err(trouble) => return Err(trouble.into()),
@@ -318,20 +327,5 @@ impl Discovery for Watcher {
         let present = self.entries.iter().filter(|entry| entry.gone_since.is_none());
         let records: Vec<_> = present.map(|entry| lock(&entry.file).record.clone()).collect();
         postcard::to_stdvec(&records).map_err(Error::internal)
-    }
-}
-
-/// Stands in for the watcher where there is nothing to watch: a pipe, or another process than the first.
-pub(super) struct NoWatcher {
-    pub is_endless: bool,
-}
-
-impl Discovery for NoWatcher {
-    fn poll(&mut self, _: &mut Vec<Box<dyn Partition>>) -> Result<Readiness> {
-        Ok(if self.is_endless { Readiness::Waiting } else { Readiness::Ended })
-    }
-
-    fn keeps_positions(&self) -> bool {
-        true
     }
 }

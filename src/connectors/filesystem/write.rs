@@ -1,28 +1,30 @@
 //! Writes inserts as files in a folder.
 //!
-//! A file grows under a hidden name and is renamed when it is whole, so a reader never sees part
-//! of one. No file is kept open, so any number of partitions can be written at once.
+//! A file is [hidden](Staging) until it is whole, so a reader never sees part of one.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::commit::Commit;
 use super::part::Part;
-use super::publish::{self, Pending, hidden};
-use super::{Filesystem, Rolling, cannot, visible_entries};
+use super::publish::Pending;
+use super::{Filesystem, Rolling};
 use crate::connectors::{
     Changelog, Console, PIECE_ROWS, Remark, Sink, SinkContext, Spread, TableSpec, Writer,
     has_one_writer,
 };
 use crate::error::{Error, Result};
 use crate::formats::{Encoded, Encoder, excerpt};
+use crate::storage::{Finishing, Staging, staging};
 use crate::types::{Batch, Blob, calendar};
 
 /// How many bytes a writer holds back, over all partitions, before they are written out.
 const BUFFER_BYTES: usize = 1 << 20;
+
+/// How many bytes of its objects a writer keeps in memory. Past that, the one that has most rolls early.
+const MOST_HELD: usize = 64 << 20;
 
 /// In bytes. The usual file systems take no longer name.
 const LONGEST_NAME: usize = 255;
@@ -33,6 +35,7 @@ const LONG_WAIT: i64 = 60_000;
 #[derive(Clone)]
 pub(super) struct Target {
     table: Arc<Filesystem>,
+    staging: Arc<dyn Staging>,
     encoder: Arc<dyn Encoder>,
     has_container: bool,
     has_one_writer: bool,
@@ -44,7 +47,15 @@ impl Target {
         let encoder = table.format.encoder(&table.stored, spec.zone)?;
         let (has_container, has_one_writer) =
             (encoder.container()?.is_some(), has_one_writer(spec));
-        Ok(Target { table: Arc::new(table), encoder, has_container, has_one_writer, overwrite })
+        let staging = staging(&table.root);
+        Ok(Target {
+            table: Arc::new(table),
+            staging,
+            encoder,
+            has_container,
+            has_one_writer,
+            overwrite,
+        })
     }
 
     /// The columns that files hold.
@@ -61,7 +72,8 @@ impl Target {
 
     /// Makes the table's folder, and brings it to the last checkpoint. Gives what the first writer starts with.
     fn make_ready(&self, context: &SinkContext) -> Result<Pending> {
-        let (root, mut pending) = (&self.table.path, Pending::default());
+        let (root, mut pending) = (&self.table.root, Pending::default());
+        let staging = &*self.staging;
         if let Some(recovery) = &context.recovery {
             pending = Pending::merged(&recovery.prepared)?;
             if recovery.is_committed {
@@ -69,8 +81,8 @@ impl Target {
             }
             if recovery.is_inherited {
                 let prefix = format!("part-{:013}-{}", calendar::now(), recovery.id);
-                for file in pending.inherit(root, &prefix)? {
-                    let (file, root) = (file.display(), root.display());
+                for file in pending.inherit(staging, &prefix)? {
+                    let file = file.display();
                     let warning = format!(
                         "the savepoint has rows in {file}, which is not in {root}, so they are left to the job that wrote them"
                     );
@@ -79,21 +91,14 @@ impl Target {
             }
             pending.check_present(root, self.overwrite)?;
         }
-        fs::create_dir_all(root).map_err(|cause| {
-            let error = cannot("make the folder", root, &cause);
-            if root.exists() {
-                error.help("the 'path' of a table that is written is a folder")
-            } else {
-                error
-            }
-        })?;
+        staging.make_root()?;
         if let Some(recovery) = &context.recovery {
-            pending.recover(root, &recovery.id, self.overwrite)?;
+            pending.recover(staging, recovery, self.overwrite)?;
         }
         if self.table.folders.columns.is_empty() {
             pending.uncommitted.entry(String::new()).or_default();
             if self.overwrite {
-                replaceable_files(root)?;
+                staging.replaceable(Path::new(""))?;
             }
         }
         Ok(pending)
@@ -153,6 +158,7 @@ impl Sink for Target {
                 files_begun: 0,
                 encoded: Encoded::default(),
                 growing: BTreeMap::new(),
+                finishing: Finishing::default(),
                 buffered: 0,
                 rolling: self.table.rolling.with_compaction(recovery.is_some()),
                 has_checkpoints: recovery.is_some(),
@@ -180,6 +186,7 @@ struct FileWriter {
     encoded: Encoded,
     /// By the folders of their partitions.
     growing: BTreeMap<String, Part>,
+    finishing: Finishing,
     buffered: usize,
     rolling: Rolling,
     has_checkpoints: bool,
@@ -198,7 +205,7 @@ struct FileWriter {
 
 impl FileWriter {
     fn begin(&mut self, partition: &str) -> Result<Part> {
-        let Target { table, encoder, overwrite, .. } = &self.target;
+        let Target { table, staging, encoder, overwrite, .. } = &self.target;
         if table.commit.is_some() || *overwrite {
             let due = match &table.commit {
                 Some(Commit { extractor: Some(extractor), delay, .. }) => {
@@ -209,11 +216,9 @@ impl FileWriter {
             self.pending.uncommitted.entry(partition.to_owned()).or_insert(due);
         }
         check_names(partition)?;
-        let folder = table.path.join(partition);
-        fs::create_dir_all(&folder).map_err(|cause| cannot("make the folder", &folder, &cause))?;
         let number = self.files_begun * self.all_workers + self.worker;
         let name = format!("{}-{number:06}.{}", self.prefix, encoder.extension());
-        let part = Part::create(&table.path, Path::new(partition).join(name), &**encoder)?;
+        let part = Part::create(&**staging, Path::new(partition).join(name), &**encoder)?;
         self.files_begun += 1;
         Ok(part)
     }
@@ -255,7 +260,7 @@ impl FileWriter {
         let (before, room) = (part.buffered(), self.rolling.size.saturating_sub(part.size()));
         add(part, room.try_into().unwrap_or(usize::MAX))?;
         self.buffered += part.buffered().saturating_sub(before);
-        if part.size() >= self.rolling.size {
+        if part.is_full(self.rolling) {
             self.roll_full_file(partition)?;
             // A job that is bound to end publishes then, so that after a failure it can be run
             // again without doubling its first rows.
@@ -283,17 +288,18 @@ impl FileWriter {
     fn roll(&mut self, part: Part) -> Result<()> {
         let Pending { publication, whole, .. } = &mut self.pending;
         let files = if self.target.overwrite { whole } else { &mut publication.files };
-        files.push(part.finish()?);
+        files.push(part.finish(&mut self.finishing)?);
         Ok(())
     }
 
     /// Without checkpoints there is nothing to wait for, and each writer publishes its own files as they roll.
     fn publish(&mut self) -> Result<()> {
         if !self.has_checkpoints {
-            let (root, publication) = (&self.target.table.path, &mut self.pending.publication);
+            let (staging, publication) = (&self.target.staging, &mut self.pending.publication);
+            self.finishing.wait()?;
             // A file that is renamed before it is synced may be empty after a loss of power.
-            publish::sync(root, &publication.files)?;
-            publication.carry_out(root, false)?;
+            staging.sync(&publication.files)?;
+            staging.publish(publication, false)?;
             *publication = Default::default();
         }
         Ok(())
@@ -306,7 +312,7 @@ impl FileWriter {
             (self.console)(Remark::Note(format!(
                 "a file in {} stays hidden until it rolls or the job stops; to see rows sooner, \
                  shorten 'sink.rolling-policy.rollover-interval'",
-                self.target.table.path.display()
+                self.target.table.root
             )));
         }
     }
@@ -322,7 +328,13 @@ impl FileWriter {
 
     fn write_out(&mut self) -> Result<()> {
         self.buffered = 0;
-        self.growing.values_mut().try_for_each(Part::write_out)
+        self.growing.values_mut().try_for_each(Part::write_out)?;
+        while self.growing.values().map(Part::held).sum::<usize>() > MOST_HELD
+            && let Some((partition, _)) = self.growing.iter().max_by_key(|(_, part)| part.held())
+        {
+            self.roll_full_file(&partition.clone())?;
+        }
+        Ok(())
     }
 
     /// Has each of these partitions marked as complete, when its file is published.
@@ -342,14 +354,10 @@ impl FileWriter {
 impl Drop for FileWriter {
     /// If the job can be resumed, it is for recovery to say which files count.
     fn drop(&mut self) {
-        let Pending { publication, whole, .. } = &self.pending;
-        for file in whole
-            .iter()
-            .chain(&publication.files)
-            .chain(&self.prepared)
-            .filter(|_| !self.is_resumable)
-        {
-            let _ = fs::remove_file(hidden(&self.target.table.path.join(file)));
+        let _ = self.finishing.wait();
+        if !self.is_resumable {
+            let Pending { publication, whole, .. } = &self.pending;
+            self.target.staging.abandon(&[whole, &publication.files, &self.prepared[..]].concat());
         }
     }
 }
@@ -428,7 +436,6 @@ impl Writer for FileWriter {
     }
 
     fn finish(&mut self, is_complete: bool) -> Result<()> {
-        let table = Arc::clone(&self.target.table);
         if self.target.overwrite && !is_complete {
             let message = "INSERT OVERWRITE was stopped before its end, so the old files are kept";
             let error = Error::data(message).help("let it run to the end, or use INSERT INTO");
@@ -438,10 +445,7 @@ impl Writer for FileWriter {
         if self.target.overwrite {
             let Pending { publication, whole, uncommitted, .. } = &mut self.pending;
             for partition in uncommitted.keys().map(Path::new) {
-                let files = replaceable_files(&table.path.join(partition))?;
-                publication.replaced.extend(
-                    files.iter().flat_map(|it| it.file_name()).map(|name| partition.join(name)),
-                );
+                publication.replaced.extend(self.target.staging.replaceable(partition)?);
             }
             publication.files.append(whole);
         }
@@ -470,7 +474,9 @@ impl Writer for FileWriter {
         for part in self.growing.values_mut() {
             unfinished.push(part.save(&mut to_sync)?);
         }
-        publish::sync(&self.target.table.path, &to_sync)?;
+        self.growing.values_mut().try_for_each(Part::wait)?;
+        self.finishing.wait()?;
+        self.target.staging.sync(&to_sync)?;
         let saved = postcard::to_stdvec(&self.pending);
         self.pending.unfinished.clear();
         self.prepared = std::mem::take(&mut self.pending.publication).files;
@@ -478,9 +484,7 @@ impl Writer for FileWriter {
     }
 
     fn commit(&mut self, prepared: &[Blob]) -> Result<()> {
-        let (root, publication) = (&self.target.table.path, Pending::merged(prepared)?.publication);
-        publish::check_shared(root, &publication.files)?;
-        publication.carry_out(root, false)
+        self.target.staging.publish(&Pending::merged(prepared)?.publication, false)
     }
 }
 
@@ -491,17 +495,5 @@ fn check_names(partition: &str) -> Result<()> {
             "the folder of partition {} would have a name of over {LONGEST_NAME} bytes",
             excerpt(name.as_bytes())
         ))),
-    }
-}
-
-/// The files that INSERT OVERWRITE replaces. A mistaken path must not cost a whole tree.
-fn replaceable_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let files = visible_entries(folder)?;
-    match files.iter().find(|path| path.is_dir()) {
-        None => Ok(files),
-        Some(inner) => {
-            let message = format!("INSERT OVERWRITE would remove the folder {}", inner.display());
-            Err(Error::data(message).help("remove it yourself, or write to another 'path'"))
-        }
     }
 }

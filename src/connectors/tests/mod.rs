@@ -62,6 +62,7 @@ impl Table {
     fn spec(&self) -> TableSpec<'_> {
         let Table { span, options, physical, metadata, partitioned_by, .. } = self;
         static LOG: std::sync::LazyLock<Arc<Log>> = std::sync::LazyLock::new(Arc::default);
+        static S3: std::sync::LazyLock<S3Settings> = std::sync::LazyLock::new(S3Settings::default);
         TableSpec {
             name: "t",
             span,
@@ -71,8 +72,10 @@ impl Table {
             persisted: &[],
             primary_key: &[],
             partitioned_by,
+            has_watermark: false,
             log: &LOG,
             zone: &ZONE,
+            s3: &S3,
             batch_mode: false,
             idle_timeout: None,
             watermark_interval: None,

@@ -20,12 +20,12 @@ fn mistakes_are_refused_by_name() {
         (table().with(&[("connector", "filesytem")]), "did you mean `filesystem`"),
         (table().with(&[("connector", "mongodb")]), "Kafka Connect"),
         (table().with(&[("connector", "hive")]), "'hive' is not supported"),
-        (table().with(&[("connector", "iceberg")]), "'parquet'"),
+        (table().with(&[("connector", "paimon")]), "'parquet'"),
         (table().with(&[("connector", "kinesis")]), "use 'kafka'"),
         (table().with(&[("connector", "oracle-cdc")]), "'debezium-json'"),
         (table().with(&[("connector", "print")]), "cannot be read"),
         (file.with(&[("format", "orc")]), "'orc' is not supported"),
-        (file.with(&[("path", "s3://bucket/x")]), "`s3` is not supported"),
+        (file.with(&[("path", "hdfs://node/x")]), "`hdfs` is not supported"),
         (file.with(&[("csv.field-delimeter", ";")]), "did you mean `csv.field-delimiter`"),
         (file.with(&[("null-literal", "")]), "did you mean `csv.null-literal`"),
         (file.with(&[("csv.field-delimiter", "::")]), "one ASCII character"),
@@ -60,6 +60,7 @@ fn the_manual_has_every_option() {
         include_str!("../../../docs/kafka.md"),
         include_str!("../../../docs/databases.md"),
         include_str!("../../../docs/formats.md"),
+        include_str!("../../../docs/iceberg.md"),
     ]
     .concat();
     let table =
@@ -91,6 +92,7 @@ fn the_manual_has_every_option() {
             let mut table = table
                 .with(&kafka)
                 .with(&database)
+                .with(&[("catalog-type", "hadoop"), ("warehouse", "x")])
                 .with(&faker)
                 .with(&schemas)
                 .with(&[("connector", connector), ("format", format)]);

@@ -26,6 +26,7 @@ pub(super) use self::table::{
     Combine, DiskTable, OWNER_PREFIX, SavedTable, order_of_time, owner_prefix,
 };
 use crate::error::{Error, Result};
+use crate::storage::temporary_folder;
 
 /// How the names of segments begin. The token of the last checkpoint before their making follows.
 pub(crate) const SEGMENT: &str = "segment-";
@@ -86,15 +87,6 @@ impl Disk {
             Err(cause) => Err(cannot_read(&path, &cause)),
         }
     }
-}
-
-/// On many systems `/tmp` is in memory, where spilling would gain nothing.
-fn temporary_folder() -> PathBuf {
-    let on_disk = Path::new("/var/tmp");
-    if std::env::var_os("TMPDIR").is_none() && tempfile::tempfile_in(on_disk).is_ok() {
-        return on_disk.to_owned();
-    }
-    std::env::temp_dir()
 }
 
 /// The file of a segment. It goes with its segment, unless a checkpoint has listed it.

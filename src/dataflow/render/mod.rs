@@ -35,6 +35,7 @@ use crate::connectors::{Console, Spread};
 use crate::plan::{
     self, Correction, Domain, Node, NodeId, Plan, Role, Side, StateOrigin, StateUse, name,
 };
+use crate::sync::StopCheck;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scopes<'o, 's> {
@@ -55,7 +56,7 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     pub registry: Option<Registry>,
     /// For the operators that ask a database: where they tell of an outage, and when they give up waiting for its end.
     pub console: Console,
-    pub is_stopping: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub is_stopping: StopCheck,
     /// The state that the job resumes from.
     pub saved: &'a [Section],
     built: HashMap<NodeId, Relation<'s>>,

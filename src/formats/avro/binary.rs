@@ -11,7 +11,7 @@ use crate::types::{DataType, Field, Value, calendar, decimal};
 
 /// An `int` or a `long`: seven bits at a time, with the sign in the lowest.
 #[inline(always)]
-pub(super) fn write_long(n: i64, out: &mut Vec<u8>) {
+pub(crate) fn write_long(n: i64, out: &mut Vec<u8>) {
     let mut bits = (n << 1 ^ n >> 63) as u64;
     while bits >= 0x80 {
         out.push(bits as u8 | 0x80);
@@ -21,7 +21,7 @@ pub(super) fn write_long(n: i64, out: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-pub(super) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     write_long(bytes.len() as i64, out);
     out.extend_from_slice(bytes);
 }

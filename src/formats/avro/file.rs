@@ -3,9 +3,7 @@
 //! The crate's own reader is not used. It takes an empty block, or one that is cut off in its first
 //! bytes, for the end of the file, and it does not give the schema's JSON.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
-use std::path::Path;
 use std::sync::Arc;
 
 use apache_avro::reader::datum::GenericDatumReader;
@@ -18,6 +16,7 @@ use super::resolve::Resolution;
 use crate::error::{Error, Result};
 use crate::formats::messages::rows_of;
 use crate::formats::{Block, Blocks, Projection, excerpt};
+use crate::storage::File;
 
 /// How many records are converted at a time.
 const BATCH_ROWS: usize = 2048;
@@ -25,9 +24,8 @@ const BATCH_ROWS: usize = 2048;
 /// Records of nothing but nulls take no bytes, so a damaged count of them could go on for ever.
 const MAX_EMPTY_RECORDS: u64 = 1 << 24;
 
-pub(super) fn open(path: &Path, projection: &Arc<Projection>) -> Result<Box<dyn Blocks>> {
-    let file = File::open(path).map_err(cannot_read)?;
-    let mut input = Input(BufReader::new(file));
+pub(super) fn open(file: File, projection: &Arc<Projection>) -> Result<Box<dyn Blocks>> {
+    let mut input = Input(BufReader::with_capacity(64 << 10, file.into_stream()));
     if input.bytes(4)? != b"Obj\x01" {
         return Err(not_avro("it does not start as an Avro file does"));
     }
@@ -61,7 +59,7 @@ fn cannot_read(cause: std::io::Error) -> Error {
     Error::io("cannot read the file", &cause)
 }
 
-struct Input(BufReader<File>);
+struct Input(BufReader<Box<dyn Read + Send>>);
 
 impl Input {
     fn is_at_end(&mut self) -> Result<bool> {

@@ -4,7 +4,7 @@
 //! in a [`registry`]; [`resolve`] finds their fields by name. A plain message has the schema that
 //! [`schema`] makes of the table. [`mod@debezium`] has records that are changes to rows.
 
-mod binary;
+pub(crate) mod binary;
 mod debezium;
 mod file;
 mod messages;
@@ -112,7 +112,7 @@ impl Format for Avro {
     }
 
     fn blocks(&self) -> Option<OpenBlocks> {
-        self.registry.is_none().then_some(Box::new(file::open))
+        self.registry.is_none().then_some(Arc::new(file::open))
     }
 
     fn messages(&self, projection: &Arc<Projection>) -> Result<Box<dyn Messages>> {

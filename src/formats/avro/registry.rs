@@ -12,14 +12,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::parsed::Parsed;
 use crate::error::{Error, Result};
 use crate::formats::{Options, excerpt};
 use crate::sync::lock;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How often every server is tried before a call fails.
@@ -116,14 +114,7 @@ impl Registry {
             &[&key("ssl.keystore.location"), &key("ssl.truststore.location")],
             "name a PEM file of trusted certificates in the environment variable SSL_CERT_FILE",
         )?;
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls);
-        let agent = Agent::config_builder()
-            .tls_config(tls.root_certs(RootCerts::PlatformVerifier).build())
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(CALL_TIMEOUT));
+        let agent = crate::storage::http::client().timeout_global(Some(CALL_TIMEOUT));
         Ok(Registry {
             format,
             servers,

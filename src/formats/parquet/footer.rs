@@ -19,8 +19,13 @@ fn row_count(footer: &ParquetMetaData) -> i64 {
 /// The crate would turn an INT96 into 64 bits of nanoseconds, which wrap outside 1677 to 2262. Pages
 /// encode the two types alike, so the bytes come through untouched, for [`int96_nanos`].
 pub(super) fn mended(footer: &ParquetMetaData) -> Result<ParquetMetaData> {
+    let schema = footer.file_metadata().schema_descr().root_schema_ptr();
+    with_schema(footer, with_int96_as_bytes(&schema)?)
+}
+
+/// The `schema` has the same columns in the same order.
+pub(super) fn with_schema(footer: &ParquetMetaData, schema: TypePtr) -> Result<ParquetMetaData> {
     let file = footer.file_metadata();
-    let schema = with_int96_as_bytes(&file.schema_descr().root_schema_ptr())?;
     // The crate reads no page of a file that has no rows, so it could not show that claim to be false.
     let rows = row_count(footer).max(1);
     let file = FileMetaData::new(

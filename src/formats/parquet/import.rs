@@ -30,10 +30,13 @@ fn scalar_type(ty: &Arrow) -> Option<DataType> {
     })
 }
 
-/// A field by its name, or else by that in another letter case.
-pub(super) fn find(fields: &Fields, name: &str) -> Option<usize> {
+/// A field by its name, or else by that in another letter case, unless one of the `declared` ones is spelt so.
+pub(super) fn find(fields: &Fields, name: &str, declared: &[Field]) -> Option<usize> {
     let exact = fields.iter().position(|field| field.name() == name);
-    exact.or_else(|| fields.iter().position(|field| field.name().eq_ignore_ascii_case(name)))
+    let is_alike = |stored: &String| {
+        stored.eq_ignore_ascii_case(name) && declared.iter().all(|it| it.name != *stored)
+    };
+    exact.or_else(|| fields.iter().position(|field| is_alike(field.name())))
 }
 
 /// Whether arrays of one type can be read as the other.
@@ -41,7 +44,7 @@ pub(super) fn fits(from: &Arrow, to: &DataType) -> bool {
     match (from, to, to.as_map()) {
         (Arrow::List(from), DataType::Array(to), _) => fits(from.data_type(), to),
         (Arrow::Struct(from), DataType::Row(to), _) => to.iter().all(|field| {
-            find(from, &field.name).is_none_or(|at| fits(from[at].data_type(), &field.ty))
+            find(from, &field.name, to).is_none_or(|at| fits(from[at].data_type(), &field.ty))
         }),
         (Arrow::Map(entry, _), _, Some((key, value))) => matches!(
             entry.data_type(),
@@ -89,6 +92,13 @@ pub(super) fn column(
             let micros = array.as_primitive::<TimestampMicrosecondType>();
             Data::Int(micros.unary(|micros| micros.div_euclid(1000)))
         }
+        (
+            Arrow::Timestamp(TimeUnit::Microsecond, _),
+            DataType::Timestamp(6) | DataType::TimestampLtz(6),
+        ) if zone.is_none() => {
+            let micros = array.as_primitive::<TimestampMicrosecondType>();
+            Data::Wide(micros.unary(|micros| i128::from(micros) * 1000))
+        }
         _ => {
             let or_null = |row| {
                 value(array, row, ty, zone).or_else(|| {
@@ -123,7 +133,7 @@ fn value(array: &dyn Array, row: usize, ty: &DataType, zone: Option<&Zone>) -> O
                 .map(Value::List);
         }
         (Arrow::Struct(names), DataType::Row(fields)) => {
-            let field = |field: &Field| match find(names, &field.name) {
+            let field = |field: &Field| match find(names, &field.name, fields) {
                 Some(at) => value(array.as_struct().column(at), row, &field.ty, zone),
                 None => Some(Value::Null),
             };

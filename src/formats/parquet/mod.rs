@@ -1,5 +1,7 @@
 //! The format `parquet`. Columns are found by name, and only those that a query needs are read.
 
+#[cfg(feature = "iceberg")]
+mod field_ids;
 mod footer;
 mod import;
 mod read;
@@ -11,8 +13,11 @@ use std::sync::Arc;
 
 use parquet::basic::Compression;
 
+#[cfg(feature = "iceberg")]
+pub(crate) use self::field_ids::{FieldIds, open_by_id};
 use super::{Encoder, Format, Messages, OpenBlocks, Options, Projection};
 use crate::error::{Error, Result};
+use crate::storage::File;
 use crate::types::{Field, Zone};
 
 /// How many rows are read at a time.
@@ -112,15 +117,16 @@ fn only_files() -> Error {
 
 impl Format for Parquet {
     fn blocks(&self) -> Option<OpenBlocks> {
-        if self.uses_machine_zone {
-            Some(Box::new(|path, projection| read::open(path, projection, Some(Zone::system()))))
-        } else {
-            Some(Box::new(|path, projection| read::open(path, projection, None)))
-        }
+        let zone = self.uses_machine_zone.then(Zone::system);
+        Some(Arc::new(move |file, projection| {
+            let footer = read::Footer::read(&file)?;
+            footer.check_names(&projection.fields)?;
+            read::open(footer, projection, zone.clone())
+        }))
     }
 
-    fn count_rows(&self, path: &std::path::Path) -> Option<u64> {
-        read::count_rows(path)
+    fn count_rows(&self, file: File) -> Option<u64> {
+        read::Footer::read(&file).ok()?.metadata.file_metadata().num_rows().try_into().ok()
     }
 
     fn messages(&self, _: &Arc<Projection>) -> Result<Box<dyn Messages>> {

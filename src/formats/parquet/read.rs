@@ -1,18 +1,19 @@
 //! Parquet files as rows.
 
-use std::fs::File;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType as Arrow, Fields, Schema};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 
-use super::row_group::{RowGroup, SharedFile};
+use super::row_group::{Pages, RowGroup};
 use super::{BATCH_ROWS, footer, import, statistics};
 use crate::error::{Error, Result};
 use crate::formats::{Block, Blocks, Projection, Rows};
+use crate::storage::File;
 use crate::types::{Batch, Column, Field, Value, Zone};
 
 pub(super) fn not_parquet(cause: impl std::fmt::Display) -> Error {
@@ -25,24 +26,55 @@ pub(super) fn reading<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Re
     outcome.unwrap_or_else(|_| Err("it is damaged".to_owned())).map_err(not_parquet)
 }
 
-/// None for a file that cannot be read, which is reported once its rows are wanted.
-pub(super) fn count_rows(path: &Path) -> Option<u64> {
-    let file = File::open(path).ok()?;
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let footer = reading(|| ArrowReaderMetadata::load(&file, options)).ok()?;
-    footer.metadata().file_metadata().num_rows().try_into().ok()
+/// The end of an object that is fetched in the hope that it has the whole footer.
+const TAIL_BYTES: u64 = 64 << 10;
+
+/// An object up to this size is fetched whole, in one request.
+const SMALL_FILE: u64 = 1 << 20;
+
+/// How many row groups of an object are fetched before their turn, if the budget has room.
+const MOST_GROUPS_AHEAD: usize = 8;
+
+/// A file that is opened before its turn leaves so much of the budget to those that are being read.
+const ROOM_FOR_OTHERS: u64 = 48 << 20;
+
+pub(super) struct Footer {
+    pub file: File,
+    pub metadata: Arc<ParquetMetaData>,
+}
+
+impl Footer {
+    pub fn read(file: &File) -> Result<Footer> {
+        let length = file.length();
+        let tail = if length <= SMALL_FILE { 0..length } else { length - TAIL_BYTES..length };
+        let file = file.expecting(vec![tail]);
+        file.wait()?;
+        let pages = Pages(file.clone());
+        let metadata = reading(|| ParquetMetaDataReader::new().parse_and_finish(&pages))?;
+        Ok(Footer { file, metadata: Arc::new(metadata) })
+    }
+
+    /// A file that has none of a table's columns is more likely another table's than all NULL.
+    pub fn check_names(&self, fields: &[Field]) -> Result<()> {
+        let columns = self.metadata.file_metadata().schema().get_fields();
+        let names: Vec<_> = columns.iter().map(|column| column.name()).collect();
+        if fields.iter().any(|field| names.iter().any(|it| it.eq_ignore_ascii_case(&field.name))) {
+            return Ok(());
+        }
+        Err(Error::data("the file has none of the table's columns")
+            .help(format!("its columns are: {}", names.join(", "))))
+    }
 }
 
 /// With a `zone`, each timestamp is read as the wall time that its instant has there.
 pub(super) fn open(
-    path: &Path,
+    Footer { file, metadata }: Footer,
     projection: &Arc<Projection>,
     zone: Option<Zone>,
 ) -> Result<Box<dyn Blocks>> {
-    let file = File::open(path).map_err(|cause| Error::io("cannot read the file", &cause))?;
     // Without the writer's own Arrow types, each Parquet type has one layout.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let as_written = reading(|| ArrowReaderMetadata::load(&file, options.clone()))?;
+    let as_written = reading(|| ArrowReaderMetadata::try_new(metadata, options.clone()))?;
     // Types are checked before the footer is mended, while an INT96 still is a timestamp.
     let roots = wanted_roots(as_written.schema().fields(), projection)?;
     let metadata = reading(|| {
@@ -55,10 +87,11 @@ pub(super) fn open(
     let is_excluded = statistics::excluded_groups(&as_written, projection, zone.is_some());
     for (group, is_excluded) in as_written.metadata().row_groups().iter().zip(is_excluded) {
         let rows = group.num_rows().try_into().map_err(|_| not_parquet("it is damaged"))?;
-        groups.push(Extent { rows, is_excluded });
+        let ranges = reading(|| Ok::<_, String>(ranges_of(group, &roots)))?;
+        groups.push(Extent { rows, is_excluded, ranges, fetched: None });
     }
-    Ok(Box::new(Reader {
-        file: SharedFile::new(file).map_err(|cause| Error::io("cannot read the file", &cause))?,
+    let mut reader = Reader {
+        file,
         metadata,
         groups,
         group: 0,
@@ -66,7 +99,21 @@ pub(super) fn open(
         open_group: None,
         rest: None,
         conversion: Arc::new(Conversion { roots, projection: Arc::clone(projection), zone }),
-    }))
+    };
+    reader.fetch_ahead(1, ROOM_FOR_OTHERS);
+    Ok(Box::new(reader))
+}
+
+/// Where the pages of these columns are.
+fn ranges_of(group: &RowGroupMetaData, roots: &[Option<usize>]) -> Vec<Range<u64>> {
+    let mut ranges = Vec::new();
+    for (leaf, chunk) in group.columns().iter().enumerate() {
+        if roots.contains(&Some(group.schema_descr().get_column_root_idx(leaf))) {
+            let (start, length) = chunk.byte_range();
+            ranges.push(start..start.saturating_add(length));
+        }
+    }
+    ranges
 }
 
 /// Views point into the file's pages and dictionaries, so that no text is copied.
@@ -88,14 +135,9 @@ fn with_text_as_views(stored: &Fields, roots: &[Option<usize>], projection: &Pro
 
 /// For each column that the query reads, its place among the `stored` ones, if the file has it.
 fn wanted_roots(stored: &Fields, projection: &Projection) -> Result<Vec<Option<usize>>> {
-    if projection.fields.iter().all(|field| import::find(stored, &field.name).is_none()) {
-        let names: Vec<_> = stored.iter().map(|field| field.name().as_str()).collect();
-        return Err(Error::data("the file has none of the table's columns")
-            .help(format!("its columns are: {}", names.join(", "))));
-    }
     let mut roots = Vec::new();
     for Field { name, ty, .. } in projection.wanted() {
-        let root = import::find(stored, name);
+        let root = import::find(stored, name, &projection.fields);
         if let Some(at) = root
             && !import::fits(stored[at].data_type(), ty)
         {
@@ -112,11 +154,14 @@ struct Extent {
     rows: usize,
     /// Whether its statistics show that the query wants none of its rows.
     is_excluded: bool,
+    /// The bytes that the query reads, and the file with those on their way.
+    ranges: Vec<Range<u64>>,
+    fetched: Option<File>,
 }
 
 /// Deals out the rows by the footer alone. Their pages are read by whichever threads get the blocks.
 struct Reader {
-    file: SharedFile,
+    file: File,
     metadata: ArrowReaderMetadata,
     groups: Vec<Extent>,
     /// The row group in hand, and the first of its rows that is in no batch yet.
@@ -140,15 +185,31 @@ struct Slice {
 }
 
 impl Reader {
+    /// Begins to fetch so many of the next row groups, as long as that leaves `room` in the budget.
+    fn fetch_ahead(&mut self, count: usize, room: u64) {
+        let next = self.groups.iter_mut().skip(self.group + usize::from(self.open_group.is_some()));
+        for extent in next.filter(|extent| !extent.is_excluded).take(count) {
+            let lengths = extent.ranges.iter().map(|range| range.end - range.start);
+            if extent.fetched.is_none() {
+                if !self.file.can_fetch_ahead(lengths.fold(room, u64::saturating_add)) {
+                    return;
+                }
+                extent.fetched = Some(self.file.expecting(extent.ranges.clone()));
+            }
+        }
+    }
+
     fn leave_group(&mut self) {
+        self.groups[self.group].fetched = None;
         (self.group, self.row, self.open_group) = (self.group + 1, 0, None);
     }
 
     fn next_batch(&mut self, rows_in_group: usize) -> Slice {
         let group = self.open_group.get_or_insert_with(|| {
             let roots = self.conversion.roots.iter().flatten().copied().collect();
+            let Extent { ranges, fetched, .. } = &mut self.groups[self.group];
             Arc::new(RowGroup::new(
-                &self.file,
+                fetched.take().unwrap_or_else(|| self.file.expecting(ranges.clone())),
                 &self.metadata,
                 self.group,
                 self.row..rows_in_group,
@@ -163,6 +224,10 @@ impl Reader {
             start: 0,
             len,
         };
+        // One who only looks at the first rows does not set off the other groups.
+        if self.row > 0 || self.group > 0 {
+            self.fetch_ahead(MOST_GROUPS_AHEAD, 0);
+        }
         self.row += len;
         if self.row == rows_in_group {
             self.leave_group();
@@ -176,8 +241,8 @@ impl Blocks for Reader {
         let mut slice = match (self.rest.take(), self.groups.get(self.group)) {
             (Some(rest), _) => rest,
             (None, None) => return Ok(None),
-            (None, Some(&Extent { rows, is_excluded: false })) => self.next_batch(rows),
-            (None, Some(&Extent { rows, is_excluded: true })) => {
+            (None, Some(&Extent { rows, is_excluded: false, .. })) => self.next_batch(rows),
+            (None, Some(&Extent { rows, is_excluded: true, .. })) => {
                 let (count, conversion) = (rows - self.row, Arc::clone(&self.conversion));
                 self.leave_group();
                 return Ok(Some((count, Box::new(move || conversion.no_rows(count)))));

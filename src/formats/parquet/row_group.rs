@@ -4,8 +4,7 @@
 //! behind a lock of its own, and threads that want successive batches take turns at them.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::BufReader;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -21,59 +20,37 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::BATCH_ROWS;
 use super::read::{not_parquet, reading};
 use crate::error::{Error, Result};
+use crate::storage::{File, FileReader};
 use crate::sync::lock;
 
 /// Enough for the header of most pages.
 const HEADER_BYTES: usize = 1024;
 
-/// A file in which each reader has a position of its own. Those that the crate makes of a [`File`] share one.
+/// A file as the crate reads it.
 #[derive(Clone)]
-pub(super) struct SharedFile {
-    file: Arc<Mutex<File>>,
-    length: u64,
-    position: u64,
-}
+pub(super) struct Pages(pub File);
 
-impl SharedFile {
-    pub fn new(file: File) -> io::Result<SharedFile> {
-        Ok(SharedFile {
-            length: file.metadata()?.len(),
-            file: Arc::new(Mutex::new(file)),
-            position: 0,
-        })
-    }
-}
-
-impl Read for SharedFile {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut file = lock(&self.file);
-        file.seek(SeekFrom::Start(self.position))?;
-        let count = file.read(buffer)?;
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
-impl Length for SharedFile {
+impl Length for Pages {
     fn len(&self) -> u64 {
-        self.length
+        self.0.length()
     }
 }
 
-impl ChunkReader for SharedFile {
-    type T = BufReader<SharedFile>;
+impl ChunkReader for Pages {
+    type T = BufReader<FileReader>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::with_capacity(HEADER_BYTES, SharedFile { position: start, ..self.clone() }))
+        Ok(BufReader::with_capacity(HEADER_BYTES, self.0.reader_at(start)))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        lock(&self.file).get_bytes(start, length)
+        let bytes = self.0.read(start..start.saturating_add(length as u64));
+        bytes.map_err(|error| ParquetError::General(error.message().to_owned()))
     }
 }
 
 pub(super) struct RowGroup {
-    file: SharedFile,
+    file: File,
     metadata: ArrowReaderMetadata,
     number: usize,
     /// Those that are read, up to the last that the footer counts.
@@ -95,7 +72,7 @@ struct ColumnReader {
 
 impl RowGroup {
     pub fn new(
-        file: &SharedFile,
+        file: File,
         metadata: &ArrowReaderMetadata,
         number: usize,
         rows: Range<usize>,
@@ -106,11 +83,12 @@ impl RowGroup {
             Mutex::new(ColumnReader { root, batches: None, next_row, passed, failure: None })
         };
         let columns = roots.into_iter().map(column).collect();
-        RowGroup { file: file.clone(), metadata: metadata.clone(), number, rows, columns }
+        RowGroup { file, metadata: metadata.clone(), number, rows, columns }
     }
 
     /// The columns of the batch that begins at `first_row`. Each batch can be had once.
     pub fn batch(&self, first_row: usize) -> Result<Vec<ArrayRef>> {
+        self.file.wait()?;
         let mut arrays = Vec::new();
         // The columns that another thread is at are left for last.
         for column in &self.columns {
@@ -141,7 +119,7 @@ impl RowGroup {
 
     fn open(&self, root: usize) -> Result<ParquetRecordBatchReader> {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.file.clone(),
+            Pages(self.file.clone()),
             self.metadata.clone(),
         );
         let mask = ProjectionMask::roots(builder.parquet_schema(), [root]);

@@ -25,7 +25,7 @@ pub(super) fn excluded_groups(
         if shifts_times && field.ty.is_timestamp() {
             continue;
         }
-        let Some([minima, maxima]) = extremes(file, field) else { continue };
+        let Some([minima, maxima]) = extremes(file, field, &projection.fields) else { continue };
         for (group, is_excluded) in is_excluded.iter_mut().enumerate() {
             *is_excluded |= compare(&maxima.value(group), least) == Some(Ordering::Less)
                 || compare(&minima.value(group), greatest) == Some(Ordering::Greater);
@@ -35,9 +35,9 @@ pub(super) fn excluded_groups(
 }
 
 /// The least and the greatest value in each row group, or NULL where that is not known.
-fn extremes(file: &ArrowReaderMetadata, field: &Field) -> Option<[Column; 2]> {
+fn extremes(file: &ArrowReaderMetadata, field: &Field, declared: &[Field]) -> Option<[Column; 2]> {
     let (schema, groups) = (file.schema(), file.metadata().row_groups());
-    let stored = schema.field(import::find(schema.fields(), &field.name)?);
+    let stored = schema.field(import::find(schema.fields(), &field.name, declared)?);
     let converter =
         StatisticsConverter::try_new(stored.name(), schema, file.parquet_schema()).ok()?;
     let leaf = converter.parquet_column_index()?;

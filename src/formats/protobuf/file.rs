@@ -1,8 +1,6 @@
 //! Reads files in which each message follows its length, as Java's `writeDelimitedTo` writes them.
 
-use std::fs::File;
 use std::io::{BufReader, Read};
-use std::path::Path;
 use std::sync::Arc;
 
 use prost_reflect::prost::decode_length_delimiter;
@@ -10,6 +8,7 @@ use prost_reflect::prost::decode_length_delimiter;
 use super::read::Reader;
 use crate::error::{Error, Result};
 use crate::formats::{Block, Blocks, Messages};
+use crate::storage::File;
 
 /// About how much is decoded at a time.
 const BATCH_BYTES: usize = 512 << 10;
@@ -19,13 +18,13 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The most bytes that a length can take.
 const MAX_VARINT_BYTES: u64 = 10;
 
-pub(super) fn open(path: &Path, reader: Reader) -> Result<Box<dyn Blocks>> {
-    let input = BufReader::new(File::open(path).map_err(cannot_read)?);
+pub(super) fn open(file: File, reader: Reader) -> Result<Box<dyn Blocks>> {
+    let input = BufReader::with_capacity(64 << 10, file.into_stream());
     Ok(Box::new(Delimited { input, reader: Arc::new(reader), failure: None }))
 }
 
 struct Delimited {
-    input: BufReader<File>,
+    input: BufReader<Box<dyn Read + Send>>,
     reader: Arc<Reader>,
     /// Kept until the messages before it have been handed out.
     failure: Option<Error>,

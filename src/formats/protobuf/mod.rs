@@ -43,8 +43,8 @@ pub(super) fn configure(options: &mut Options, fields: &[Field]) -> Result<Arc<d
 impl Format for Protobuf {
     fn blocks(&self) -> Option<OpenBlocks> {
         let format = self.clone();
-        Some(Box::new(move |path, projection| {
-            file::open(path, read::Reader::new(&format, projection))
+        Some(Arc::new(move |file, projection| {
+            file::open(file, read::Reader::new(&format, projection))
         }))
     }
 

@@ -4,7 +4,6 @@ use super::schema::Schema;
 use super::*;
 use crate::catalog::Object;
 use crate::connectors::{self, Source, TableSpec, Timing};
-use crate::error::resolve;
 use crate::formats::{CHANGE_DETAIL, change_detail_type};
 use crate::sql::ast::ColumnKind;
 use crate::types::Batch;
@@ -180,11 +179,8 @@ impl Binder<'_> {
             .options
             .iter()
             .filter(|option| hints.iter().all(|hint| hint.key != option.key));
-        let mut options: Vec<_> = kept.chain(hints).cloned().collect();
-        for option in &mut options {
-            option.value =
-                resolve(&option.key, &option.value).map_err(|error| error.at(&option.span))?;
-        }
+        let options =
+            connectors::with_references_resolved(&Vec::from_iter(kept.chain(hints).cloned()))?;
         let partitioned_by: Vec<_> =
             definition.partitioned_by.iter().map(|name| name.text.clone()).collect();
         let spec = TableSpec {
@@ -196,9 +192,11 @@ impl Binder<'_> {
             persisted: &schema.persisted,
             primary_key: &schema.primary_key(table),
             partitioned_by: &partitioned_by,
+            has_watermark: definition.watermark.is_some(),
             log: &table.log,
             zone: &self.context.zone,
             batch_mode: self.catalog.settings.batch_mode,
+            s3: &self.catalog.settings.s3,
             idle_timeout: self.catalog.settings.idle_timeout,
             watermark_interval: self.catalog.settings.watermark_interval,
         };

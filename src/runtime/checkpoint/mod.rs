@@ -5,10 +5,13 @@
 //! make their output safe, and the job goes on. Meanwhile a thread syncs the files and makes the manifest current.
 //! After that the sinks publish.
 
+mod cache;
 mod corrections;
 mod format_1;
 mod frames;
 mod manifest;
+mod mirror;
+mod objects;
 mod publishing;
 mod repair;
 mod resumption;

@@ -9,6 +9,7 @@ use super::store::{Segments, Store};
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
 use crate::runtime::guarded;
+use crate::storage::Listener;
 
 pub(super) struct Publishing {
     thread: Option<JoinHandle<Result<Segments>>>,
@@ -25,7 +26,9 @@ impl Publishing {
     ) -> Result<Self> {
         let is_done = Arc::new(AtomicBool::new(false));
         let done = Arc::clone(&is_done);
+        let listener = Listener::current();
         let publish = move || {
+            Listener::enter(listener);
             let segments = guarded(|| store.publish(&manifest, &synced));
             done.store(true, SeqCst);
             control.wake();

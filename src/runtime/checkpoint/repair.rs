@@ -4,17 +4,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::manifest::Manifest;
+use super::objects;
 use super::roster::job_folders;
 use super::savepoint::{self, EARLIER};
 use super::store::{Store, cannot};
 use crate::error::{Error, Result};
 use crate::runtime::bookmarks::{self, Edge};
 use crate::runtime::report::show_in_zone;
+use crate::storage::{Location, S3Settings};
 use crate::types::{Blob, NO_WATERMARK, Zone};
 
 /// The folder in which jobs keep their checkpoints: see [`Session::set_state_folder`](crate::Session::set_state_folder).
 ///
-/// The methods that change a job refuse one that is running. Each first copies its checkpoint, and gives the folder of
+/// It may be an `s3://` URI, which is reached as the `AWS_*` variables say.
+///
+/// The methods that change a job refuse one that is running, or in an object store end it at its next checkpoint. Each first copies its checkpoint, and gives the folder of
 /// that copy, which [`restore`](Self::restore) takes.
 pub struct StateFolder(PathBuf);
 
@@ -245,10 +249,17 @@ impl StateFolder {
         StateFolder(folder.into())
     }
 
+    fn location(&self) -> Result<Location> {
+        locate(&self.0)
+    }
+
     fn stores(&self) -> Result<Vec<Store>> {
-        fs::read_dir(&self.0).map_err(cannot("list", &self.0))?;
+        let state = self.location()?;
+        if let Location::Local(folder) = &state {
+            fs::read_dir(folder).map_err(cannot("list", folder))?;
+        }
         let mut stores = Vec::new();
-        for store in job_folders(&self.0)?.into_iter().map(Store::unlocked) {
+        for store in job_folders(&state)?.into_iter().map(Store::unlocked) {
             if store.manifest()?.is_some() {
                 stores.push(store);
             }
@@ -263,11 +274,12 @@ impl StateFolder {
 
     /// The copies that changes and repairs have left. They stay until they are removed like any other folder.
     pub fn earlier(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.0.join(EARLIER)).into_iter().flatten().flatten();
-        let is_whole = |entry: &fs::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
-        let mut folders: Vec<_> = entries.filter(is_whole).map(|entry| entry.path()).collect();
-        folders.sort();
-        folders
+        let Ok(earlier) = self.location().map(|state| state.join(EARLIER)) else {
+            return Vec::new();
+        };
+        let names = earlier.names().unwrap_or_default();
+        let whole = names.iter().filter(|name| !name.starts_with('.'));
+        whole.map(|name| earlier.join(name).to_path()).collect()
     }
 
     /// Makes a savepoint: a copy of each job's current checkpoint, in a new folder, that needs nothing else. The jobs may
@@ -277,11 +289,9 @@ impl StateFolder {
         if stores.is_empty() {
             return Err(Error::outside(format!("{} has no checkpoints", self.0.display())));
         }
-        let (folder, target) =
-            (self.0.canonicalize().map_err(cannot("list", &self.0))?, target.as_ref());
-        let absolute = std::path::absolute(target).map_err(cannot("write", target))?;
-        if absolute.ancestors().any(|above| above.canonicalize().is_ok_and(|it| it == folder)) {
-            return Err(Error::sql(format!("{} is within the state folder", target.display()))
+        let target = &locate(target.as_ref())?;
+        if target.resolved().starts_with(self.location()?.resolved()) {
+            return Err(Error::sql(format!("{target} is within the state folder"))
                 .help("name a folder outside it"));
         }
         savepoint::save(&stores, target)
@@ -289,15 +299,14 @@ impl StateFolder {
 
     /// Takes the lock of a job.
     fn lock(&self, job: &str) -> Result<Store> {
-        let folders = job_folders(&self.0)?;
-        match folders.iter().find(|folder| folder.file_name() == Some(job.as_ref())) {
+        let folders = job_folders(&self.location()?)?;
+        match folders.iter().find(|folder| folder.name() == job) {
             Some(folder) if Store::unlocked(folder.clone()).is_in_use() => {
-                Err(Error::outside(format!("{} is in use", folder.display()))
-                    .help("stop its job first"))
+                Err(Error::outside(format!("{folder} is in use")).help("stop its job first"))
             }
             Some(folder) => Store::open(folder.clone(), true),
             None => {
-                let names = folders.into_iter().map(|folder| Store::unlocked(folder).name());
+                let names = folders.iter().map(Location::name);
                 Err(Error::sql(format!("{} has no job `{job}`", self.0.display()))
                     .suggest(job, names)
                     .help("`plimsoll state show` lists its jobs"))
@@ -312,7 +321,7 @@ impl StateFolder {
         let earlier = savepoint::keep_earlier(&store)?;
         manifest.revision += 1;
         store.replace_manifest(&manifest)?;
-        Ok(earlier)
+        Ok(earlier.to_path())
     }
 
     /// Has a job go on elsewhere in one partition of a table, or in all. A partition is named by its
@@ -358,20 +367,21 @@ impl StateFolder {
     /// Puts a copy from [`earlier`](Self::earlier), or one job of a savepoint, in the place of a job. Gives the copy of
     /// what was there, if anything was. The rows that have been written since are written again.
     pub fn restore(&self, job: &str, from: impl AsRef<Path>) -> Result<Option<PathBuf>> {
-        let (folder, from) = (self.0.join(job), from.as_ref());
+        let (folder, from) = (self.location()?.join(job), &locate(from.as_ref())?);
         let [from] = &savepoint::jobs_in(from)?[..] else {
-            return Err(Error::sql(format!("{} has several jobs", from.display()))
-                .help("name the folder of one"));
+            return Err(
+                Error::sql(format!("{from} has several jobs")).help("name the folder of one")
+            );
         };
         let source = Store::unlocked(from.clone());
         source.files_of(&source.manifest()?.unwrap_or_default())?;
         let mut replaced = None;
-        if folder.exists()
+        if !folder.names()?.is_empty()
             || job.strip_prefix("job-").is_none_or(|number| number.parse::<u64>().is_err())
         {
             let store = self.lock(job)?;
-            if store.folder.canonicalize().ok() == from.canonicalize().ok() {
-                return Err(Error::sql(format!("{} is that job's own folder", from.display())));
+            if store.folder.resolved() == from.resolved() {
+                return Err(Error::sql(format!("{from} is that job's own folder")));
             }
             replaced = Some(set_aside(&store)?);
         }
@@ -383,12 +393,21 @@ impl StateFolder {
 fn set_aside(store: &Store) -> Result<PathBuf> {
     let manifest = store.manifest().ok().flatten().unwrap_or_else(Manifest::of_new_job);
     let mut target = savepoint::earlier_path(store, &manifest);
-    while target.exists() {
-        target.as_mut_os_string().push("+");
+    while !target.names()?.is_empty() {
+        target = target.sibling(&format!("{}+", target.name()));
     }
-    let earlier = store.folder.with_file_name(EARLIER);
-    fs::create_dir_all(&earlier)
-        .and_then(|()| fs::rename(&store.folder, &target))
-        .map_err(cannot("move", &store.folder))?;
-    Ok(target)
+    if let (Location::Remote(from), Location::Remote(to)) = (&store.folder, &target) {
+        objects::move_job(from, to)?;
+    } else {
+        let (from, to) = (store.folder.to_path(), target.to_path());
+        fs::create_dir_all(from.with_file_name(EARLIER))
+            .and_then(|()| fs::rename(&from, to))
+            .map_err(cannot("move", &from))?;
+    }
+    Ok(target.to_path())
+}
+
+/// No script is at hand, so the environment says how to reach an object store.
+fn locate(path: &Path) -> Result<Location> {
+    Location::of_argument(path, &S3Settings::default())
 }

@@ -65,7 +65,9 @@ impl StartingPoint {
             let help = "run the job once with that connector, and change it after a stop";
             return Err(Error::sql(message).at(&table.span).help(help));
         }
+        let store = self.store.clone();
         Ok(Recovery {
+            check_owner: Arc::new(move || store.iter().try_for_each(|it| it.check_owner())),
             id: format!("{:016x}", self.manifest.job.wrapping_add(saved.slot)),
             checkpoint: self.manifest.number,
             prepared: if is_foreign { Vec::new() } else { saved.prepared.clone() },
@@ -118,7 +120,7 @@ impl Resumption {
         } else if earlier.script.is_none() && earlier.number > 0 {
             return Err(Error::sql(format!(
                 "the checkpoint in {} is of another query",
-                store.folder.display()
+                store.folder
             )));
         }
         let sections = store.state(&earlier, Some(plan))?;
@@ -166,7 +168,7 @@ impl Resumption {
         if let Some(refusal) = &self.change.refusal {
             return Err(refusal
                 .clone()
-                .context(format!("cannot resume from {}", self.store.folder.display())));
+                .context(format!("cannot resume from {}", self.store.folder)));
         }
         if self.change.catch_up.is_some() || self.drops_state(plan) {
             // The job does this too, but by then the checkpoint would have been revised or copied.
@@ -215,7 +217,7 @@ impl Resumption {
         sections.extend(caught_up.sections);
         let manifest = &mut revision.manifest;
         (manifest.state_token, manifest.files) = (fastrand::u64(1..), 1);
-        self.store.write_state(manifest.state_token, 0, &sections)?;
+        self.store.write_state(manifest.state_token, 0, &sections, None)?;
         self.store.publish(manifest, &synced)?;
         Ok(revision)
     }
@@ -228,7 +230,7 @@ impl Resumption {
         let copy = savepoint::keep_earlier(&self.store)?;
         Ok(Some(format!(
             "the checkpoint of the earlier script stays in {}, until you remove that",
-            copy.display()
+            copy
         )))
     }
 

@@ -4,15 +4,14 @@
 //! leaves a job to a later one that is more like it.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::fs;
-use std::path::{Path, PathBuf};
 
 use super::manifest::Manifest;
 use super::savepoint;
-use super::store::{Store, cannot};
+use super::store::Store;
 use crate::catalog::Planning;
 use crate::error::{Error, Result};
 use crate::plan::{JobPlan, Meanings, Operator, Outline, OutputOutline, ScanName};
+use crate::storage::Location;
 
 const JOB: &str = "job-";
 
@@ -20,17 +19,17 @@ const JOB: &str = "job-";
 #[derive(Clone, Default)]
 pub(crate) struct Roster {
     /// The folders that its jobs have taken, also in savepoints.
-    taken: HashSet<PathBuf>,
+    taken: HashSet<Location>,
     /// Those that it is still to start, if it has been told.
     upcoming: VecDeque<Candidate>,
     /// The state folders in which it has looked for jobs that have left the script.
-    surveyed: HashSet<PathBuf>,
+    surveyed: HashSet<Location>,
 }
 
 /// A statement that wants a job in `state`.
 #[derive(Clone)]
 struct Candidate {
-    state: PathBuf,
+    state: Location,
     digest: String,
     outline: Outline,
     scans: Vec<ScanName>,
@@ -48,7 +47,7 @@ struct Likeness {
 }
 
 impl Candidate {
-    fn new(state: &Path, plan: &JobPlan) -> Candidate {
+    fn new(state: &Location, plan: &JobPlan) -> Candidate {
         let meanings = Meanings::of(plan);
         let scans = plan.nodes().into_iter().filter(|node| node.inputs.is_empty());
         Candidate {
@@ -93,27 +92,22 @@ impl Candidate {
 /// A job's folder with its checkpoint.
 #[derive(Clone)]
 pub(super) struct Listed {
-    pub folder: PathBuf,
+    pub folder: Location,
     pub manifest: Manifest,
 }
 
 /// The folders of the jobs in a state folder or a savepoint, in the order in which they were made.
-pub(super) fn job_folders(state: &Path) -> Result<Vec<PathBuf>> {
-    let entries = match fs::read_dir(state) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.map_err(cannot("list", state))?,
-    };
+pub(super) fn job_folders(state: &Location) -> Result<Vec<Location>> {
     let mut folders = BTreeMap::new();
-    for entry in entries {
-        let name = entry.map_err(cannot("list", state))?.file_name();
-        let number = name.to_str().and_then(|name| name.strip_prefix(JOB)?.parse::<u64>().ok());
+    for name in state.names()? {
+        let number = name.strip_prefix(JOB).and_then(|number| number.parse::<u64>().ok());
         folders.extend(number.map(|number| (number, state.join(&name))));
     }
     Ok(folders.into_values().collect())
 }
 
 /// The jobs whose checkpoints can be read, and why the first that cannot be read cannot.
-fn list(folders: Vec<PathBuf>) -> (Vec<Listed>, Option<Error>) {
+fn list(folders: Vec<Location>) -> (Vec<Listed>, Option<Error>) {
     let (mut jobs, mut fault) = (Vec::new(), None);
     for folder in folders {
         match Store::unlocked(folder.clone()).manifest() {
@@ -173,7 +167,7 @@ fn check_moves(candidates: &[&Candidate], jobs: &[Listed], found: &[Option<usize
         if let Some((_, former)) =
             removed.iter().find(|(it, former)| it.table == output.table && Some(*former) != job)
         {
-            let folder = jobs[*former].folder.display();
+            let folder = &jobs[*former].folder;
             return Err(Error::sql(format!("{} has moved into or out of a statement set, and its state is in {folder}", output.describe()))
                 .help("keep it with the inserts that it has run with, or by itself if it ran alone")
                 .help("to have it begin anew and write its rows again, first run once without it, or drop its job with `plimsoll state drop`"));
@@ -184,15 +178,15 @@ fn check_moves(candidates: &[&Candidate], jobs: &[Listed], found: &[Option<usize
 
 /// The folder that a job is to use.
 pub(crate) struct Claim {
-    pub(in crate::runtime) folder: PathBuf,
+    pub(in crate::runtime) folder: Location,
     /// The checkpoint that it goes on from. That is in another folder if it is a savepoint's.
     saved: Option<Listed>,
     pub notes: Vec<String>,
 }
 
 impl Claim {
-    pub(super) fn saved_in(&self) -> Option<&Path> {
-        self.saved.as_ref().map(|saved| saved.folder.as_path())
+    pub(super) fn saved_in(&self) -> Option<&Location> {
+        self.saved.as_ref().map(|saved| &saved.folder)
     }
 
     /// How to plan a job to fit its checkpoint. `plan` is planned as if it had none.
@@ -248,8 +242,8 @@ impl Claim {
     }
 
     /// The savepoint's job that is to be copied into its folder first.
-    pub(in crate::runtime) fn savepoint(&self) -> Option<&Path> {
-        self.saved_in().filter(|saved| *saved != self.folder)
+    pub(in crate::runtime) fn savepoint(&self) -> Option<&Location> {
+        self.saved_in().filter(|saved| **saved != self.folder)
     }
 
     /// Makes that copy.
@@ -260,30 +254,30 @@ impl Claim {
 
 impl Roster {
     /// Learns which jobs the session is going to start, each with its state folder.
-    pub fn expect(&mut self, jobs: &[(PathBuf, JobPlan)]) {
+    pub fn expect(&mut self, jobs: &[(Location, JobPlan)]) {
         self.upcoming = jobs.iter().map(|(state, plan)| Candidate::new(state, plan)).collect();
     }
 
     /// Finds the folder for a job in `state`, and takes it. It changes no file.
     pub fn claim(
         &mut self,
-        state: &Path,
-        savepoint: Option<&Path>,
+        state: &Location,
+        savepoint: Option<&Location>,
         plan: &JobPlan,
     ) -> Result<Claim> {
         let own = Candidate::new(state, plan);
         let expected =
-            self.upcoming.iter().position(|it| it.digest == own.digest && it.state == state);
+            self.upcoming.iter().position(|it| it.digest == own.digest && it.state == *state);
         self.upcoming.drain(..expected.map_or(0, |place| place + 1));
-        let later = self.upcoming.iter().filter(|it| it.state == state);
+        let later = self.upcoming.iter().filter(|it| it.state == *state);
         let candidates: Vec<_> = [&own].into_iter().chain(later).collect();
 
         let (mut jobs, fault) = list(job_folders(state)?);
-        let is_free = |folder: &PathBuf| {
+        let is_free = |folder: &Location| {
             !self.taken.contains(folder) && jobs.iter().all(|it| it.folder != *folder)
         };
         let free = (1..)
-            .map(|number| state.join(format!("{JOB}{number}")))
+            .map(|number| state.join(&format!("{JOB}{number}")))
             .find(is_free)
             .expect("there are more numbers than jobs");
         jobs.retain(|job| !self.taken.contains(&job.folder));
@@ -309,7 +303,7 @@ impl Roster {
                 return Err(of_format_1(folder));
             }
             if is_first_here && manifest.number > 0 {
-                let (job, folder) = (manifest.describe(), folder.display());
+                let job = manifest.describe();
                 claim.notes.push(format!("{job} is not in this script; its state stays in {folder} until `plimsoll state drop` takes it"));
             }
         }
@@ -337,14 +331,13 @@ impl Roster {
 
 impl Claim {
     /// `from` is the savepoint's job for it, if that has one.
-    fn start_from(&mut self, from: Option<Listed>, savepoint: &Path) -> Result<()> {
-        let savepoint = savepoint.display();
+    fn start_from(&mut self, from: Option<Listed>, savepoint: &Location) -> Result<()> {
         match (&self.saved, from) {
             (None, None) => self.notes.push(format!(
                 "the savepoint {savepoint} has no job like this one, so it begins without state"
             )),
             (None, Some(from)) => {
-                self.notes.push(format!("starting from the savepoint {}", from.folder.display()));
+                self.notes.push(format!("starting from the savepoint {}", from.folder));
                 self.saved = Some(from);
             }
             (Some(own), Some(from))
@@ -352,7 +345,7 @@ impl Claim {
             {
                 let message = format!(
                     "{} has checkpoints of its own, which do not come from the savepoint {savepoint}",
-                    own.folder.display()
+                    own.folder
                 );
                 return Err(Error::sql(message)
                     .help("to go on from those, leave out 'execution.state-recovery.path'")
@@ -364,8 +357,8 @@ impl Claim {
     }
 }
 
-fn of_format_1(folder: &Path) -> Error {
-    Error::sql(format!("the checkpoint in {} is of another query", folder.display()))
+fn of_format_1(folder: &Location) -> Error {
+    Error::sql(format!("the checkpoint in {} is of another query", folder))
         .help("it has format 1, which does not say what its operators mean; run its script unchanged once, and then change it")
         .or_start_anew()
 }

@@ -5,15 +5,17 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::cache::Cache;
 use super::manifest::Manifest;
+use super::objects::{self, IN_TRANSIT};
 use super::roster::job_folders;
-use super::store::{LOCK, Store, cannot};
-use crate::connectors::sync_folder;
+use super::store::{LOCK, MANIFEST, Store, cannot, sync};
 use crate::dataflow::cannot_read;
 use crate::error::{Error, Result};
+use crate::storage::{Location, sync_folder};
 
 /// The folder, within a state folder, of the checkpoints that have been replaced.
 pub(super) const EARLIER: &str = "earlier";
@@ -28,8 +30,7 @@ const OPEN_FILES: usize = 512;
 fn copy(store: &Store, target: &Path, revise: &dyn Fn(&mut Manifest)) -> Result<()> {
     let current = || {
         let manifest = store.manifest()?;
-        manifest
-            .ok_or_else(|| Error::outside(format!("{} has no checkpoint", store.folder.display())))
+        manifest.ok_or_else(|| Error::outside(format!("{} has no checkpoint", store.folder)))
     };
     let mut manifest = loop {
         let manifest = current()?;
@@ -41,19 +42,20 @@ fn copy(store: &Store, target: &Path, revise: &dyn Fn(&mut Manifest)) -> Result<
             Err(error) => return Err(error),
         }
     };
-    let needed = Store::unlocked(target.to_owned()).files_of(&manifest)?;
+    let copy = Store::unlocked(Location::Local(target.to_owned()));
+    let needed = copy.files_of(&manifest)?;
     for entry in fs::read_dir(target).map_err(cannot("list", target))?.flatten() {
         if !needed.iter().any(|name| entry.file_name() == name.as_str()) {
             fs::remove_file(entry.path()).map_err(cannot("remove", &entry.path()))?;
         }
     }
-    let (copy, asked_at) = (Store::unlocked(target.to_owned()), Instant::now());
+    let asked_at = Instant::now();
     let is_published = || {
         Ok::<_, Error>(store.is_committed(manifest.number) || current()?.number > manifest.number)
     };
     while !store.is_locked_here()
         && !is_published()?
-        && store.is_in_use()
+        && (store.is_in_use() || store.folder.as_local().is_none())
         && asked_at.elapsed() < PATIENCE
     {
         std::thread::sleep(Duration::from_millis(20));
@@ -66,7 +68,14 @@ fn copy(store: &Store, target: &Path, revise: &dyn Fn(&mut Manifest)) -> Result<
 }
 
 /// Leaves out those that an earlier try has copied.
-fn copy_files(from: &Path, names: &[String], to: &Path) -> Result<()> {
+fn copy_files(from: &Location, names: &[String], to: &Path) -> Result<()> {
+    let from = match from {
+        Location::Local(from) => from,
+        Location::Remote(from) => {
+            objects::download(from, names, to)?;
+            return names.iter().try_for_each(|name| sync(&to.join(name)));
+        }
+    };
     let mut left = Vec::new();
     for name in names.iter().filter(|name| !to.join(name).exists()) {
         if fs::hard_link(from.join(name), to.join(name)).is_err() {
@@ -90,7 +99,27 @@ fn copy_files(from: &Path, names: &[String], to: &Path) -> Result<()> {
 }
 
 /// Has `fill` fill a new folder, which then becomes `target`. That must be missing or empty.
-fn make_whole(target: &Path, fill: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
+fn make_whole(target: &Location, fill: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
+    match target {
+        Location::Local(target) => make_local(target, fill),
+        Location::Remote(target) => {
+            let cache = Cache::new()?;
+            let filled = cache.path().join("copy");
+            make_local(&filled, fill)?;
+            if filled.join(MANIFEST).exists() {
+                return objects::upload_job(&filled, target);
+            }
+            // Until the last of its jobs is there, it must not pass for a whole savepoint.
+            target.bucket.put(&target.join(IN_TRANSIT).key, Default::default())?;
+            for job in Location::Local(filled.clone()).names()? {
+                objects::upload_job(&filled.join(&job), &target.join(&job))?;
+            }
+            target.delete([IN_TRANSIT.to_owned()])
+        }
+    }
+}
+
+fn make_local(target: &Path, fill: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
     let parent =
         target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(parent).map_err(cannot("make the folder", parent))?;
@@ -105,10 +134,9 @@ fn make_whole(target: &Path, fill: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
 }
 
 /// Copies the current checkpoints of some jobs into a new folder.
-pub(super) fn save(jobs: &[Store], target: &Path) -> Result<()> {
-    if target.exists() && fs::read_dir(target).map_or(true, |mut entries| entries.next().is_some())
-    {
-        return Err(Error::outside(format!("{} exists already", target.display()))
+pub(super) fn save(jobs: &[Store], target: &Location) -> Result<()> {
+    if target.as_local().is_some_and(Path::is_file) || !target.names()?.is_empty() {
+        return Err(Error::outside(format!("{target} exists already"))
             .help("a savepoint needs a new or empty folder"));
     }
     make_whole(target, &|savepoint| {
@@ -122,25 +150,27 @@ pub(super) fn save(jobs: &[Store], target: &Path) -> Result<()> {
 }
 
 /// The folders of a savepoint's jobs. The folder of one job is a savepoint too.
-pub(super) fn jobs_in(savepoint: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn jobs_in(savepoint: &Location) -> Result<Vec<Location>> {
+    if savepoint.join(IN_TRANSIT).read()?.is_some() {
+        return Err(Error::outside(format!("the savepoint {savepoint} was not copied to its end")));
+    }
     let mut jobs = job_folders(savepoint)?;
     if jobs.is_empty() && Store::unlocked(savepoint.to_owned()).manifest()?.is_some() {
         jobs.push(savepoint.to_owned());
     }
     if jobs.is_empty() {
-        return Err(Error::outside(format!(
-            "{} is no savepoint of plimsoll's",
-            savepoint.display()
-        ))
-        .help("`plimsoll state save` makes one; those of Flink cannot be read"));
+        return Err(Error::outside(format!("{savepoint} is no savepoint of plimsoll's"))
+            .help("`plimsoll state save` makes one; those of Flink cannot be read"));
     }
     Ok(jobs)
 }
 
 /// Makes `folder` that of a job which starts from a savepoint's. It gets an id of its own, since the other job may have
 /// gone on, and their sinks must not take each other's files and transactions for their own.
-pub(super) fn import(from: &Path, folder: &Path) -> Result<()> {
-    let _ = fs::remove_file(folder.join(LOCK));
+pub(super) fn import(from: &Location, folder: &Location) -> Result<()> {
+    if let Location::Local(folder) = folder {
+        let _ = fs::remove_file(folder.join(LOCK));
+    }
     let as_heir = |manifest: &mut Manifest| {
         manifest.savepoint = Some(manifest.as_ancestor());
         manifest.job = fastrand::u64(..);
@@ -149,9 +179,9 @@ pub(super) fn import(from: &Path, folder: &Path) -> Result<()> {
 }
 
 /// Where the current checkpoint of a job is kept once it has been replaced.
-pub(super) fn earlier_path(store: &Store, manifest: &Manifest) -> PathBuf {
+pub(super) fn earlier_path(store: &Store, manifest: &Manifest) -> Location {
     let Manifest { number, revision, job, .. } = manifest;
-    store.folder.with_file_name(EARLIER).join(format!(
+    store.folder.sibling(EARLIER).join(&format!(
         "{}.{number}.{revision}.{:04x}",
         store.name(),
         *job as u16
@@ -159,9 +189,9 @@ pub(super) fn earlier_path(store: &Store, manifest: &Manifest) -> PathBuf {
 }
 
 /// Makes a copy of the current checkpoint beside the job's folder, unless there is one. Gives its folder.
-pub(super) fn keep_earlier(store: &Store) -> Result<PathBuf> {
+pub(super) fn keep_earlier(store: &Store) -> Result<Location> {
     let target = earlier_path(store, &store.manifest()?.unwrap_or_default());
-    if !target.exists() {
+    if target.join(MANIFEST).read()?.is_none() {
         make_whole(&target, &|unfinished| copy(store, unfinished, &|_| {}))?;
     }
     Ok(target)

@@ -16,18 +16,20 @@
 //! crash has cut short ends the log, since its changes were never sent.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::frames::{frame, read_frame};
+use super::store::UNDO;
 use super::{Manifest, SavedSink, Store, corrections};
-use crate::connectors::{ChangeKind, Changelog, SinkContext, Spread, Writer, sync_folder};
+use crate::connectors::{ChangeKind, Changelog, SinkContext, Spread, Writer};
 use crate::dataflow::owners;
 use crate::error::{Error, Result};
 use crate::plan::{Domain, Node, Operator, Output, post_order};
+use crate::storage::{Location, in_parallel, sync_folder};
 use crate::types::{Batch, Blob, Column, DataType, NO_WATERMARK, Row, Value};
 
 /// The checkpoint that a log leads back to. A log of any other is left over, and means nothing.
@@ -61,8 +63,9 @@ struct UndoingWriter {
     writer: Box<dyn Writer>,
     /// False for a sink with transactions. It may still have to undo a run that had none.
     logs_changes: bool,
-    /// How the names of the output's logs begin.
-    stem: PathBuf,
+    /// Where the output's logs are, and how their names begin.
+    folder: Location,
+    stem: String,
     header: Header,
     /// None until a key has been changed after the checkpoint.
     log: Option<Log>,
@@ -166,10 +169,10 @@ pub(in crate::runtime) fn undoing_writers(
         checkpoint: Identity { number: manifest.number, token: manifest.token },
         previous: None,
     };
-    let stem = store.undo_path(saved.slot);
-    let undoing = undoing(read_logs(&stem, &header)?, &header);
+    let stem = format!("{UNDO}{}", saved.slot);
+    let undoing = undoing(read_logs(&store.folder, &stem, &header)?, &header);
     let corrections: Vec<_> =
-        saved.corrections.iter().map(|name| store.folder.join(name)).collect();
+        saved.corrections.iter().map(|name| store.local_folder().join(name)).collect();
     let has_arrears = !undoing.is_empty() || !corrections.is_empty();
     let is_transactional = output.table.as_ref().is_some_and(|table| table.sink.is_transactional());
     let mut wrapped: Vec<Box<dyn Writer>> = Vec::new();
@@ -179,6 +182,7 @@ pub(in crate::runtime) fn undoing_writers(
         wrapped.push(Box::new(UndoingWriter {
             writer,
             logs_changes: is_at_risk && !is_transactional,
+            folder: store.folder.clone(),
             stem: stem.clone(),
             header: header.clone(),
             log: None,
@@ -201,21 +205,15 @@ struct Logged {
 
 /// The logs that lead back to the checkpoint of `current`: its own, and then those of the next.
 /// They stay, since this run may crash before its first checkpoint too.
-fn read_logs(stem: &Path, current: &Header) -> Result<Vec<Logged>> {
-    let cannot_read =
-        |path: &Path, cause| Error::io(format_args!("cannot read {}", path.display()), &cause);
-    let (folder, mut paths) = (stem.parent().unwrap_or(stem), Vec::new());
-    let start = format!("{}.", stem.file_name().unwrap_or_default().display());
-    for entry in fs::read_dir(folder).map_err(|cause| cannot_read(folder, cause))? {
-        let entry = entry.map_err(|cause| cannot_read(folder, cause))?;
-        if entry.file_name().to_string_lossy().starts_with(&start) {
-            paths.push(entry.path());
+fn read_logs(folder: &Location, stem: &str, current: &Header) -> Result<Vec<Logged>> {
+    let (start, mut files) = (format!("{stem}."), Vec::new());
+    for name in folder.names()? {
+        if name.starts_with(&start) {
+            files.push(folder.join(&name));
         }
     }
-    paths.sort();
     let (mut own, mut of_next) = (Vec::new(), Vec::new());
-    for path in paths {
-        let bytes = fs::read(&path).map_err(|cause| cannot_read(&path, cause))?;
+    for bytes in in_parallel(files, |file| file.read())?.into_iter().flatten() {
         let mut rest = &bytes[..];
         let Ok(Some(header)) = read_frame::<Header>(&mut rest) else { continue };
         let logs = match header {
@@ -313,9 +311,19 @@ impl UndoingWriter {
                 packed_row: Blob(packed.to_vec()),
             });
         }
-        let Log { path, file } = match &mut self.log {
-            Some(log) => log,
-            None => self.log.insert(Log::create(&self.stem, &self.header)?),
+        let name = || {
+            format!("{}.{}.{:016x}", self.stem, self.header.checkpoint.number, fastrand::u64(..))
+        };
+        let Log { path, file } = match (&mut self.log, &self.folder) {
+            (Some(log), _) => log,
+            (log, Location::Local(folder)) => {
+                log.insert(Log::create(folder.join(name()), &self.header)?)
+            }
+            // An object cannot grow, so each list of entries is a log of its own.
+            (_, Location::Remote(folder)) => {
+                let bytes = [frame(&self.header)?, frame(&entries)?].concat();
+                return folder.bucket.put(&folder.join(&name()).key, bytes.into());
+            }
         };
         let written = file.write_all(&frame(&entries)?).and_then(|()| file.sync_data());
         written.map_err(|cause| cannot_write(path, &cause))
@@ -323,9 +331,7 @@ impl UndoingWriter {
 }
 
 impl Log {
-    fn create(stem: &Path, header: &Header) -> Result<Log> {
-        let path =
-            stem.with_extension(format!("{}.{:016x}", header.checkpoint.number, fastrand::u64(..)));
+    fn create(path: PathBuf, header: &Header) -> Result<Log> {
         let header = frame(header)?;
         let create = || {
             let mut file = File::create_new(&path)?;

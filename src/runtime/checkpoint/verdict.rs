@@ -147,17 +147,13 @@ fn short_windows(node: &Node, tables: &[&SavedTable], plan: &JobPlan) -> Option<
 /// The plan of a job, with what would become of the state of each operator. It changes nothing.
 pub(crate) fn explain(plan: &JobPlan, claim: &Claim, catalog: &Catalog) -> Result<String> {
     let Some(folder) = claim.saved_in() else {
-        return Ok(format!(
-            "A new job, which starts without state in {}\n{plan}",
-            claim.folder.display()
-        ));
+        return Ok(format!("A new job, which starts without state in {}\n{plan}", claim.folder));
     };
     let resumption =
         Resumption::work_out(&Arc::new(Store::unlocked(folder.to_owned())), plan, Some(catalog))?;
     let (change, earlier, meanings) = (&resumption.change, &resumption.earlier, Meanings::of(plan));
     let is_finished = if resumption.is_finished() { ", which has finished" } else { "" };
-    let mut text =
-        format!("From checkpoint {} in {}{is_finished}\n", earlier.number, folder.display());
+    let mut text = format!("From checkpoint {} in {folder}{is_finished}\n", earlier.number);
     let remark = |node: &Plan| {
         let Some(fate) = change.fates.get(&node.id()) else { return String::new() };
         let saved = earlier.outline.operator(meanings.identity(node));

@@ -11,12 +11,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use super::Cluster;
 use super::connection::Connection;
 use super::greeting::{self, Greeted, Hello};
 use super::secret::VARIABLE;
-use super::{Cluster, StopCheck};
 use crate::connectors::spawn;
 use crate::error::{Error, Result};
+use crate::sync::StopCheck;
 
 /// How long the other processes have to start.
 const GATHERING: Duration = Duration::from_secs(60);

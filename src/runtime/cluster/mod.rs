@@ -25,14 +25,11 @@ pub(crate) use self::secret::Secret;
 use super::feed::Signal;
 use crate::connectors::spawn;
 use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::sync::{StopCheck, lock};
 
 /// How often a link that has nothing to say says so, and how long it may say nothing at all.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(15);
-
-/// Whether to give up waiting for the other processes.
-pub(crate) type StopCheck = Arc<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Cluster {

@@ -37,7 +37,9 @@ pub(in crate::runtime) fn open_rejects_table(
     };
     let mut arrears = Vec::new();
     if let Some(StartingPoint { store: Some(store), manifest }) = start {
-        arrears.extend(manifest.rejects.corrections.iter().map(|name| store.folder.join(name)));
+        arrears.extend(
+            manifest.rejects.corrections.iter().map(|name| store.local_folder().join(name)),
+        );
     }
     Ok(Some(Box::new(RejectsWriter {
         writer,

@@ -182,3 +182,95 @@ fn rows_that_a_foreign_key_deletes_are_deleted() {
         job.stop();
     }
 }
+
+#[test]
+#[ignore = "it needs the servers"]
+fn what_the_log_has_no_rows_for_still_gives_the_right_table() {
+    const MADE_ANEW: &str =
+        "DROP TABLE notes; CREATE TABLE notes (id INT PRIMARY KEY, n INT, body TEXT);
+        INSERT INTO notes VALUES (5, 50, 'e')";
+    const COLUMN_ANEW: &str = "ALTER TABLE notes DROP COLUMN n, ADD COLUMN n INT DEFAULT 7";
+    const MOVED_AND_BACK: &str =
+        "ALTER TABLE notes ADD c INT AFTER id; INSERT INTO notes VALUES (3, 0, 30, '', 0);
+        ALTER TABLE notes DROP c; ALTER TABLE notes ADD d INT";
+    const UNPUBLISHED: &str = "DROP PUBLICATION plimsoll_NAME; DELETE FROM notes WHERE id = 1";
+    for (kind, change, rows) in [
+        (Kind::Postgres, MADE_ANEW, &["5,50,1"][..]),
+        (Kind::Postgres, COLUMN_ANEW, &["1,7,1", "2,7,2"]),
+        (Kind::Postgres, UNPUBLISHED, &["2,20,2"]),
+        (Kind::MySql, MADE_ANEW, &["5,50,1"]),
+        (Kind::MySql, COLUMN_ANEW, &["1,7,1", "2,7,2"]),
+        (Kind::MySql, MOVED_AND_BACK, &["1,10,1", "2,20,2", "3,30,0"]),
+    ] {
+        let (database, script) = with_notes(kind, NOTES, "");
+        let job = database.folder.start("--state state", &script);
+        database.await_rows(COPIES, &["1,10,1", "2,20,2"]);
+        job.stop();
+        database.sql(&change.replace("NAME", &database.name));
+        let job = database.folder.start("--state state", &script);
+        database.await_rows(COPIES, rows);
+        job.stop();
+    }
+}
+
+#[test]
+#[ignore = "it needs the servers"]
+fn partitions_that_come_and_go_while_the_job_runs() {
+    let (database, script) = with_notes(Kind::Postgres, NOTES, "");
+    database.sql(
+        "ALTER TABLE notes RENAME TO low;
+         CREATE TABLE notes (LIKE low, PRIMARY KEY (id)) PARTITION BY RANGE (id);
+         CREATE TABLE high PARTITION OF notes FOR VALUES FROM (10) TO (20);
+         INSERT INTO notes VALUES (11, 0, '', 0)",
+    );
+    let job = database.folder.start("", &script);
+    database.await_rows(COPIES, &["11,0,0"]);
+    database.sql("ALTER TABLE notes ATTACH PARTITION low FOR VALUES FROM (0) TO (10)");
+    database.await_rows(COPIES, &["1,10,1", "2,20,2", "11,0,0"]);
+    database.sql("TRUNCATE high");
+    database.await_rows(COPIES, &["1,10,1", "2,20,2"]);
+    job.stop();
+}
+
+#[test]
+#[ignore = "it needs the servers"]
+fn tables_and_starts_that_the_log_cannot_serve_are_refused() {
+    const DEFERRABLE: &str =
+        "ALTER TABLE notes DROP CONSTRAINT notes_pkey, ADD PRIMARY KEY (id) DEFERRABLE,
+        REPLICA IDENTITY FULL";
+    const NO_FILE: &str = ", 'scan.startup.mode' = 'specific-offset', 'scan.startup.specific-offset.file' = 'x.000001'";
+    for (kind, change, options, cause) in [
+        (Kind::Postgres, DEFERRABLE, "", "DEFERRABLE"),
+        (Kind::Postgres, "CREATE TABLE heir () INHERITS (notes)", "", "inherit"),
+        (
+            Kind::Postgres,
+            "CREATE PUBLICATION p FOR TABLE notes (id)",
+            ", 'debezium.publication.name' = 'p'",
+            "columns",
+        ),
+        (Kind::Postgres, "", ", 'scan.startup.mode' = 'committed-offset'", "none of its changes"),
+        (Kind::MySql, "", NO_FILE, "no file `x.000001`"),
+    ] {
+        let (database, script) = with_notes(kind, NOTES, options);
+        database.sql(change);
+        database.folder.run("", &script).says(1, &[cause]);
+    }
+}
+
+#[test]
+#[ignore = "it needs the servers"]
+fn mysql_values_are_the_same_in_the_snapshot_and_the_binlog() {
+    const ROW: &str =
+        "JSON_OBJECT('d', 1.50, 'day', DATE '2020-01-01', 'at', TIMESTAMP '2020-01-01 10:00:00',
+        'x', JSON_ARRAY(1e20, 1e-7, 2e0, 1e15, 1e-16)), 1.5, '-01:02:03.5'";
+    let database = Database::new(Kind::MySql);
+    database.sql(&format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, j JSON, z DECIMAL(6, 2) ZEROFILL, unread TIME(1));
+         INSERT INTO t VALUES (1, {ROW})"
+    ));
+    let script = database.captured("t", "id INT, j STRING, z STRING", "") + "SELECT j, z FROM t";
+    let job = database.folder.start("", &script);
+    let of_snapshot = job.line();
+    database.sql(&format!("INSERT INTO t VALUES (2, {ROW})"));
+    assert_eq!(job.line(), of_snapshot);
+}

@@ -206,3 +206,81 @@ fn tls_is_verified_as_the_url_says_and_no_password_shows() {
         }
     }
 }
+
+/// A text that few charsets have is looked up too.
+fn check_lookup_finds_what_a_scan_gives(kind: Kind, stored: &str, value: &str, declared: &str) {
+    let database = Database::new(kind);
+    database.sql(&format!("CREATE TABLE t (k {stored}, v INT); INSERT INTO t VALUES ({value}, 1)"));
+    let also = if declared == "STRING" { "UNION ALL SELECT '😀'" } else { "" };
+    let script = database.jdbc("t", &format!("k {declared}, v INT"), "")
+        + &format!(
+            "SELECT v FROM (SELECT k, PROCTIME() AS now FROM (SELECT k FROM t {also})) AS s
+             JOIN t FOR SYSTEM_TIME AS OF s.now ON t.k = s.k"
+        );
+    assert_eq!(database.folder.run("", &script).output(), "+I[1]\n", "{kind:?} {stored}");
+}
+
+#[test]
+fn sqlite_finds_keys_however_it_holds_them_and_rounds_no_decimal() {
+    check_lookup_finds_what_a_scan_gives(
+        Kind::Sqlite,
+        "DATETIME",
+        "'2024-01-01 10:00:00'",
+        "TIMESTAMP(3)",
+    );
+    check_lookup_finds_what_a_scan_gives(Kind::Sqlite, "", "'1'", "INT");
+
+    let database = Database::new(Kind::Sqlite);
+    database.sql("CREATE TABLE t (n DECIMAL(38, 2))");
+    let script =
+        database.jdbc("t", "n DECIMAL(38, 2)", "") + "INSERT INTO t VALUES (12345678901234567.89)";
+    database.folder.run("", &script).says(1, &["would round", "`n`"]);
+}
+
+#[test]
+#[ignore = "it needs the servers"]
+fn servers_find_keys_however_they_hold_them() {
+    for (kind, stored, value, declared) in [
+        (Kind::Postgres, "TIMESTAMP", "'2024-01-01 10:00:00.123456'", "TIMESTAMP(3)"),
+        (Kind::Postgres, "TIME", "'10:00:00.123456'", "TIME(3)"),
+        (Kind::Postgres, "INET", "'10.0.0.1'", "STRING"),
+        (Kind::MySql, "DATETIME(6)", "'2024-01-01 10:00:00.923456'", "TIMESTAMP(3)"),
+        (Kind::MySql, "VARCHAR(9) CHARSET latin1", "'é'", "STRING"),
+    ] {
+        check_lookup_finds_what_a_scan_gives(kind, stored, value, declared);
+    }
+}
+
+#[test]
+#[ignore = "it needs the servers"]
+fn an_upsert_never_overwrites_the_row_of_another_key() {
+    for kind in super::SERVERS {
+        let database = Database::new(kind);
+        database.sql("CREATE TABLE t (id INT PRIMARY KEY, a VARCHAR(9) UNIQUE); INSERT INTO t VALUES (1, 'x')");
+        let table = database.jdbc("t", "id INT PRIMARY KEY NOT ENFORCED, a STRING", "");
+        database
+            .folder
+            .run("", &format!("{table} INSERT INTO t VALUES (2, 'x')"))
+            .says(1, &["unique"]);
+        database.folder.run("", &format!("{table} INSERT INTO t VALUES (1, 'y')")).says(0, &[]);
+        assert_eq!(database.sql("SELECT * FROM t"), ["1,y"]);
+    }
+}
+
+#[test]
+#[ignore = "it needs the servers"]
+fn many_new_rows_are_upserted_though_the_table_has_one_of_their_keys() {
+    let database = Database::new(Kind::Postgres);
+    database.sql("CREATE TABLE t (id INT PRIMARY KEY, a TEXT)");
+    let script =
+        "CREATE TABLE ids (id INT) WITH ('connector' = 'datagen', 'fields.id.kind' = 'sequence',
+        'fields.id.start' = '1', 'fields.id.end' = '5000', 'rows-per-second' = '10000000');"
+            .to_owned()
+            + &database.jdbc("t", "id INT PRIMARY KEY NOT ENFORCED, a STRING", "")
+            + "INSERT INTO t SELECT id, '\\N' || CHR(9) || CHR(10) || '\\.' FROM ids";
+    for before in ["", "DELETE FROM t WHERE id <> 700; UPDATE t SET a = 'old'"] {
+        database.sql(before);
+        database.folder.run("", &script).says(0, &[]);
+        assert_eq!(database.sql(r"SELECT COUNT(*) FROM t WHERE a = E'\\N\t\n\\.'"), ["5000"]);
+    }
+}

@@ -149,7 +149,8 @@ fn a_finished_job_says_so_and_writes_nothing() {
 
 #[test]
 fn the_folder_of_checkpoints_must_be_local() {
-    for (folder, cause) in [("s3://bucket/a", "the scheme `s3`"), ("file://a/b", "the host `a`")] {
+    for (folder, cause) in [("hdfs://node/a", "the scheme `hdfs`"), ("file://a/b", "the host `a`")]
+    {
         let sql = format!("SET 'execution.checkpointing.dir' = '{folder}';{}", copy("scores.csv"));
         Folder::with_scores().run("", &sql).says(1, &["checkpoints cannot be kept", cause]);
     }

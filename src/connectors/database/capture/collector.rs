@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Captured;
 use super::changes::{Action, Changes, Shape};
-use super::position::{LogPosition, Progress, Snapshot};
+use super::position::{Fact, LogPosition, Progress, Snapshot};
 use crate::connectors::database::cells::{CHUNK_BYTES, Cell, Cells};
 use crate::connectors::database::decode::Decoder;
 use crate::connectors::database::schema::{DbColumn, Described, TableName, place_of};
@@ -108,24 +108,26 @@ impl Collector {
         (0..self.scans.len()).filter(|&scan| self.scans[scan].name == *name).collect()
     }
 
-    /// All that the table has at this point of the log.
+    /// All that the table had at its snapshot.
     pub fn columns(&self, scan: usize) -> &Arc<Vec<DbColumn>> {
         &self.progress.tables[scan].columns
     }
 
-    /// Takes the table to have these from here on, and gives whether it can: see [`fits`](Self::fits).
-    pub fn adopt(&mut self, scan: usize, columns: Vec<DbColumn>) -> bool {
-        let fits = self.fits(scan, &columns);
-        if fits {
-            self.progress.tables[scan].columns = Arc::new(columns);
+    /// Compares what the server's catalog says of a table now with what it has said before.
+    pub(super) fn note_facts(&mut self, scan: usize, now: Vec<Fact>) {
+        let table = &mut self.progress.tables[scan];
+        let gone = table.facts.iter().find(|fact| !fact.is_among(&now));
+        let new = now.iter().find(|fact| fact.brings_rows && !fact.is_among(&table.facts));
+        if let (Snapshot::Done, Some(fact)) = (table.snapshot, gone.or(new)) {
+            let why = match &fact.subject[..] {
+                "table" => "has been replaced",
+                "publication" => "has been out of its publication",
+                "partition" => "has had a partition attached, removed or rewritten",
+                _ => "has other columns now",
+            };
+            self.misfit.get_or_insert((scan, why));
         }
-        fits
-    }
-
-    /// Whether each column that is wanted is among these, as it was.
-    pub fn fits(&self, scan: usize, columns: &[DbColumn]) -> bool {
-        self.wanted_columns(scan)
-            .all(|wanted| columns.iter().any(|column| is_alike(column, wanted)))
+        table.facts = now;
     }
 
     /// In the order of a row's cells.

@@ -1,7 +1,7 @@
 //! The thread that reads the snapshots of one database's tables, and then follows its log.
 //!
 //! Each table is kept by its key, so a change that its snapshot already has does no harm when it comes again. That is why a
-//! snapshot needs no lock and can be begun again: the log from an earlier position brings it right.
+//! snapshot needs no lock: the log from an earlier position brings it right.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use super::{Captured, Log, Slot, Startup, Stream};
 use crate::connectors::Remark;
 use crate::connectors::database::cells::{CHUNK_BYTES, Cells};
 use crate::connectors::database::link::{Retries, abandoned};
+use crate::connectors::database::schema::Described;
 use crate::connectors::database::{Address, Connection};
 use crate::error::Result;
 
@@ -23,6 +24,9 @@ const MOST_HELD: usize = 32 << 20;
 /// While the tables are quiet, the job is told this often how far the log has come, so that it can be acknowledged.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
+/// How often the server is asked for what its log is silent about.
+const CATALOG_PERIOD: Duration = Duration::from_secs(2);
+
 pub(super) struct Follower {
     exchange: Arc<Exchange>,
     address: Arc<Address>,
@@ -31,6 +35,8 @@ pub(super) struct Follower {
     progress: Progress,
     retries: Retries,
     has_claimed_slot: bool,
+    /// They wait until it is known that the tables can be read anew.
+    warnings: Vec<String>,
 }
 
 /// How a connection has come to its end in good order.
@@ -55,6 +61,7 @@ impl Follower {
             progress,
             retries,
             has_claimed_slot: false,
+            warnings: Vec::new(),
         }
     }
 
@@ -99,17 +106,12 @@ impl Follower {
         if self.note_misfit(&collector) {
             return Ok(Ending::Misfit);
         }
+        for warning in self.warnings.drain(..) {
+            self.exchange.voice.say(Remark::Warning(warning));
+        }
         if all[0].is_snapshot_only {
             self.exchange.list(&self.progress);
             connection.command(super::plain_snapshot(self.address.dialect))?;
-            for table in &mut collector.progress.tables {
-                // Without the log, nothing would tell which of the rows that were given have gone.
-                table.snapshot = if table.snapshot == Snapshot::Begun {
-                    Snapshot::Again
-                } else {
-                    table.snapshot
-                };
-            }
             self.read_snapshots(&mut *connection, &mut collector)?;
             self.give(&mut collector);
             return Ok(Ending::AllRead);
@@ -117,14 +119,35 @@ impl Follower {
 
         let mut log = super::log_of(&self.address, self.slot(), &all[0].source);
         log.check(&mut *connection, &tables)?;
+        self.look_at_catalog(&mut *connection, &tables, &mut collector)?;
+        if self.note_misfit(&collector) {
+            return Ok(Ending::Misfit);
+        }
         self.take_up(&mut *log, &mut *connection, &mut collector)?;
         self.retries.note_success(&self.address);
         self.snapshot(&mut *log, &mut *connection, &mut collector)?;
         let position = collector.progress.log.position.clone().expect("the log has been taken up");
         collector.pass(position.clone());
-        drop(connection);
         let mut stream = log.stream(&position)?;
-        self.stream(&mut *stream, &mut collector)
+        loop {
+            self.stream(&mut *stream, &mut collector, Instant::now() + CATALOG_PERIOD)?;
+            self.look_at_catalog(&mut *connection, &tables, &mut collector)?;
+            if self.note_misfit(&collector) {
+                return Ok(Ending::Misfit);
+            }
+        }
+    }
+
+    fn look_at_catalog(
+        &self,
+        connection: &mut dyn Connection,
+        tables: &[(&Captured, Described)],
+        collector: &mut Collector,
+    ) -> Result<()> {
+        for (scan, table) in tables.iter().enumerate() {
+            collector.note_facts(scan, super::facts_of(connection, table, &self.slot())?);
+        }
+        Ok(())
     }
 
     /// Finds the position from which the log is read.
@@ -206,9 +229,10 @@ impl Follower {
             match collector.progress.tables[scan].snapshot {
                 Snapshot::Done => continue,
                 Snapshot::Again => collector.truncate(scan),
-                Snapshot::Undecided | Snapshot::Begun => {}
+                Snapshot::Undecided => {}
             }
-            collector.progress.tables[scan].snapshot = Snapshot::Begun;
+            // Until it is through, a crash has it begin again.
+            collector.progress.tables[scan].snapshot = Snapshot::Again;
             let columns: Vec<_> =
                 collector.wanted_columns(scan).map(|column| dialect.quote(&column.name)).collect();
             let table = collector.names().nth(scan).expect("each scan has one").quoted(dialect);
@@ -237,12 +261,15 @@ impl Follower {
                 &mut cells,
                 &mut on_row,
             );
-            outcome.map_err(|error| match error.may_pass() {
-                true => error,
-                false => error.help(format!(
-                    "it takes: GRANT SELECT ON {table} TO {}",
-                    dialect.quote(&self.address.user)
-                )),
+            let user = dialect.quote(&self.address.user);
+            outcome.map_err(|error| match error.message() {
+                it if it.contains("row-level security") => {
+                    error.help(format!("as a superuser: ALTER ROLE {user} BYPASSRLS"))
+                }
+                it if it.contains("denied") => {
+                    error.help(format!("it takes: GRANT SELECT ON {table} TO {user}"))
+                }
+                _ => error,
             })?;
             collector.add_snapshot(scan, cells);
             collector.progress.tables[scan].snapshot = Snapshot::Done;
@@ -255,12 +282,15 @@ impl Follower {
         Ok(())
     }
 
-    fn stream(&mut self, stream: &mut dyn Stream, collector: &mut Collector) -> Result<Ending> {
+    /// Follows the log until the `deadline`, or until a table is to be read anew.
+    fn stream(
+        &mut self,
+        stream: &mut dyn Stream,
+        collector: &mut Collector,
+        deadline: Instant,
+    ) -> Result<()> {
         let (exchange, mut next_heartbeat) = (Arc::clone(&self.exchange), Instant::now());
-        loop {
-            if self.note_misfit(collector) {
-                return Ok(Ending::Misfit);
-            }
+        while collector.misfit.is_none() && Instant::now() < deadline {
             if collector.is_between_transactions() {
                 let (size, log) = (collector.size(), &collector.progress.log);
                 let is_due = Instant::now() >= next_heartbeat;
@@ -282,6 +312,7 @@ impl Follower {
             }
             stream.read(collector)?;
         }
+        Ok(())
     }
 
     fn give(&mut self, collector: &mut Collector) {
@@ -294,9 +325,7 @@ impl Follower {
     fn note_misfit(&mut self, collector: &Collector) -> bool {
         let Some((scan, why)) = collector.misfit else { return false };
         let name = collector.names().nth(scan).expect("each scan has one");
-        self.exchange.voice.say(Remark::Warning(format!(
-            "the database's table `{name}` {why}, so it is read anew"
-        )));
+        self.warnings.push(format!("the database's table `{name}` {why}, so it is read anew"));
         self.progress.tables[scan].snapshot = Snapshot::Again;
         true
     }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub(super) use self::collector::Collector;
 use self::hub::Hub;
 pub(in crate::connectors) use self::options::{configure_mysql, configure_postgres};
-pub(super) use self::position::LogPosition;
+pub(super) use self::position::{Fact, LogPosition};
 use super::Connection;
 use super::address::{Address, Dialect};
 use super::schema::{Described, TableName};
@@ -110,10 +110,28 @@ pub(super) trait Stream {
 fn log_of(address: &Arc<Address>, slot: Slot, table: &CapturedTable) -> Box<dyn Log> {
     match address.dialect {
         #[cfg(feature = "postgres")]
-        Dialect::Postgres => Box::new(super::postgres::Replication::new(address, slot)),
+        Dialect::Postgres => {
+            Box::new(super::postgres::Replication::new(address, slot, &table.startup))
+        }
         #[cfg(feature = "mysql")]
         Dialect::MySql => Box::new(super::mysql::Binlog::new(address, table.startup.clone())),
         _ => unreachable!("no connector captures its changes"),
+    }
+}
+
+/// See [`Fact`]. MySQL has none, since its log has the statements that change its catalog.
+#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+fn facts_of(
+    connection: &mut dyn Connection,
+    (table, described): &(&Captured, Described),
+    slot: &Slot,
+) -> Result<Vec<Fact>> {
+    match table.source.address.dialect {
+        #[cfg(feature = "postgres")]
+        Dialect::Postgres => {
+            super::postgres::facts(connection, table, described, &slot.publication)
+        }
+        _ => Ok(Vec::new()),
     }
 }
 

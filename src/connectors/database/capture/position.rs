@@ -85,8 +85,24 @@ pub(super) struct TableProgress {
     pub snapshot: Snapshot,
     /// Its changes up to here are in its snapshot, or are not wanted.
     pub skips_until: Option<LogPosition>,
-    /// All that it has in the database, as of the log's position.
+    /// All that it had in the database at its snapshot.
     pub columns: std::sync::Arc<Vec<DbColumn>>,
+    pub facts: Vec<Fact>,
+}
+
+/// Something in the server's catalog that the log is silent about. If it goes, the table may have other rows.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::connectors::database) struct Fact {
+    pub subject: String,
+    pub id: String,
+    /// Whether the table may also have other rows if it is new.
+    pub brings_rows: bool,
+}
+
+impl Fact {
+    pub fn is_among(&self, others: &[Fact]) -> bool {
+        others.iter().any(|other| other.id == self.id && other.subject == self.subject)
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -96,8 +112,6 @@ pub(super) enum Snapshot {
     Undecided,
     /// The job may have rows of it, which are to be replaced.
     Again,
-    /// Some of its rows have been given. Giving them again changes nothing, and the log has what has gone since.
-    Begun,
     Done,
 }
 

@@ -3,14 +3,13 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
+use super::keys::KeyColumn;
 use super::scan::Table;
 use super::{Jdbc, Selection};
 use crate::connectors::database::Connection;
-use crate::connectors::database::address::Dialect;
 use crate::connectors::database::cells::Cells;
 use crate::connectors::database::link::{Link, Retries, Voice, VoiceOwner};
-use crate::connectors::database::params::{self, Param};
-use crate::connectors::database::schema::Kind;
+use crate::connectors::database::params;
 use crate::connectors::{CachePolicy, Fetcher, Lookup, LookupRequest, spawn};
 use crate::error::Result;
 use crate::formats::Options;
@@ -113,9 +112,7 @@ struct Asker {
 struct Query {
     selection: Selection,
     table: String,
-    /// What is compared with each key, and its kind.
-    keys: Vec<String>,
-    kinds: Vec<Kind>,
+    keys: Vec<KeyColumn>,
 }
 
 impl Asker {
@@ -144,39 +141,35 @@ impl Asker {
     fn prepare(&self, connection: &mut dyn Connection) -> Result<Query> {
         let (table, dialect) = (&self.table, self.table.address.dialect);
         let described = connection.find(&table.name, &table.address)?;
-        let (mut keys, mut kinds) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
         for field in self.keys.iter().map(|&key| &table.fields[key]) {
-            let column = described.readable(field)?;
-            // Postgres refuses a text that is no value of the column's type.
-            let is_other_text = dialect == Dialect::Postgres
-                && field.ty.is_text()
-                && !matches!(column.kind, Kind::Text | Kind::Uuid);
-            keys.push(dialect.quote(&column.name) + if is_other_text { "::text" } else { "" });
-            kinds.push(column.kind.clone());
+            keys.push(KeyColumn::new(described.readable(field)?, &field.ty, dialect));
         }
         Ok(Query {
             selection: table.select(&described, &self.columns)?,
             table: described.name.quoted(dialect),
             keys,
-            kinds,
         })
     }
 
     fn fetch(&self, connection: &mut dyn Connection, query: &Query, keys: &Batch) -> Result<Batch> {
-        let (Query { selection, table, kinds, .. }, width) = (query, query.keys.len());
-        let all = params::of_rows(keys, kinds, &self.table.zone);
-        let is_possible =
-            |key: &&[Param]| key.iter().zip(kinds).all(|(param, kind)| param.is_possible_in(kind));
-        let mut possible: Vec<Param> =
-            all.chunks(width).filter(is_possible).flatten().cloned().collect();
+        let (Query { selection, table, keys: columns }, width) = (query, query.keys.len());
+        let kinds: Vec<_> = columns.iter().map(|it| it.column.kind.clone()).collect();
+        let mut possible = Vec::new();
+        for key in params::of_rows(keys, &kinds, &self.table.zone).chunks_mut(width) {
+            key.iter_mut().zip(columns).for_each(|(param, column)| column.adapt(param));
+            if key.iter().zip(columns).all(|(param, it)| param.is_possible_in(&it.column)) {
+                possible.extend_from_slice(key);
+            }
+        }
         // The last key is repeated, so that one statement of a size that has been prepared takes them all.
         while !possible.is_empty() && !(possible.len() / width).is_power_of_two() {
             possible.extend_from_within(possible.len() - width..);
         }
         let mut cells = Cells::default();
         if !possible.is_empty() {
-            let condition =
-                self.table.address.dialect.is_among(&query.keys, possible.len() / width);
+            let compared: Vec<_> = columns.iter().map(|it| it.expression.clone()).collect();
+            let condition = self.table.address.dialect.is_among(&compared, possible.len() / width);
             let sql =
                 format!("SELECT {} FROM {table} WHERE {condition}", selection.names.join(", "));
             connection.query(&sql, &possible, &mut cells, &mut |_| Ok(()))?;

@@ -1,6 +1,7 @@
 //! The connector `jdbc`: a database's table to [`scan`], to [look rows up in](lookup), or to [`write`] to.
 
 mod appending;
+mod keys;
 mod lookup;
 mod scan;
 mod statements;

@@ -335,7 +335,7 @@ impl Scan {
             };
             for (operator, value) in limits.into_iter().filter(|_| is_exact) {
                 let param = Param::of(value, &field.ty, &column.kind, &self.table.zone);
-                if param.is_possible_in(&column.kind) {
+                if param.is_possible_in(column) {
                     conditions.compare(&column.name, operator, param);
                 }
             }

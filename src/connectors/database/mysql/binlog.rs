@@ -9,6 +9,7 @@ use mysql::{BinlogRequest, Conn};
 use super::events::Events;
 use super::values::Logged;
 use super::{connect, fault, gtids};
+use crate::connectors::database::address::Dialect;
 use crate::connectors::database::capture::{
     Captured, Log, LogPosition, READ_ANEW, Startup, Stream,
 };
@@ -34,13 +35,21 @@ pub(in crate::connectors::database) struct Binlog {
     address: Arc<Address>,
     startup: Startup,
     is_mariadb: bool,
+    /// The login with its host, as a GRANT names it.
+    account: String,
     /// That which becomes the stream.
     own: Option<Conn>,
 }
 
 impl Binlog {
     pub fn new(address: &Arc<Address>, startup: Startup) -> Binlog {
-        Binlog { address: Arc::clone(address), startup, is_mariadb: false, own: None }
+        Binlog {
+            address: Arc::clone(address),
+            startup,
+            is_mariadb: false,
+            account: String::new(),
+            own: None,
+        }
     }
 
     fn own(&mut self) -> &mut Conn {
@@ -92,23 +101,73 @@ impl Binlog {
         if !self.is_mariadb {
             return self.position(connection, "SELECT @@global.gtid_purged", &[]);
         }
-        let oldest: Option<mysql::Row> = self
-            .own()
-            .query_first("SHOW BINARY LOGS")
-            .map_err(fault)
-            .map_err(|error| lacking_right(error, &self.address))?;
-        let oldest: String = oldest.and_then(|row| row.get(0)).unwrap_or_default();
+        let oldest = self.files()?.into_iter().next().unwrap_or_default();
         self.position(connection, "SELECT BINLOG_GTID_POS(?, 4)", &[Param::Text(oldest)])
+    }
+
+    /// The oldest first.
+    fn files(&mut self) -> Result<Vec<String>> {
+        let rows = self.own().query::<mysql::Row, _>("SHOW BINARY LOGS").map_err(fault);
+        let rows = rows.map_err(|error| lacking_right(error, &self.account))?;
+        Ok(rows.iter().filter_map(|row| row.get(0)).collect())
+    }
+
+    /// What comes before a place in a file. Of MySQL that is not known, so its log is passed over up to there.
+    fn before(
+        &mut self,
+        connection: &mut dyn Connection,
+        file: &str,
+        position: u64,
+    ) -> Result<LogPosition> {
+        let lacking = |what: String| {
+            Error::outside(format!("its binlog has no {what}"))
+                .help("`SHOW BINARY LOGS` lists the files that have not been purged")
+                .lasting()
+        };
+        if !self.files()?.iter().any(|name| name == file) {
+            return Err(lacking(format!("file `{file}`")));
+        }
+        if !self.is_mariadb {
+            return self.purged(connection);
+        }
+        let place = [file.into(), Param::Int(position.max(4) as i64)];
+        match &connection.texts("SELECT COALESCE(BINLOG_GTID_POS(?, ?), '?')", &place)?.concat()[..]
+        {
+            [gtids] if gtids != "?" => self.parse(gtids),
+            _ => Err(lacking(format!("event at {position} of `{file}`"))),
+        }
+    }
+
+    /// Fails unless the rows of the binlog can be matched with the table's columns.
+    fn check_layout(&self, connection: &mut dyn Connection, table: &Described) -> Result<()> {
+        const KIND: &str = "SELECT table_type FROM information_schema.tables WHERE table_schema = ? AND table_name = ?";
+        // A login that may read only some columns is not told of the others.
+        let name = table.name.quoted(Dialect::MySql);
+        connection.texts(&format!("SELECT * FROM {name} LIMIT 0"), &[]).map_err(|error| {
+            if error.may_pass() {
+                return error;
+            }
+            error.help(format!("as an administrator: GRANT SELECT ON {name} TO {}", self.account))
+        })?;
+        let names = [table.name.schema.as_deref().unwrap_or_default(), &table.name.table];
+        let kind = connection.texts(KIND, &names.map(Param::from))?.concat().concat();
+        let compressed = table.columns.iter().find(|it| it.type_name.ends_with("COMPRESSED*/"));
+        let why = match (&kind[..], compressed) {
+            ("SYSTEM VERSIONED", _) => "it has SYSTEM VERSIONING".to_owned(),
+            ("VIEW", _) => "it is a view".to_owned(),
+            (_, Some(column)) => format!("its column `{}` is COMPRESSED", column.name),
+            _ => return Ok(()),
+        };
+        Err(Error::sql(format!("the changes of `{}` cannot be captured, since {why}", table.name)))
     }
 }
 
-pub(super) fn lacking_right(error: Error, address: &Address) -> Error {
+pub(super) fn lacking_right(error: Error, account: &str) -> Error {
     if !error.message().starts_with("Access denied") {
         return error;
     }
     error.help(format!(
-        "as an administrator: GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{}'",
-        address.user
+        "as an administrator: GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {account}"
     ))
 }
 
@@ -130,6 +189,9 @@ impl Log for Binlog {
         self.own = Some(connect(&self.address, Some(LONGEST_SILENCE))?);
         self.is_mariadb =
             self.variable("version")?.is_some_and(|version| version.contains("MariaDB"));
+        let account = connection.texts("SELECT CURRENT_USER()", &[])?.concat().concat();
+        let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+        self.account = format!("{}@{}", Dialect::MySql.quote(user), Dialect::MySql.quote(host));
         let refused = |name: &str, cure: String| {
             Error::outside(format!("its `{name}` does not let changes be captured"))
                 .help(cure)
@@ -162,6 +224,7 @@ impl Log for Binlog {
         // Before MySQL 9.6 the storage engine follows foreign keys, where the binlog does not see it.
         let logs_cascades = self.variable("innodb_native_foreign_keys")?.as_deref() == Some("OFF");
         for (table, described) in tables {
+            self.check_layout(connection, described)?;
             if let Some(key) = cascading_key(connection, described)?
                 && !logs_cascades
             {
@@ -202,8 +265,18 @@ impl Log for Binlog {
 
     fn start(&mut self, connection: &mut dyn Connection, startup: &Startup) -> Result<LogPosition> {
         match startup {
-            Startup::Earliest | Startup::Time(_) | Startup::File { .. } => self.purged(connection),
-            Startup::Gtids(text) => self.parse(text),
+            Startup::Earliest | Startup::Time(_) => self.purged(connection),
+            Startup::File { name, position } => self.before(connection, name, *position),
+            Startup::Gtids(text) => {
+                let position = self.parse(text)?;
+                if !position.covers(&self.purged(connection)?) {
+                    let message = "its binlog has been purged of changes after that 'gtid-set'";
+                    return Err(Error::outside(message)
+                        .help("start later, or `initial`")
+                        .lasting());
+                }
+                Ok(position)
+            }
             _ => self.committed(connection),
         }
     }
@@ -250,7 +323,9 @@ impl Log for Binlog {
         }
         self.own().query_drop(setup).map_err(fault)?;
         let stream = self.own.take().expect("the log has been checked").get_binlog_stream(request);
-        let stream = stream.map_err(|error| lacking_right(fault(error), &self.address))?;
-        Ok(Box::new(Events::new(stream, self.address, self.startup)))
+        let stream = stream.map_err(|error| lacking_right(fault(error), &self.account))?;
+        let is_at_start = self.is_mariadb && matches!(self.startup, Startup::File { .. });
+        let startup = if is_at_start { Startup::Earliest } else { self.startup };
+        Ok(Box::new(Events::new(stream, self.address, self.account, startup)))
     }
 }

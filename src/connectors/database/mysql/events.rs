@@ -1,18 +1,17 @@
 //! The events of the binlog.
 //!
-//! Its rows have their values by place, and no names. So the job keeps each table's columns as of its position, and asks the
-//! server whenever a statement or a row shows that they may have changed. Where the answer does not tell how to read the rows
-//! in between, the table is read anew.
+//! Its rows have their values by place, and no names. So the job keeps each table's columns as of its snapshot. When a
+//! [statement](super::statement) or a row shows that they may have moved, the table is read anew.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use mysql::BinlogStream;
 use mysql::binlog::events::{Event, EventData, RowsEventData};
 use mysql::binlog::row::BinlogRow;
-use regex::Regex;
 
 use super::binlog::lacking_right;
+use super::statement::{Effect, Statement};
 use super::values::Logged;
 use super::{fault, gtids};
 use crate::connectors::database::Address;
@@ -35,12 +34,14 @@ struct Transaction {
     /// Whether it ends with its first statement.
     stands_alone: bool,
     is_xa: bool,
+    /// The scans that it has had rows for.
+    changed: HashSet<usize>,
 }
 
 /// How one scan reads the rows of its table.
 struct RowReader {
-    /// Those that it was made for.
-    columns: Arc<Vec<DbColumn>>,
+    /// How many values the rows have.
+    width: usize,
     wanted: Vec<(usize, Logged)>,
     /// From 0 on, since only the wanted values are made cells.
     places: Vec<usize>,
@@ -49,6 +50,7 @@ struct RowReader {
 pub(super) struct Events {
     stream: BinlogStream,
     address: Arc<Address>,
+    account: String,
     startup: Startup,
     file: String,
     transaction: Option<Transaction>,
@@ -60,10 +62,16 @@ fn unreadable(cause: std::io::Error) -> Error {
 }
 
 impl Events {
-    pub fn new(stream: BinlogStream, address: Arc<Address>, startup: Startup) -> Events {
+    pub fn new(
+        stream: BinlogStream,
+        address: Arc<Address>,
+        account: String,
+        startup: Startup,
+    ) -> Events {
         Events {
             stream,
             address,
+            account,
             startup,
             file: String::new(),
             transaction: None,
@@ -82,6 +90,8 @@ impl Events {
         let time =
             if micros > 0 { micros as i64 / 1000 } else { i64::from(header.timestamp()) * 1000 };
         let is_reached = match &self.startup {
+            // MariaDB counts whole seconds.
+            Startup::Time(start) if micros == 0 => time + 999 >= *start,
             Startup::Time(start) => time >= *start,
             Startup::File { name, position } => {
                 let start = u64::from(header.log_pos().saturating_sub(header.event_size()));
@@ -111,75 +121,29 @@ impl Events {
             .unwrap_or_default())
     }
 
-    fn statement(&mut self, sql: &str, database: &str, collector: &mut Collector) -> Result<()> {
-        static COMMENT: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?s)/\*[^!].*?\*/|(?m)(?:--\s|#).*?$").expect("the pattern is valid")
-        });
-        static WORD: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"`((?:[^`]|``)*)`|"([^"]*)"|([\w$]+)"#).expect("the pattern is valid")
-        });
-        let mut words = Vec::new();
-        for found in WORD.captures_iter(&COMMENT.replace_all(sql, " ")) {
-            words.push(found.extract::<1>().1[0].replace("``", "`"));
+    fn statement(&mut self, sql: &str, database: &str, collector: &mut Collector) {
+        let statement = Statement::new(sql, database);
+        let Some(transaction) = &mut self.transaction else { return };
+        if statement.begins_with("BEGIN") || statement.begins_with("XA START") {
+            (transaction.stands_alone, transaction.is_xa) = (false, statement.begins_with("XA"));
+            return;
         }
-        let is = |place: usize, keywords: &[&str]| {
-            words
-                .get(place)
-                .is_some_and(|word| keywords.iter().any(|it| it.eq_ignore_ascii_case(word)))
-        };
-        let Some(transaction) = &mut self.transaction else { return Ok(()) };
-        if is(0, &["BEGIN"]) || is(0, &["XA"]) && is(1, &["START"]) {
-            (transaction.stands_alone, transaction.is_xa) = (false, is(0, &["XA"]));
-            return Ok(());
+        // The binlog keeps the rows that are rolled back, if the transaction has also done what cannot be.
+        if statement.begins_with("ROLLBACK") {
+            for &scan in &transaction.changed {
+                collector.read_anew(scan, "has had changes rolled back that the binlog has");
+            }
         }
-        let ends = transaction.stands_alone || is(0, &["COMMIT", "ROLLBACK"]) && words.len() == 1;
         for (scan, name) in collector.names().cloned().enumerate().collect::<Vec<_>>() {
-            let schema = name.schema.as_deref().unwrap_or_default();
-            let names_it = |place: usize| {
-                words[place].eq_ignore_ascii_case(&name.table)
-                    && (database == schema || place > 0 && words[place - 1] == schema)
-            };
-            if !collector.wants(scan) || !(0..words.len()).any(names_it) {
-                continue;
-            }
-            let has = |keywords: &[&str]| (0..words.len()).any(|place| is(place, keywords));
-            let target = &words[(1 + usize::from(is(1, &["TABLE"]))).min(words.len())..];
-            if is(0, &["TRUNCATE"]) {
-                match target {
-                    [table] if *table == name.table => collector.truncate(scan),
-                    [its_schema, table] if its_schema == schema && *table == name.table => {
-                        collector.truncate(scan)
-                    }
-                    _ => collector.read_anew(scan, "may have been truncated"),
-                }
-            } else if is(0, &["ALTER"])
-                && has(&["TABLE"])
-                && !has(&["PARTITION", "RENAME", "TABLESPACE", "IGNORE"])
-            {
-                // With another number of columns, each row shows which of the two it has.
-                let now = self.columns_now(&name)?;
-                let has_same_places = now
-                    .iter()
-                    .map(|it| &it.name)
-                    .eq(collector.columns(scan).iter().map(|it| &it.name));
-                if !collector.fits(scan, &now)
-                    || now.len() == collector.columns(scan).len() && !has_same_places
-                {
-                    collector.read_anew(scan, "has other columns now");
-                }
-            } else if is(0, &["ALTER", "RENAME", "DROP"]) && has(&["TABLE", "TABLES"])
-                || is(0, &["INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD"])
-            {
-                collector.read_anew(
-                    scan,
-                    "may have been changed by a statement whose rows the binlog does not have",
-                );
+            match statement.effect_on(&name) {
+                Effect::None => {}
+                Effect::Truncated => collector.truncate(scan),
+                Effect::Unknown(why) => collector.read_anew(scan, why),
             }
         }
-        if ends {
+        if transaction.stands_alone || statement.ends_transaction() {
             self.commit(collector);
         }
-        Ok(())
     }
 
     /// Makes sure that the scan's reader fits rows of `width` values. False if there can be none.
@@ -190,36 +154,22 @@ impl Events {
         width: usize,
         collector: &mut Collector,
     ) -> Result<bool> {
-        let known = Arc::clone(collector.columns(scan));
-        if known.len() != width {
-            let mut now = self.columns_now(name)?;
-            // The table may have changed again, and then only columns that were added at its end leave no doubt.
-            if now.len() > width && width > known.len() && now.starts_with(&known) {
-                now.truncate(width);
-            }
-            if now.len() != width || !collector.adopt(scan, now) {
-                collector.read_anew(scan, "has other columns now");
-                return Ok(false);
-            }
+        if self.readers.get(&scan).is_some_and(|reader| reader.width == width) {
+            return Ok(true);
         }
-        let columns = collector.columns(scan);
-        if self.readers.get(&scan).is_none_or(|reader| !Arc::ptr_eq(&reader.columns, columns)) {
-            let mut wanted = Vec::new();
-            for column in collector.wanted_columns(scan) {
-                wanted.push((
-                    place_of(columns, &column.name).expect("it is one of them"),
-                    Logged::of(column)?,
-                ));
-            }
-            self.readers.insert(
-                scan,
-                RowReader {
-                    columns: Arc::clone(columns),
-                    places: (0..wanted.len()).collect(),
-                    wanted,
-                },
-            );
+        // More values are of columns that have been added at the end, or of hidden ones, which stand there too.
+        let known = collector.columns(scan);
+        if width < known.len() || width > known.len() && !self.columns_now(name)?.starts_with(known)
+        {
+            collector.read_anew(scan, "has other columns now");
+            return Ok(false);
         }
+        let mut wanted = Vec::new();
+        for column in collector.wanted_columns(scan) {
+            let place = place_of(known, &column.name).expect("it is one of them");
+            wanted.push((place, Logged::of(column)?));
+        }
+        self.readers.insert(scan, RowReader { width, places: (0..wanted.len()).collect(), wanted });
         Ok(true)
     }
 
@@ -240,6 +190,9 @@ impl Events {
                 ))
                 .help(READ_ANEW)
                 .lasting());
+            }
+            if let Some(transaction) = &mut self.transaction {
+                transaction.changed.insert(scan);
             }
             let (reader, map) =
                 (&self.readers[&scan], self.stream.get_tme(rows.table_id()).expect("it was there"));
@@ -274,7 +227,7 @@ impl Stream for Events {
             Some(Err(mysql::Error::MySqlError(error))) if error.code == NO_SUCH_POSITION => {
                 return Err(Error::outside(error.message).help(READ_ANEW).lasting());
             }
-            Some(Err(error)) => return Err(lacking_right(fault(error), &self.address)),
+            Some(Err(error)) => return Err(lacking_right(fault(error), &self.account)),
             None => return Err(Error::outside("the server has closed the connection")),
         };
         let compressed =
@@ -289,6 +242,7 @@ impl Stream for Events {
                     gtid,
                     stands_alone: data[12] & STANDS_ALONE != 0,
                     is_xa: data[12] & IS_PREPARED_XA != 0,
+                    changed: HashSet::new(),
                 };
                 self.begin(transaction, &event, 0, collector);
                 return Ok(());
@@ -301,11 +255,16 @@ impl Stream for Events {
                 let server = gtids::uuid_text(gtid.sid())
                     + &gtid.tag().map_or(String::new(), |tag| format!(":{}", tag.as_str()));
                 let position = LogPosition::Gtids([(server, vec![[gtid.gno(); 2]])].into());
-                let transaction = Transaction { gtid: position, stands_alone: true, is_xa: false };
+                let transaction = Transaction {
+                    gtid: position,
+                    stands_alone: true,
+                    is_xa: false,
+                    changed: HashSet::new(),
+                };
                 self.begin(transaction, &event, gtid.immediate_commit_timestamp(), collector);
             }
             Some(EventData::QueryEvent(query)) => {
-                self.statement(&query.query(), &query.schema(), collector)?
+                self.statement(&query.query(), &query.schema(), collector)
             }
             Some(EventData::RowsEvent(rows)) => self.rows(&rows, collector)?,
             Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_)) => {

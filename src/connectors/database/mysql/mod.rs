@@ -3,6 +3,7 @@
 mod binlog;
 mod events;
 mod gtids;
+mod statement;
 mod values;
 
 use std::path::PathBuf;

@@ -2,6 +2,7 @@
 
 use encoding_rs::Encoding;
 use mysql::Value;
+use mysql::binlog::jsonb::{JsonContainer, JsonDom, JsonNumber, JsonScalar};
 use mysql::binlog::value::BinlogValue;
 use mysql::consts::ColumnType;
 use serde_json::Value as Json;
@@ -18,6 +19,11 @@ pub(super) fn push(value: &Value, ty: ColumnType, cells: &mut Cells) {
         Value::NULL | Value::Date(0, 0, 0, ..) => cells.push(Cell::Null),
         Value::Bytes(ref bytes) if ty == ColumnType::MYSQL_TYPE_BIT => {
             cells.push_text(bytes.iter().fold(0, |bits: u64, &byte| bits << 8 | u64::from(byte)));
+        }
+        // A query pads a ZEROFILL decimal, and the binlog does not.
+        Value::Bytes(ref bytes) if ty == ColumnType::MYSQL_TYPE_NEWDECIMAL => {
+            let zeros = bytes.windows(2).take_while(|it| it[0] == b'0' && it[1] != b'.').count();
+            cells.push(Cell::Bytes(&bytes[zeros..]));
         }
         Value::Bytes(ref bytes) => cells.push(Cell::Bytes(bytes)),
         Value::Int(number) => {
@@ -86,6 +92,14 @@ impl Logged {
             ("binary", _) => Logged::Binary {
                 length: numbers_of(type_name).first().copied().unwrap_or(1).into(),
             },
+            // The server's catalog has `?` for any character of four bytes.
+            ("enum" | "set", _) if charset == "utf8mb4" && type_name.contains('?') => {
+                return Err(refused("a label with an emoji or a `?`").help("make it a VARCHAR"));
+            }
+            // The driver misreads the negative values of these two.
+            _ if matches!(&type_name[..], "time(1)" | "time(2)") => {
+                return Err(refused(&format!("the type {type_name}")).help("make it a TIME(3)"));
+            }
             ("enum", _) => Logged::Enum(labels(type_name)),
             ("set", _) => Logged::Set(labels(type_name)),
             ("uuid" | "inet4" | "inet6", _) => {
@@ -97,7 +111,8 @@ impl Logged {
                 let label = match &charset[..] {
                     "ucs2" | "utf16" => "utf-16be",
                     "utf16le" => "utf-16le",
-                    "ujis" => "euc-jp",
+                    // The server maps some of its characters in a way of its own.
+                    "sjis" => "",
                     "euckr" => "euc-kr",
                     "koi8r" => "koi8-r",
                     other => other,
@@ -115,7 +130,7 @@ impl Logged {
         let value = match value {
             BinlogValue::Value(value) => value,
             BinlogValue::Jsonb(json) => {
-                let json = Json::try_from(json.clone()).map_err(|cause| {
+                let json = json.clone().parse().map_err(|cause| {
                     Error::outside(format!("a JSON value cannot be read: {cause}")).lasting()
                 })?;
                 cells.push_text(json_text(&json));
@@ -202,19 +217,28 @@ fn labels(type_name: &str) -> Vec<String> {
 }
 
 /// As MySQL prints it: with spaces, and with the shorter keys first.
-fn json_text(json: &Json) -> String {
+fn json_text(json: &JsonDom) -> String {
+    let quoted = |text: &str| Json::from(text).to_string();
     match json {
-        Json::Array(elements) => {
+        JsonDom::Container(JsonContainer::Array(elements)) => {
             format!("[{}]", Vec::from_iter(elements.iter().map(json_text)).join(", "))
         }
-        Json::Object(members) => {
+        JsonDom::Container(JsonContainer::Object(members)) => {
             let mut members: Vec<_> = members.iter().collect();
             members.sort_by_key(|(key, _)| (key.len(), *key));
-            let member = |(key, value): (&String, &Json)| {
-                format!("{}: {}", Json::from(&key[..]), json_text(value))
-            };
+            let member =
+                |(key, value): (&String, _)| format!("{}: {}", quoted(key), json_text(value));
             format!("{{{}}}", Vec::from_iter(members.into_iter().map(member)).join(", "))
         }
-        scalar => scalar.to_string(),
+        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(number))) => number.to_string(),
+        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Double(number))) => {
+            let has_fraction = number.fract() != 0.0;
+            if *number != 0.0 && number.abs() < 1e-15 || number.abs() >= 1e15 && !has_fraction {
+                format!("{number:e}")
+            } else {
+                format!("{number}{}", if has_fraction { "" } else { ".0" })
+            }
+        }
+        JsonDom::Scalar(scalar) => Json::from(scalar.clone()).to_string(),
     }
 }

@@ -11,14 +11,20 @@ const WANTED: &str = "c.relkind IN ('r', 'p', 'v', 'm', 'f') AND CASE
     WHEN $1::text IS NULL THEN lower(c.relname) = lower($2) AND pg_table_is_visible(c.oid)
     ELSE lower(c.relname) = lower($2) AND lower(n.nspname) = lower($1) END";
 
-/// A domain counts as its base type.
+/// `k` follows domains and one level of arrays down to the base type.
 const COLUMNS: &str = "SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid, a.atttypmod),
-        a.atttypid || '/' || a.atttypmod, a.attnotnull, coalesce(e.typname, b.typname), e.oid IS NOT NULL,
-        greatest(a.atttypmod, t.typtypmod)
+        a.atttypid || '/' || a.atttypmod, a.attnotnull, b.typname, k.is_array, k.modifier
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-    JOIN pg_type t ON t.oid = a.atttypid JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
-    LEFT JOIN pg_type e ON e.typarray = b.oid AND e.typdelim = ','";
+    CROSS JOIN LATERAL (
+        WITH RECURSIVE chain (oid, modifier, is_array, depth) AS (
+            SELECT a.atttypid, a.atttypmod, false, 0
+            UNION ALL SELECT coalesce(e.oid, t.typbasetype), greatest(modifier, t.typtypmod), is_array OR e.oid IS NOT NULL, depth + 1
+            FROM chain JOIN pg_type t ON t.oid = chain.oid
+            LEFT JOIN pg_type e ON e.oid = t.typelem AND e.typarray = t.oid AND e.typdelim = ',' AND NOT is_array
+            WHERE t.typbasetype <> 0 OR e.oid IS NOT NULL)
+        SELECT * FROM chain ORDER BY depth DESC LIMIT 1) k
+    JOIN pg_type b ON b.oid = k.oid";
 
 const KEYS: &str = "SELECT n.nspname, c.relname, i.indexrelid, i.indisprimary, a.attname
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -3,6 +3,7 @@
 mod describe;
 mod pgoutput;
 mod replication;
+mod tables;
 mod tls;
 mod wire;
 
@@ -13,6 +14,7 @@ use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 
 pub(super) use self::replication::Replication;
+pub(super) use self::tables::facts;
 use self::wire::{Fields, Wire};
 use super::cells::{Cell, Cells};
 use super::params::Param;
@@ -42,6 +44,27 @@ fn take_row(mut fields: Fields, cells: &mut Cells) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// In the text format of COPY.
+fn write_field(value: &Param, out: &mut Vec<u8>) {
+    let mut write_escaped = |text: &str| {
+        for byte in text.bytes() {
+            match byte {
+                b'\\' => out.extend(b"\\\\"),
+                b'\t' => out.extend(b"\\t"),
+                b'\n' => out.extend(b"\\n"),
+                b'\r' => out.extend(b"\\r"),
+                _ => out.push(byte),
+            }
+        }
+    };
+    match value {
+        Param::Null => out.extend(b"\\N"),
+        Param::Int(number) => out.extend(itoa::Buffer::new().format(*number).as_bytes()),
+        Param::Text(text) => write_escaped(text),
+        other => write_escaped(&other.postgres_text().unwrap_or_default()),
+    }
 }
 
 fn unsendable<E>(_: E) -> Error {
@@ -95,6 +118,35 @@ impl Connection for Client {
         frontend::execute("", 0, out).map_err(unsendable)?;
         frontend::sync(out);
         self.wire.finish(&mut |fields| take_row(fields, cells).and_then(|()| on_row(cells)))
+    }
+
+    fn can_load(&mut self, table: &str) -> Result<bool> {
+        // COPY passes over rules, and is refused under policies. A trigger would fire twice for rows that are tried.
+        const IS_PLAIN: &str =
+            "SELECT relkind IN ('r', 'p') AND NOT relhasrules AND NOT relrowsecurity
+            AND NOT EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal
+                AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
+            FROM pg_class c WHERE oid = $1::regclass";
+        Ok((self as &mut dyn Connection).texts(IS_PLAIN, &[table.into()])? == [["t"]])
+    }
+
+    fn load(&mut self, table: &str, columns: &[String], values: &[Param]) -> Result<()> {
+        let mut lines = Vec::new();
+        for row in values.chunks(columns.len()) {
+            for value in row {
+                write_field(value, &mut lines);
+                lines.push(b'\t');
+            }
+            *lines.last_mut().expect("a row has a value") = b'\n';
+        }
+        let (data, out) =
+            (frontend::CopyData::new(&lines[..]).map_err(unsendable)?, &mut self.wire.out);
+        // A server that refuses the statement passes over the data.
+        let copy = format!("COPY {table} ({}) FROM STDIN", columns.join(", "));
+        frontend::query(&copy, out).map_err(unsendable)?;
+        data.write(out);
+        frontend::copy_done(out);
+        self.wire.finish(&mut |_| Ok(()))
     }
 
     fn command(&mut self, sql: &str) -> Result<()> {

@@ -31,6 +31,7 @@ const MOST_URGENT_CALLS: u32 = 20;
 pub(in crate::connectors::database) struct Replication {
     address: Arc<Address>,
     slot: Slot,
+    goes_on_from_slot: bool,
     /// It is made with a temporary slot, which lasts as long as it does.
     client: Option<Client>,
     /// The snapshot that goes with the slot, if that has just been made, and its position.
@@ -76,8 +77,15 @@ struct SlotState {
 }
 
 impl Replication {
-    pub fn new(address: &Arc<Address>, slot: Slot) -> Replication {
-        Replication { address: Arc::clone(address), slot, client: None, exported: None }
+    pub fn new(address: &Arc<Address>, slot: Slot, startup: &Startup) -> Replication {
+        let goes_on_from_slot = *startup == Startup::Committed;
+        Replication {
+            address: Arc::clone(address),
+            slot,
+            goes_on_from_slot,
+            client: None,
+            exported: None,
+        }
     }
 
     fn connect(&self) -> Result<Client> {
@@ -104,43 +112,6 @@ impl Replication {
         format!("SELECT pg_drop_replication_slot('{}')", self.slot.name)
     }
 
-    /// Fails unless an update or a deletion of each table's rows says which key they had.
-    fn check_identity(
-        connection: &mut dyn Connection,
-        table: &Captured,
-        described: &Described,
-    ) -> Result<()> {
-        const IDENTITY: &str = "SELECT c.relreplident = 'f', a.attname FROM pg_class c
-            LEFT JOIN pg_index i ON i.indrelid = c.oid AND (c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident)
-            LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = ANY (i.indkey) WHERE c.oid = $1::regclass";
-        const UNSENT: &str =
-            "SELECT attname FROM pg_attribute WHERE attrelid = $1::regclass AND attgenerated <> ''";
-        let name = described.name.quoted(Dialect::Postgres);
-        let params = [Param::from(&name[..])];
-        let identity = connection.texts(IDENTITY, &params)?;
-        let is_sent = |place: &usize| {
-            identity.iter().any(|row| row[0] == "t" || row[1] == described.columns[*place].name)
-        };
-        if !table.key_in(described)?.iter().all(is_sent) {
-            return Err(Error::sql(format!("the log does not have the old key of a row of `{}` that changes", described.name))
-                .help(format!("declare the PRIMARY KEY that the database has, or there: ALTER TABLE {name} REPLICA IDENTITY FULL")));
-        }
-        for column in connection.texts(UNSENT, &params)?.concat() {
-            if table
-                .places_in(described)?
-                .iter()
-                .any(|&place| described.columns[place].name == column)
-            {
-                return Err(Error::sql(format!(
-                    "column `{column}` of `{}` is generated, and the log does not have it",
-                    described.name
-                ))
-                .help("make it a computed column of the script's table"));
-            }
-        }
-        Ok(())
-    }
-
     /// Has the publication take in all the changes of the tables.
     fn publish(
         &self,
@@ -148,7 +119,9 @@ impl Replication {
         tables: &[(&Captured, Described)],
     ) -> Result<()> {
         const IS_WHOLE: &str = "SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate FROM pg_publication WHERE pubname = $1";
-        const TABLES: &str = "SELECT schemaname, tablename, to_jsonb(t) ->> 'rowfilter' FROM pg_publication_tables t WHERE pubname = $1";
+        const TABLES: &str =
+            "SELECT schemaname, tablename, to_jsonb(t) ->> 'rowfilter', to_jsonb(t) ->> 'attnames'
+            FROM pg_publication_tables t WHERE pubname = $1";
         let (params, name) =
             ([Param::from(&self.slot.publication[..])], quote(&self.slot.publication));
         let mut commands = Vec::new();
@@ -163,7 +136,13 @@ impl Replication {
             }
         }
         let published = connection.texts(TABLES, &params)?;
-        for (_, table) in tables {
+        for (captured, table) in tables {
+            let places = captured.places_in(table)?;
+            // Before Postgres 15 a publication has no list of columns.
+            let lacks_column = |list: &str| {
+                let Ok(names) = serde_json::from_str::<Vec<String>>(list) else { return false };
+                places.iter().any(|&place| !names.contains(&table.columns[place].name))
+            };
             let command = format!(
                 "ALTER PUBLICATION {name} ADD TABLE {}",
                 table.name.quoted(Dialect::Postgres)
@@ -172,9 +151,9 @@ impl Replication {
                 Some(&row[0]) == table.name.schema.as_ref() && row[1] == table.name.table
             }) {
                 None if !commands.contains(&command) => commands.push(command),
-                Some(row) if !row[2].is_empty() => {
+                Some(row) if !row[2].is_empty() || lacks_column(&row[3]) => {
                     return Err(Error::sql(format!(
-                        "the publication {name} leaves out some rows of `{}`",
+                        "the publication {name} leaves out some rows or columns of `{}`",
                         table.name
                     ))
                     .help("name another with 'debezium.publication.name'"));
@@ -185,8 +164,14 @@ impl Replication {
         if commands.is_empty() {
             return Ok(());
         }
-        // Jobs that start together may want the same publication.
         let commands = commands.join("; ");
+        if self.goes_on_from_slot {
+            return Err(Error::outside(format!("the publication {name} lacks a table, so the slot would give none of its changes so far"))
+                .help("name the publication that the slot was used with in 'debezium.publication.name'")
+                .help(format!("or, to do without those changes: {commands}"))
+                .lasting());
+        }
+        // Jobs that start together may want the same publication.
         connection.command(&commands).map_err(|error| match error.message() {
             message if message.contains("already") || message.contains("duplicate key") => {
                 Error::outside(message)
@@ -211,7 +196,7 @@ impl Log for Replication {
         }
         self.client = Some(self.connect()?);
         tables.iter().try_for_each(|(table, described)| {
-            Self::check_identity(connection, table, described)
+            super::tables::check(connection, table, described, tables)
         })?;
         self.publish(connection, tables)
     }
