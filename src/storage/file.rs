@@ -6,12 +6,12 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytes::{Buf, Bytes};
 
-use super::{Object, Task};
+use super::{Object, Task, Turn};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
@@ -55,28 +55,51 @@ impl ObjectFile {
     }
 }
 
-/// A range of an object. It counts towards the [`BUDGET`] for as long as it is kept.
-struct Piece {
+/// A range of an object. Once it is fetched, it counts towards the [`BUDGET`] for as long as it is kept.
+pub(super) struct Piece {
     range: Range<u64>,
     bytes: Task<Result<Bytes>>,
+    is_fetched: AtomicBool,
 }
 
 impl Piece {
-    fn start(file: &ObjectFile, range: Range<u64>) -> Piece {
-        FETCHED.fetch_add(range.end - range.start, Relaxed);
+    fn new(file: &ObjectFile, range: Range<u64>) -> Piece {
         let (file, wanted) = (file.clone(), range.clone());
-        Piece { range, bytes: Task::start(move || file.fetch(wanted)) }
+        Piece {
+            range,
+            bytes: Task::lazy(move || file.fetch(wanted)),
+            is_fetched: AtomicBool::new(false),
+        }
+    }
+
+    pub fn start(&self) -> u64 {
+        self.range.start
+    }
+
+    fn length(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    pub fn fetch(&self) {
+        if !self.is_fetched.swap(true, Relaxed) {
+            FETCHED.fetch_add(self.length(), Relaxed);
+            self.bytes.starter().start();
+        }
     }
 }
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        FETCHED.fetch_sub(self.range.end - self.range.start, Relaxed);
+        if *self.is_fetched.get_mut() {
+            FETCHED.fetch_sub(self.length(), Relaxed);
+        }
     }
 }
 
-fn has_room_for(bytes: u64) -> bool {
-    FETCHED.load(Relaxed).saturating_add(bytes) <= BUDGET
+/// Whether the budget has `spare` bytes left once these are fetched too.
+pub(super) fn has_room_for(pieces: &[Piece], spare: u64) -> bool {
+    let lacking = pieces.iter().filter(|piece| !piece.is_fetched.load(Relaxed)).map(Piece::length);
+    FETCHED.load(Relaxed) + lacking.sum::<u64>() + spare <= BUDGET
 }
 
 /// An object from front to back. The further it is read, the more it fetches ahead.
@@ -101,7 +124,9 @@ impl ObjectStream {
     fn ask(&mut self, bytes: u64) {
         let end = self.file.length.min(self.asked + bytes);
         if end > self.asked {
-            self.ahead.push_back(Piece::start(&self.file, self.asked..end));
+            let piece = Piece::new(&self.file, self.asked..end);
+            piece.fetch();
+            self.ahead.push_back(piece);
             self.asked = end;
         }
     }
@@ -113,7 +138,7 @@ impl ObjectStream {
             let wanted = MOST_AHEAD.min(self.pieces_read * 4);
             while self.ahead.len() < wanted
                 && self.asked < self.file.length
-                && has_room_for(LARGEST_PIECE)
+                && has_room_for(&[], LARGEST_PIECE)
             {
                 self.ask(LARGEST_PIECE);
             }
@@ -156,6 +181,7 @@ enum Content {
     Remote {
         file: ObjectFile,
         pieces: Arc<[Piece]>,
+        turn: Option<Turn>,
     },
 }
 
@@ -171,7 +197,12 @@ impl File {
     }
 
     pub fn of_object(file: ObjectFile) -> File {
-        File(Content::Remote { file, pieces: Arc::new([]) })
+        File::in_turn(file, None)
+    }
+
+    /// An object that is read after others.
+    pub fn in_turn(file: ObjectFile, turn: Option<Turn>) -> File {
+        File(Content::Remote { file, pieces: Arc::new([]), turn })
     }
 
     pub fn length(&self) -> u64 {
@@ -194,14 +225,9 @@ impl File {
         FileReader { file: self.clone(), position }
     }
 
-    /// Whether it is an object, and the budget allows fetching so many bytes of it before they are needed.
-    pub fn can_fetch_ahead(&self, bytes: u64) -> bool {
-        matches!(self.0, Content::Remote { .. }) && has_room_for(bytes)
-    }
-
-    /// The same file, of which these ranges are fetched now and kept until it is dropped.
+    /// The same file, of which these ranges will be read. Once fetched, they are kept until it is dropped.
     pub fn expecting(&self, mut ranges: Vec<Range<u64>>) -> File {
-        let Content::Remote { file, pieces } = &self.0 else { return self.clone() };
+        let Content::Remote { file, pieces, turn } = &self.0 else { return self.clone() };
         let is_at_hand = |range: &Range<u64>| {
             pieces.iter().any(|it| it.range.start <= range.start && range.end <= it.range.end)
         };
@@ -220,20 +246,46 @@ impl File {
         let mut pieces = Vec::new();
         for range in joined {
             for start in range.clone().step_by(LARGEST_PIECE as usize) {
-                pieces.push(Piece::start(file, start..range.end.min(start + LARGEST_PIECE)));
+                pieces.push(Piece::new(file, start..range.end.min(start + LARGEST_PIECE)));
             }
         }
-        File(Content::Remote { file: file.clone(), pieces: pieces.into() })
+        let pieces: Arc<[Piece]> = pieces.into();
+        turn.iter().for_each(|turn| turn.wish(&pieces));
+        File(Content::Remote { file: file.clone(), pieces, turn: turn.clone() })
+    }
+
+    fn pieces(&self) -> &[Piece] {
+        match &self.0 {
+            Content::Local { .. } => &[],
+            Content::Remote { pieces, .. } => pieces,
+        }
+    }
+
+    /// Begins to fetch the expected ranges.
+    pub fn fetch(&self) {
+        self.pieces().iter().for_each(Piece::fetch);
+    }
+
+    /// Likewise, if the budget has room for them.
+    pub fn fetch_ahead(&self) -> bool {
+        let has_room = has_room_for(self.pieces(), 0);
+        if has_room {
+            self.fetch();
+        }
+        has_room
+    }
+
+    /// Begins to fetch what the objects after this one expect.
+    pub fn fetch_following(&self) {
+        if let Content::Remote { turn: Some(turn), .. } = &self.0 {
+            turn.fetch_following();
+        }
     }
 
     /// Waits for the expected ranges. After that, reading within them cannot fail.
     pub fn wait(&self) -> Result<()> {
-        if let Content::Remote { pieces, .. } = &self.0 {
-            for piece in pieces.iter() {
-                piece.bytes.wait_for_copy()?;
-            }
-        }
-        Ok(())
+        self.fetch();
+        self.pieces().iter().try_for_each(|piece| piece.bytes.wait_for_copy().map(drop))
     }
 
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
@@ -262,10 +314,10 @@ impl File {
                 file.by_ref().take(most as u64).read_to_end(&mut bytes).map_err(cannot_read)?;
                 Ok(bytes.into())
             }
-            Content::Remote { file, pieces } => {
+            Content::Remote { file, pieces, .. } => {
                 let end = file.length.min(start.saturating_add(most as u64));
                 match pieces.get(pieces.partition_point(|piece| piece.range.end <= start)) {
-                    Some(Piece { range, bytes }) if range.start <= start => {
+                    Some(Piece { range, bytes, .. }) if range.start <= start => {
                         let within = |position: u64| (position - range.start) as usize;
                         Ok(bytes.wait_for_copy()?.slice(within(start)..within(end.min(range.end))))
                     }

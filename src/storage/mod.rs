@@ -9,6 +9,7 @@ mod file;
 #[cfg(any(feature = "avro", feature = "s3"))]
 pub(crate) mod http;
 mod location;
+mod lookahead;
 mod retry;
 #[cfg(feature = "s3")]
 mod s3;
@@ -24,12 +25,13 @@ pub(crate) use self::bucket::{Bucket, Object, ObjectInfo};
 pub(crate) use self::file::FileReader;
 pub(crate) use self::file::{File, ObjectFile, ObjectStream};
 pub(crate) use self::location::Location;
+pub(crate) use self::lookahead::{Lookahead, Turn};
 #[cfg(any(feature = "iceberg", feature = "s3"))]
 pub(crate) use self::retry::{Failure, Retries};
 pub(crate) use self::retry::{JobState, Listener};
 pub(crate) use self::settings::S3Settings;
 pub(crate) use self::staging::{Finishing, HiddenFile, Publication, Staging, Unfinished, staging};
-pub(crate) use self::tasks::{Lookahead, Starter, Task, Turn, in_parallel};
+pub(crate) use self::tasks::{Starter, Task, in_parallel};
 use crate::error::Error;
 
 /// Makes the names in a folder last through a loss of power.

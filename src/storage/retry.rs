@@ -97,6 +97,9 @@ impl Retries {
                     return Ok(answer);
                 }
                 Err(Failure::Lasting(error)) => return Err(error),
+                // A connection that has been idle may have been closed, which is no news.
+                Err(Failure::Passing(_))
+                    if pause == FIRST_PAUSE && began.elapsed() < LONGEST_PAUSE => {}
                 Err(Failure::Passing(cause)) => self.note_failure(began, &cause)?,
             }
             // By chance, so that requests which were throttled together do not come back together.

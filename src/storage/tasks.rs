@@ -110,29 +110,6 @@ fn serve() {
     }
 }
 
-/// The openings of objects that will be read one after another. Each that gets its turn starts the next few.
-#[derive(Default)]
-pub(crate) struct Lookahead(Arc<Mutex<Vec<Starter>>>);
-
-pub(crate) struct Turn {
-    all: Arc<Mutex<Vec<Starter>>>,
-    place: usize,
-}
-
-impl Lookahead {
-    pub fn add(&self, opening: Starter) -> Turn {
-        let mut all = lock(&self.0);
-        all.push(opening);
-        Turn { all: Arc::clone(&self.0), place: all.len() - 1 }
-    }
-}
-
-impl Turn {
-    pub fn begin(self) {
-        lock(&self.all).iter().skip(self.place + 1).take(AT_ONCE).for_each(Starter::start);
-    }
-}
-
 /// The outcomes in the order of the items. After a failure, the work that has begun is waited for.
 pub(crate) fn in_parallel<I: Send + 'static, T: Send + 'static>(
     items: impl IntoIterator<Item = I>,

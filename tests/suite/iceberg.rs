@@ -215,13 +215,15 @@ fn what_cannot_be_done_is_refused_with_its_cause() {
 #[test]
 fn a_job_that_resumes_keeps_its_table_or_is_refused() {
     let folder = Folder::new();
-    let with_state = |sql: &str| folder.run("--state state", &format!("{LAKE}\n{sql}"));
-    let script = "CREATE TABLE IF NOT EXISTS t (n INT); INSERT INTO t VALUES 1, 2";
-    with_state(script).output();
-    with_state(script).says(0, &["already finished"]);
+    let with_state = |sql: &str| folder.run("--state state --for 300ms", &format!("{LAKE}\n{sql}"));
+    let script = "CREATE TEMPORARY TABLE s (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '100');
+        CREATE TABLE IF NOT EXISTS t (n INT); INSERT INTO t TABLE s";
+    with_state(script).says(0, &[]);
+    with_state(script).says(0, &["resuming"]);
+    let rows = run(&folder, "TABLE t").output();
     with_state(&format!("DROP TABLE t; {script}")).says(1, &["would then drop the job's rows"]);
     with_state("CREATE TABLE u AS TABLE t").says(1, &["and then INSERT"]);
-    check(&folder, "TABLE t", &["+I[1]", "+I[2]"]);
+    check(&folder, "TABLE t", &sorted(&rows));
 
     check(&folder, "DROP TABLE t", &[]);
     with_state(script).says(1, &["dropped and made anew"]);

@@ -64,7 +64,7 @@ struct Text {
 /// A file in a format with a structure of its own. It is open from its first block to its last.
 struct BlockFile {
     open: OpenBlocks,
-    /// Present for an object, until it has been opened.
+    /// Present for an object that may be opened before its turn, until it has been.
     opening: Option<Task<Result<Box<dyn Blocks>, Error>>>,
     blocks: Option<Box<dyn Blocks>>,
     rows: u64,
@@ -82,8 +82,12 @@ impl BlockFile {
         if mode != Mode::Once {
             self.checksum = Checksum { crc: handle.checksum(length)?, length };
         }
-        if let (Handle::Object(object), Some(opening)) = (&*handle, self.opening.take()) {
-            return opening.wait().map_err(|error| object.trouble(error));
+        if let Handle::Object(object) = &*handle {
+            let opened = match self.opening.take() {
+                Some(opening) => opening.wait(),
+                None => (self.open)(File::of_object(object.file.clone()), assembler.projection()),
+            };
+            return opened.map_err(|error| object.trouble(error));
         }
         let file = File::open(&handle.path());
         // That has opened the path again, and must have found the same file there.
@@ -129,14 +133,8 @@ impl FileReader {
     pub fn new(handle: Handle, assembler: Arc<Assembler>, mode: Mode) -> FileReader {
         let content = match assembler.format().blocks() {
             Some(open) => {
-                let mut opening = None;
-                if let Handle::Object(object) = &handle {
-                    let (open, file) = (Arc::clone(&open), File::of_object(object.file.clone()));
-                    let projection = Arc::clone(assembler.projection());
-                    opening = Some(Task::lazy(move || open(file, &projection)));
-                }
                 let checksum = Checksum::default();
-                Content::Blocks(BlockFile { open, opening, blocks: None, rows: 0, checksum })
+                Content::Blocks(BlockFile { open, opening: None, blocks: None, rows: 0, checksum })
             }
             None => {
                 let mut splitter = assembler.splitter();
@@ -153,12 +151,19 @@ impl FileReader {
 
     /// Has an object opened shortly before its turn among those of `lookahead`.
     pub fn join(&mut self, lookahead: &Lookahead) {
-        let starter = match (&self.content, &*lock(&self.handle)) {
-            (Content::Blocks(file), _) => file.opening.as_ref().map(Task::starter),
-            (Content::Text(_), Handle::Object(object)) => object.starter(),
-            (Content::Text(_), Handle::Local(_)) => None,
+        let Handle::Object(object) = &*lock(&self.handle) else { return };
+        let turn = lookahead.add();
+        let starter = match &mut self.content {
+            Content::Blocks(file) => {
+                let object = File::in_turn(object.file.clone(), Some(turn.clone()));
+                let (open, projection) =
+                    (Arc::clone(&file.open), Arc::clone(self.assembler.projection()));
+                Some(file.opening.insert(Task::lazy(move || open(object, &projection))).starter())
+            }
+            Content::Text(_) => object.starter(),
         };
-        self.turn = starter.map(|starter| lookahead.add(starter));
+        starter.into_iter().for_each(|starter| turn.open_with(starter));
+        self.turn = Some(turn);
     }
 
     /// What messages call the numbers of its records.

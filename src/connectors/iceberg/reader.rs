@@ -61,6 +61,7 @@ impl Opener {
         file: &StoredFile,
         mut projection: Projection,
         ids: &FieldIds,
+        turn: Option<Turn>,
     ) -> Result<Box<dyn Blocks>> {
         // With the columns that are not read, none of them passes for one whose name differs only in its case.
         projection.fields.extend(self.known.values().cloned());
@@ -72,9 +73,10 @@ impl Opener {
         }
         let opened = match locate(&file.path, &self.s3)? {
             Location::Local(path) => File::open(&path)?,
-            Location::Remote(object) => {
-                File::of_object(ObjectFile { object, length: file.length as u64, version: None })
-            }
+            Location::Remote(object) => File::in_turn(
+                ObjectFile { object, length: file.length as u64, version: None },
+                turn,
+            ),
         };
         open_parquet_by_id(&opened, &Arc::new(projection), ids)
     }
@@ -97,7 +99,7 @@ impl Opener {
         fields: Vec<Field>,
         ids: &FieldIds,
     ) -> Result<Box<dyn Blocks>> {
-        self.open(file, Opener::projection(fields), ids)
+        self.open(file, Opener::projection(fields), ids, None)
     }
 }
 
@@ -161,13 +163,14 @@ impl DataFile {
         format!("{} {path:016x}", self.entry.sequence_number)
     }
 
-    fn open(&self) -> Result<Box<dyn Blocks>> {
+    fn open(&self, turn: Option<Turn>) -> Result<Box<dyn Blocks>> {
         let Opener { bounds, rejects, ids, .. } = &*self.opener;
         let projection = Opener::projection(self.fields.clone());
         self.opener.open(
             &self.entry.file,
             Projection { bounds: bounds.clone(), rejects: *rejects, ..projection },
             ids,
+            turn,
         )
     }
 
@@ -261,9 +264,10 @@ pub(super) struct FilePartition {
 impl FilePartition {
     pub fn new(file: DataFile, offset: Arc<AtomicU64>, lookahead: &Lookahead) -> FilePartition {
         let file = Arc::new(file);
-        let opened = Arc::clone(&file);
-        let opening = Task::lazy(move || opened.open());
-        let turn = lookahead.add(opening.starter());
+        let turn = lookahead.add();
+        let (opened, its_turn) = (Arc::clone(&file), turn.clone());
+        let opening = Task::lazy(move || opened.open(Some(its_turn)));
+        turn.open_with(opening.starter());
         FilePartition { file, offset, opening: Some((opening, turn)), blocks: None }
     }
 
@@ -322,7 +326,7 @@ impl Partition for FilePartition {
             return Ok(Some(Box::new(row)));
         }
         // A fault is left for the reading proper, which reports it with its place.
-        let first = self.file.open().and_then(|mut blocks| blocks.next(1)).ok().flatten();
+        let first = self.file.open(None).and_then(|mut blocks| blocks.next(1)).ok().flatten();
         Ok(first.map(|(_, decode)| {
             Box::new(FileChunk { file: Arc::clone(&self.file), first: 0, decode }) as _
         }))

@@ -35,9 +35,6 @@ const SMALL_FILE: u64 = 1 << 20;
 /// How many row groups of an object are fetched before their turn, if the budget has room.
 const MOST_GROUPS_AHEAD: usize = 8;
 
-/// A file that is opened before its turn leaves so much of the budget to those that are being read.
-const ROOM_FOR_OTHERS: u64 = 48 << 20;
-
 pub(super) struct Footer {
     pub file: File,
     pub metadata: Arc<ParquetMetaData>,
@@ -88,7 +85,7 @@ pub(super) fn open(
     for (group, is_excluded) in as_written.metadata().row_groups().iter().zip(is_excluded) {
         let rows = group.num_rows().try_into().map_err(|_| not_parquet("it is damaged"))?;
         let ranges = reading(|| Ok::<_, String>(ranges_of(group, &roots)))?;
-        groups.push(Extent { rows, is_excluded, ranges, fetched: None });
+        groups.push(Extent { rows, is_excluded, ranges, expected: None });
     }
     let mut reader = Reader {
         file,
@@ -100,7 +97,7 @@ pub(super) fn open(
         rest: None,
         conversion: Arc::new(Conversion { roots, projection: Arc::clone(projection), zone }),
     };
-    reader.fetch_ahead(1, ROOM_FOR_OTHERS);
+    reader.groups_ahead().for_each(drop);
     Ok(Box::new(reader))
 }
 
@@ -154,9 +151,9 @@ struct Extent {
     rows: usize,
     /// Whether its statistics show that the query wants none of its rows.
     is_excluded: bool,
-    /// The bytes that the query reads, and the file with those on their way.
+    /// The bytes that the query reads, and the file that expects them.
     ranges: Vec<Range<u64>>,
-    fetched: Option<File>,
+    expected: Option<File>,
 }
 
 /// Deals out the rows by the footer alone. Their pages are read by whichever threads get the blocks.
@@ -185,31 +182,27 @@ struct Slice {
 }
 
 impl Reader {
-    /// Begins to fetch so many of the next row groups, as long as that leaves `room` in the budget.
-    fn fetch_ahead(&mut self, count: usize, room: u64) {
+    /// The file as it expects each of the next few row groups.
+    fn groups_ahead(&mut self) -> impl Iterator<Item = &File> {
         let next = self.groups.iter_mut().skip(self.group + usize::from(self.open_group.is_some()));
-        for extent in next.filter(|extent| !extent.is_excluded).take(count) {
-            let lengths = extent.ranges.iter().map(|range| range.end - range.start);
-            if extent.fetched.is_none() {
-                if !self.file.can_fetch_ahead(lengths.fold(room, u64::saturating_add)) {
-                    return;
-                }
-                extent.fetched = Some(self.file.expecting(extent.ranges.clone()));
-            }
-        }
+        next.filter(|extent| !extent.is_excluded).take(MOST_GROUPS_AHEAD).map(|extent| {
+            &*extent.expected.get_or_insert_with(|| self.file.expecting(extent.ranges.clone()))
+        })
     }
 
     fn leave_group(&mut self) {
-        self.groups[self.group].fetched = None;
+        self.groups[self.group].expected = None;
         (self.group, self.row, self.open_group) = (self.group + 1, 0, None);
     }
 
     fn next_batch(&mut self, rows_in_group: usize) -> Slice {
         let group = self.open_group.get_or_insert_with(|| {
             let roots = self.conversion.roots.iter().flatten().copied().collect();
-            let Extent { ranges, fetched, .. } = &mut self.groups[self.group];
+            let Extent { ranges, expected, .. } = &mut self.groups[self.group];
+            let file = expected.take().unwrap_or_else(|| self.file.expecting(ranges.clone()));
+            file.fetch();
             Arc::new(RowGroup::new(
-                fetched.take().unwrap_or_else(|| self.file.expecting(ranges.clone())),
+                file,
                 &self.metadata,
                 self.group,
                 self.row..rows_in_group,
@@ -225,8 +218,9 @@ impl Reader {
             len,
         };
         // One who only looks at the first rows does not set off the other groups.
-        if self.row > 0 || self.group > 0 {
-            self.fetch_ahead(MOST_GROUPS_AHEAD, 0);
+        let is_under_way = self.row > 0 || self.group > 0 || len == rows_in_group;
+        if is_under_way && self.groups_ahead().all(File::fetch_ahead) {
+            self.file.fetch_following();
         }
         self.row += len;
         if self.row == rows_in_group {
