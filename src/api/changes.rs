@@ -59,7 +59,8 @@ impl Changes {
         })
     }
 
-    /// The changes as one Arrow batch. Its first column, `op`, has `+I`, `-U`, `+U` or `-D`.
+    /// The changes as one Arrow batch. Its first column, `op`, has `+I`, `-U`, `+U` or `-D`. If the result
+    /// has a column of that name, the first is `_op`, with as many underscores as it needs.
     ///
     /// It fails on a map with a NULL key, and on a timestamp with nanoseconds outside 1677 to 2262.
     pub fn to_arrow(&self) -> Result<RecordBatch> {
@@ -68,8 +69,12 @@ impl Changes {
         );
         let kinds = self.iter().map(|change| Value::text(change.kind.symbol()));
         rows.columns.insert(0, Column::from_values(&DataType::STRING, kinds));
+        let mut name = "op".to_owned();
+        while self.shape.names.contains(&name) {
+            name.insert(0, '_');
+        }
         arrow::export(
-            &[&[Field::new("op", DataType::STRING)], &self.shape.fields[..]].concat(),
+            &[&[Field::new(name, DataType::STRING)], &self.shape.fields[..]].concat(),
             &rows,
         )
     }

@@ -25,8 +25,14 @@ use crate::types::{Batch, DataType, Value, Zone, bridge};
 ///
 /// The dataflow's timestamps are milliseconds, and **its frontier is the watermark**: with
 /// `WATERMARK FOR ts AS SOURCE_WATERMARK()`, a row is late if its `ts` is before the timestamp at which
-/// it comes. `ts - INTERVAL '5' SECOND` allows it that much. A window's result has the last timestamp
-/// that was closed when it fired. The timestamp is also the processing time.
+/// it comes. `ts - INTERVAL '5' SECOND` allows it that much. The timestamp is also the processing time.
+///
+/// A result that waits for the watermark has the first timestamp that releases it, however the worker is stepped. So that
+/// of a window has its `window_time` plus that allowance, and another query can take it up. A session may add a millisecond.
+///
+/// These may come later, depending on the steps: what an interval join, a temporal join or the program's own operator
+/// holds, what waits for the clock at the end of the input, and a window that is fed, in the same query, by such a join,
+/// a lookup, a pattern, an `OVER`, a window that fires early or late, or `APPLY_WATERMARK`.
 ///
 /// `examples/between_operators.rs` is a whole program. Every worker must build the same queries.
 pub struct Embedding<'s> {
@@ -123,7 +129,7 @@ impl<'s> Embedding<'s> {
         })
     }
 
-    /// Builds a query, and gives its result.
+    /// Builds a query, and gives its result. It fails if no row of that could be a `D`.
     pub fn query<D: DeserializeOwned + Clone + 'static>(
         &self,
         query: impl Into<Table>,
@@ -148,6 +154,12 @@ impl<'s> Embedding<'s> {
         }
         let row_type = DataType::Row(plan.outputs[0].plan.fields.clone().into());
         let zone = plan.settings.zone.clone();
+        bridge::check_shape::<D>(&row_type, &zone).map_err(|misfit| {
+            Error::sql(format!(
+                "the query's rows are no `{}`: {misfit}",
+                std::any::type_name::<D>()
+            ))
+        })?;
         let faults = RowFaults::new(false, zone.clone(), Box::new(|_| None));
         let shared = Shared::new(plan, Arc::clone(&self.control), 1, faults);
         let batches = embedding::render(&shared, self.scope, inputs);

@@ -33,6 +33,11 @@ pub fn lit(value: impl Into<Expr>) -> Expr {
     value.into()
 }
 
+/// `COUNT(*)`
+pub fn count_all() -> Expr {
+    Expr::sql("COUNT(*)")
+}
+
 /// A call of any function, built in or registered.
 pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     let is_word = function.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -111,7 +116,7 @@ impl Expr {
         Expr { sql: format!("{}.{}", quote(table), self.sql), ..self }
     }
 
-    /// In `select`: gives the result column its name.
+    /// In `select` and `group_by`: gives the result column its name.
     pub fn alias(self, name: &str) -> Expr {
         Expr { alias: Some(quote(name)), ..self }
     }

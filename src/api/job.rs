@@ -1,19 +1,25 @@
 //! A running query, and what it tells its caller.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use super::changes::Shape;
+use super::final_table::FinalTable;
 use super::{Change, Changes, Monitor, Row};
 use crate::connectors::Remark;
+use crate::connectors::handed::Giving;
 use crate::error::{Error, Result, conceal};
 use crate::plan::JobPlan;
 use crate::runtime::{Durable, Handle, Message, Metrics, Received, RunOptions, Running};
 
 /// How often a step asks whether the job has come to rest, if the job says nothing.
 const POLL: Duration = Duration::from_millis(5);
+
+/// After how long without a row a call gives up that may be waiting for its own caller.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A query or an `INSERT` that runs on threads of its own. It gets only a little ahead of its
 /// caller, and dropping it stops it and its threads.
@@ -49,6 +55,11 @@ pub struct Job {
     holds_lines: bool,
     /// Whether [`final_table`](Self::final_table) has taken rows, which it gives only at the end.
     holds_table: bool,
+    /// Those rows, while no call has given them.
+    table: Box<FinalTable>,
+    failure: Option<Error>,
+    /// Whether another thread may end it.
+    has_stopper: AtomicBool,
 }
 
 /// Something that a [`Job`] has to tell.
@@ -108,6 +119,18 @@ impl Stopper {
     }
 }
 
+/// Since when a job has had the number of rows that it has.
+#[derive(Default)]
+struct Silence(Option<(Instant, u64)>);
+
+impl Silence {
+    fn is_long(&mut self, running: &Running) -> bool {
+        let (rows, ..) = running.handle.status();
+        self.0.take_if(|(_, earlier)| *earlier != rows);
+        self.0.get_or_insert_with(|| (Instant::now(), rows)).0.elapsed() >= PATIENCE
+    }
+}
+
 impl Job {
     pub(super) fn start(
         mut plan: JobPlan,
@@ -123,6 +146,9 @@ impl Job {
             warnings: Vec::new(),
             holds_lines: false,
             holds_table: false,
+            table: Box::default(),
+            failure: None,
+            has_stopper: AtomicBool::new(false),
             receipt: None,
             is_bounded: plan.is_bounded(),
             is_awaited: plan.is_bounded() || is_insert && plan.settings.awaits_inserts,
@@ -165,6 +191,7 @@ impl Job {
 
     /// A way to stop it while another thread waits for its events.
     pub fn stopper(&self) -> Stopper {
+        self.has_stopper.store(true, Relaxed);
         Stopper(self.running.handle.clone())
     }
 
@@ -194,7 +221,11 @@ impl Job {
     ///
     /// A job that is only ever stepped takes what its [`Input`](crate::Input)s have been given since
     /// the last step as one round, up to the batch size. So its changes are the same on every run.
+    ///
+    /// The input so far is all of a bounded [`Source`](crate::Source). If one gives nothing for 10 seconds, this fails,
+    /// and the job goes on. Once the job itself has failed, every step does.
     pub fn step(&mut self) -> Result<Vec<Change>> {
+        self.check_failure()?;
         // What is under way ends first, so that the new input makes a round of its own.
         self.come_to_rest()?;
         self.running.release_input(false);
@@ -218,30 +249,56 @@ impl Job {
     ///
     /// Once it has taken a row, the job's only further checkpoint is its last. So after a crash, the
     /// next run gives the whole table.
+    ///
+    /// The table of an [`Input`](crate::Input) ends when that is dropped. If this thread was the last to make or use one, and no row
+    /// comes for 10 seconds, this fails, and may be called again. Once the job itself has failed, every call does.
     pub fn final_table(&mut self) -> Result<Vec<Row>> {
-        let (mut rows, mut places) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
-        let mut indexed = 0;
-        while let Some(change) = self.next() {
-            let Change { kind, row } = change?;
-            self.holds_table = true;
-            if kind.adds() {
-                rows.push(Some(row));
-                continue;
+        self.check_failure()?;
+        let mut silence = Silence::default();
+        loop {
+            self.holds_table |= !self.changes.is_empty();
+            self.changes.drain(..).for_each(|change| self.table.apply(change));
+            match self.next_event(Some(PATIENCE / 10))? {
+                Event::Finished => return Ok(std::mem::take(&mut self.table).into_rows()),
+                event => _ = self.keep(event),
             }
-            // Most results never retract, so rows are looked up only once one does.
-            for (place, row) in rows.iter().enumerate().skip(indexed) {
-                if let Some(row) = row {
-                    places.entry(Row::packed(row)).or_default().push(place);
-                }
-            }
-            indexed = rows.len();
-            if let Some(place) = places.get_mut(&row.packed()).and_then(Vec::pop) {
-                rows[place] = None;
+            if self.changes.is_empty() && silence.is_long(&self.running) {
+                self.check_inputs()?;
             }
         }
-        let mut rows: Vec<_> = rows.into_iter().flatten().collect();
-        rows.sort_by_cached_key(Row::sort_key);
-        Ok(rows)
+    }
+
+    fn check_failure(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Fails if the job waits for an input handle that the waiting thread seems to hold.
+    fn check_inputs(&self) -> Result<()> {
+        for giving in self.running.silent_givers() {
+            if let Giving::Handle { name, thread } = giving
+                && thread == Some(std::thread::current().id())
+                && !self.has_stopper.load(Relaxed)
+            {
+                return Err(Error::user(format!(
+                    "the job cannot end while {name} has its `Input`"
+                ))
+                .help("drop that, and call `final_table` again; `step` is for a job whose input stays open"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_sources(&self) -> Result<()> {
+        for giving in self.running.silent_givers() {
+            if let Giving::BoundedSource { name } = giving {
+                return Err(Error::user(format!(
+                    "the step waits for the end of {name}, which gives no rows"
+                ))
+                .help("if that source waits for input, have its `is_bounded` say false")
+                .help("if it is only slow, step again"));
+            }
+        }
+        Ok(())
     }
 
     /// The warnings, notes, printed lines and rejected rows that iterating and stepping have come across
@@ -292,7 +349,11 @@ impl Job {
     /// The next event that the input so far and the clock as it stands will cause, and then
     /// [`Event::TimedOut`].
     pub(crate) fn next_caused_event(&mut self) -> Result<Event> {
+        let mut silence = Silence::default();
         loop {
+            if silence.is_long(&self.running) {
+                self.check_sources()?;
+            }
             let is_idle = self.notes.is_empty() && self.running.is_idle();
             // Even a job that rests may have a checkpoint that waits for its receipt.
             let wait = if is_idle { Duration::ZERO } else { POLL };
@@ -314,7 +375,9 @@ impl Job {
         let event = match self.running.receive(deadline) {
             Some(Received::Message(message)) => self.event(message),
             Some(Received::TimedOut) => Some(Event::TimedOut),
-            Some(Received::Failed(error)) => return Some(Err(error.concealed())),
+            Some(Received::Failed(error)) => {
+                return Some(Err(self.failure.insert(error.concealed()).clone()));
+            }
             Some(Received::Ended) => Some(Event::Finished),
             None => None,
         };

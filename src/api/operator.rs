@@ -79,9 +79,16 @@ pub struct Context<'a, T> {
 
 impl<T: Serialize> Context<'_, T> {
     /// The watermark after these changes, in milliseconds since 1970. It is `i64::MAX` at the end of
-    /// the input, and None before any has been made.
+    /// the input, and None before any has been made. How many rows it is ahead depends on the batch size, so
+    /// judge a row by [its own](Self::watermark_before).
     pub fn watermark(&self) -> Option<i64> {
         self.turn.watermark
+    }
+
+    /// The watermark that the row's partition had when the change at this index was read. The row is late if its time
+    /// is not after that. None if there was none yet, or if another operator has made the row, which is then never late.
+    pub fn watermark_before(&self, change: usize) -> Option<i64> {
+        *self.turn.own_watermarks.get(change)?
     }
 
     /// Adds a row to the result.

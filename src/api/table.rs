@@ -34,14 +34,16 @@ pub struct Table {
     alias: Option<String>,
     /// Those that it has, in the order in which SQL applies them.
     clauses: Vec<(Clause, String)>,
+    /// Those of its GROUP BY.
+    keys: Vec<Expr>,
 }
 
 #[derive(Clone, Debug)]
 enum Origin {
     Named(String),
     Query(String),
-    /// A join or a window function.
-    Other(String),
+    Join(String),
+    Window(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -100,13 +102,20 @@ fn subquery(query: &str) -> String {
     format!("({}\n)", query.trim_end().trim_end_matches(';'))
 }
 
+fn both(first: Option<String>, second: String) -> String {
+    match first {
+        Some(first) => format!("({first}) AND ({second})"),
+        None => second,
+    }
+}
+
 fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
 impl Table {
     fn new(from: Origin) -> Table {
-        Table { from, alias: None, clauses: Vec::new() }
+        Table { from, alias: None, clauses: Vec::new(), keys: Vec::new() }
     }
 
     /// The table or view with this name, in the database in use.
@@ -119,12 +128,22 @@ impl Table {
         if self.clauses.is_empty() {
             return self;
         }
-        // Its columns are still found under the name that it had.
-        let alias = match (&self.alias, &self.from) {
+        Table { alias: self.name(), ..Table::new(Origin::Query(self.to_string())) }
+    }
+
+    /// Its columns are found under this name, whatever is done to it.
+    fn name(&self) -> Option<String> {
+        match (&self.alias, &self.from) {
             (Some(name), _) | (None, Origin::Named(name)) => Some(name.clone()),
             _ => None,
-        };
-        Table { alias, ..Table::new(Origin::Query(self.to_string())) }
+        }
+    }
+
+    /// Takes away the filter of a join that has no other clause. A subquery would hide the names of its tables.
+    fn take_filter_of_join(&mut self) -> Option<String> {
+        let has_one =
+            matches!((&self.from, &self.clauses[..]), (Origin::Join(_), [(Clause::Where, _)]));
+        has_one.then(|| self.clauses.remove(0).1)
     }
 
     fn with(self, clause: Clause, text: String) -> Table {
@@ -142,25 +161,42 @@ impl Table {
         let alias = self.alias.as_ref().map_or(String::new(), |alias| format!(" AS {alias}"));
         match &self.from {
             Origin::Query(query) => format!("{}{alias}", subquery(query)),
-            Origin::Named(text) | Origin::Other(text) => format!("{text}{alias}"),
+            Origin::Named(text) | Origin::Join(text) | Origin::Window(text) => {
+                format!("{text}{alias}")
+            }
         }
     }
 
     /// These columns. After [`group_by`](Self::group_by) they are keys and aggregates.
     pub fn select(self, columns: impl IntoIterator<Item = Expr>) -> Table {
-        let item =
-            |it: Expr| it.alias.as_ref().map_or(it.to_string(), |alias| format!("{it} AS {alias}"));
-        self.with(Clause::Select, list(columns.into_iter().map(item)))
+        let items = list(columns.into_iter().map(|column| self.item(&column)));
+        self.with(Clause::Select, items)
+    }
+
+    /// A key of the grouping is selected by its expression or by its alias, and has that alias.
+    fn item(&self, column: &Expr) -> String {
+        let is_selected = self.clauses.iter().any(|(clause, _)| *clause >= Clause::Select);
+        let (text, keys) = (column.to_string(), if is_selected { &[][..] } else { &self.keys });
+        let key = keys.iter().find(|key| key.to_string() == text);
+        let key = key.or_else(|| keys.iter().find(|key| key.alias.as_ref() == Some(&text)));
+        let value = key.unwrap_or(column);
+        match column.alias.as_ref().or(value.alias.as_ref()) {
+            Some(alias) => format!("{value} AS {alias}"),
+            None => value.to_string(),
+        }
     }
 
     /// The rows for which the condition holds.
-    pub fn filter(self, condition: Expr) -> Table {
-        self.with(Clause::Where, condition.to_string())
+    pub fn filter(mut self, condition: Expr) -> Table {
+        let earlier = self.take_filter_of_join();
+        self.with(Clause::Where, both(earlier, condition.to_string()))
     }
 
-    /// Groups the rows for the [`select`](Self::select) that must follow.
+    /// Groups the rows for the [`select`](Self::select) that must follow. That may name a key by its [alias](Expr::alias).
     pub fn group_by(self, keys: impl IntoIterator<Item = Expr>) -> Table {
-        self.with(Clause::GroupBy, list(keys.into_iter().map(|key| key.to_string())))
+        let keys = Vec::from_iter(keys);
+        let grouped = self.with(Clause::GroupBy, list(keys.iter().map(Expr::to_string)));
+        Table { keys, ..grouped }
     }
 
     /// The rows in order.
@@ -176,7 +212,7 @@ impl Table {
 
     /// Gives it a name for [`Expr::of`], which a join of a table with itself needs.
     pub fn alias(self, name: &str) -> Table {
-        let table = if let Origin::Other(_) = self.from {
+        let table = if let Origin::Join(_) = self.from {
             Table::from(self.to_string())
         } else {
             self.closed()
@@ -194,21 +230,23 @@ impl Table {
         self.joined("LEFT JOIN", other.into(), &on)
     }
 
-    fn joined(self, kind: &str, other: Table, on: &Expr) -> Table {
+    fn joined(mut self, kind: &str, mut other: Table, on: &Expr) -> Table {
+        let on = both(other.take_filter_of_join(), on.to_string());
         let right = match other.closed() {
-            other @ Table { from: Origin::Other(_), .. } => format!("({})", other.source()),
+            other @ Table { from: Origin::Join(_), .. } => format!("({})", other.source()),
             other => other.source(),
         };
-        Table::new(Origin::Other(format!("{} {kind} {right} ON {on}", self.closed().source())))
+        let filter = self.take_filter_of_join();
+        let joined =
+            Table::new(Origin::Join(format!("{} {kind} {right} ON {on}", self.closed().source())));
+        filter.into_iter().fold(joined, |joined, filter| joined.with(Clause::Where, filter))
     }
 
     /// Adds `window_start`, `window_end` and `window_time`. Group by the first two for a result
-    /// for each window.
+    /// for each window. All columns have the table's name, so give a join an [`alias`](Self::alias) first.
     pub fn window(self, Window { function, rest }: Window) -> Table {
-        Table::new(Origin::Other(format!(
-            "{function}(TABLE {}{rest})",
-            subquery(&self.to_string())
-        )))
+        let call = format!("{function}(TABLE {}{rest})", subquery(&self.to_string()));
+        Table { alias: self.name(), ..Table::new(Origin::Window(call)) }
     }
 
     /// The rows of both.

@@ -3,8 +3,11 @@
 //! Everything that is handed over draws a ticket from one counter, so that a step or a stop has one
 //! border across all inputs.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use super::handed::{Channel, Giving};
+use crate::sync::lock;
 
 static TICKETS: AtomicU64 = AtomicU64::new(0);
 
@@ -20,6 +23,7 @@ pub(crate) struct Gate {
     /// The first ticket after the job was told to stop.
     closed: OnceLock<u64>,
     is_used: AtomicBool,
+    channels: Mutex<Vec<Weak<Channel>>>,
 }
 
 impl Gate {
@@ -36,6 +40,16 @@ impl Gate {
 
     pub(super) fn note_use(&self) {
         self.is_used.store(true, SeqCst);
+    }
+
+    pub(super) fn note_channel(&self, channel: &Arc<Channel>) {
+        self.note_use();
+        lock(&self.channels).push(Arc::downgrade(channel));
+    }
+
+    /// The job's partitions that the program has not ended, and that have nothing left to read.
+    pub fn silent(&self) -> Vec<Giving> {
+        lock(&self.channels).iter().filter_map(|channel| channel.upgrade()?.silent()).collect()
     }
 
     /// Whether the job has any partition that is handed its rows.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::ThreadId;
 
 use super::gate::{Gate, ticket};
 use super::{Chunk, Decoded, Opened, Partition, Readiness, Request, Source, Waker, spawn, values};
@@ -42,6 +43,26 @@ struct State {
     readers: Vec<Option<(usize, Waker)>>,
     /// Whether a reader has found nothing more, since they were last woken.
     is_awaited: bool,
+    /// The thread that has last given entries, or else made the channel.
+    giver: Option<ThreadId>,
+    /// Whether a job is never at rest before its end.
+    is_bounded: bool,
+}
+
+/// Who is to give a partition its next entries.
+pub(crate) enum Giving {
+    /// Through an input handle, which `thread` has used last.
+    Handle {
+        name: String,
+        thread: Option<ThreadId>,
+    },
+    BoundedSource {
+        name: String,
+    },
+}
+
+thread_local! {
+    static THIS_THREAD: ThreadId = std::thread::current().id();
 }
 
 impl State {
@@ -56,7 +77,10 @@ impl Channel {
             name,
             types,
             is_private,
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                giver: Some(THIS_THREAD.with(Clone::clone)),
+                ..State::default()
+            }),
             has_room: Condvar::new(),
         })
     }
@@ -72,11 +96,25 @@ impl Channel {
             .unwrap_or_else(PoisonError::into_inner);
         self.check_read_in(&state)?;
         let ticket = ticket();
+        state.giver = Some(THIS_THREAD.with(Clone::clone));
         state.entries.extend(entries.into_iter().map(|entry| (ticket, entry)));
         if std::mem::take(&mut state.is_awaited) {
             state.readers.iter().flatten().for_each(|(_, wake)| wake());
         }
         Ok(())
+    }
+
+    pub(super) fn silent(&self) -> Option<Giving> {
+        let (state, name) = (lock(&self.state), self.name.clone());
+        let count = state.dropped + state.entries.len();
+        let has_ended = matches!(state.entries.back(), Some((_, Entry::End(_))));
+        if has_ended || !state.readers.iter().flatten().any(|(next, _)| *next == count) {
+            None
+        } else if self.is_private {
+            state.is_bounded.then_some(Giving::BoundedSource { name })
+        } else {
+            Some(Giving::Handle { name, thread: state.giver })
+        }
     }
 
     /// Fails once the one job that it was made for has gone.
@@ -93,8 +131,9 @@ impl Channel {
 
     /// With `is_bounded`, the giver's silence never means that it has been caught up with.
     pub fn reader(self: &Arc<Self>, request: &Request, is_bounded: bool) -> Reader {
-        request.gate.note_use();
+        request.gate.note_channel(self);
         let mut state = lock(&self.state);
+        state.is_bounded = is_bounded;
         let slot = state.readers.iter().position(Option::is_none).unwrap_or(state.readers.len());
         let reader = Some((state.dropped, Arc::clone(request.waker)));
         match state.readers.get_mut(slot) {

@@ -5,7 +5,7 @@
 //! event time of its frontier, and timely has already taken the minimum over workers and inputs.
 //! Frontiers keep no history, so a source closes `e + 1` only once every operator has closed `e`.
 //! In a program's own dataflow nothing holds the input back, and an epoch whose watermark was missed
-//! gets that of an earlier one.
+//! gets that of an earlier one, unless it follows from the [lags](super::lags).
 
 use timely::dataflow::channels::pushers::Output;
 use timely::dataflow::operators::Capability;

@@ -22,7 +22,7 @@ use crate::types::{Batch, Marks, NO_WATERMARK};
 pub(crate) type Timed<'s> = Stream<'s, u64, Vec<(u64, Batch)>>;
 
 /// The latest time that can be a watermark, with room for the sums that are made of one.
-const LAST_TIME: u64 = 1 << 61;
+pub(super) const LAST_TIME: u64 = 1 << 61;
 
 /// The columns that a scan reads, of batches with all the physical ones.
 pub(crate) fn select<'s>(batches: Timed<'s>, scan: &Scan) -> Timed<'s> {
@@ -87,7 +87,7 @@ fn stamp(node: &Node, batch: Batch, time: u64, delay: i64) -> Result<Batch> {
 }
 
 /// Rows may still come at the time of a frontier.
-fn watermark(frontier: u64, delay: i64) -> i64 {
+pub(super) fn watermark(frontier: u64, delay: i64) -> i64 {
     if frontier == 0 { NO_WATERMARK } else { (frontier as i64 - 1).saturating_sub(delay) }
 }
 
@@ -98,12 +98,7 @@ fn enter<'s>(
     node: &Arc<Node>,
     control: &Arc<Control>,
 ) -> Relation<'s> {
-    let mut delay = 0;
-    if let Operator::Scan(Scan { event_time: Some(time), .. }) = &node.op
-        && let Some((_, shift)) = time.watermark.as_ref().and_then(|expr| expr.as_shifted_column())
-    {
-        delay = -shift;
-    }
+    let delay = super::lags::of_scan(node).unwrap_or(0);
     let mut builder = OperatorBuilder::new("Enter".to_owned(), inner);
     let (mut output, changes) = builder.new_output();
     let mut input = builder.new_input_connection(input.enter(inner), Pipeline, []);

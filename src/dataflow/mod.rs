@@ -18,6 +18,7 @@ mod faults;
 mod format_1;
 mod future;
 mod hash;
+mod lags;
 mod late;
 mod meter;
 mod operator;

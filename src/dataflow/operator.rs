@@ -81,6 +81,12 @@ pub(super) trait Operator: Durable {
         None
     }
 
+    /// By how much the watermark of its output follows that of its inputs, if that never changes, and if
+    /// [`awaited`](Self::awaited) knows of every result that a watermark may release. See [`lags`](super::lags).
+    fn fixed_lag(&self) -> Option<i64> {
+        None
+    }
+
     /// How many keys and rows it holds. It is asked after every epoch, so it must be quick.
     fn held(&self) -> usize {
         0

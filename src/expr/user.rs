@@ -75,6 +75,8 @@ pub(crate) trait KeyProcess {
 pub(crate) struct Turn {
     pub types: Types,
     pub watermark: Option<i64>,
+    /// For each change of the key in hand, the watermark that its table had before it.
+    pub own_watermarks: Vec<Option<i64>>,
     /// Each a ROW, with its weight.
     pub results: Vec<(Value, i64)>,
     pub wake_at: Option<i64>,

@@ -7,7 +7,7 @@ use super::Job;
 use super::report::show_millis;
 use crate::dataflow::END;
 use crate::plan::*;
-use crate::types::DataType;
+use crate::types::{DataType, NO_WATERMARK};
 
 /// What one operator of a [`Job`](crate::Job) has done so far, over all workers.
 #[derive(Clone, Debug)]
@@ -23,8 +23,10 @@ pub struct Metrics {
     pub time: Duration,
     /// How many keys and waiting rows it holds, or held before its input ended. A join counts rows.
     pub state_size: u64,
-    /// In milliseconds since 1970. `i64::MAX` once its input has ended.
+    /// In milliseconds since 1970. None before the first, and once its input has ended.
     pub watermark: Option<i64>,
+    /// Whether it goes by a watermark, and that has come to the end of the input.
+    pub has_ended: bool,
     /// How many rows it has dropped for being late.
     pub late_rows: u64,
 }
@@ -61,9 +63,9 @@ pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
         job.feed.scans.iter().position(|scan| {
             scan.id() == node.id() && super::event_time::watermark_of(scan).is_some()
         });
-    let of_table = scan
-        .map(|scan| job.feed.ledger().tables[scan].watermark)
-        .filter(|&it| it != crate::types::NO_WATERMARK);
+    let of_table =
+        scan.map(|scan| job.feed.ledger().tables[scan].watermark).filter(|&it| it != NO_WATERMARK);
+    let watermark = of_table.or(own.watermark.filter(|_| node.op.domain() == Some(Domain::Event)));
     Metrics {
         operator: title(node),
         rows_in: if node.inputs.is_empty() {
@@ -74,7 +76,8 @@ pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
         rows_out: own.rows_out,
         time: own.busy,
         state_size: held,
-        watermark: of_table.or(own.watermark.filter(|_| node.op.domain() == Some(Domain::Event))),
+        watermark: watermark.filter(|time| ![NO_WATERMARK, END].contains(time)),
+        has_ended: watermark == Some(END),
         late_rows: job.shared.late.get(&node.id()).map_or(0, |late| late.account().dropped),
     }
 }
@@ -82,8 +85,9 @@ pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
 /// The plan, with the metrics on each line.
 pub(super) fn analysis(job: &Job) -> String {
     let remark = |node: &Plan| {
-        let Metrics { rows_in, rows_out, time, state_size, watermark, late_rows, .. } =
-            of(job, node);
+        let Metrics {
+            rows_in, rows_out, time, state_size, watermark, has_ended, late_rows, ..
+        } = of(job, node);
         let mut facts =
             vec![format!("in {rows_in}, out {rows_out}, {:.1} ms", time.as_secs_f64() * 1000.0)];
         facts.extend((state_size > 0).then(|| format!("state {state_size}")));
@@ -93,10 +97,10 @@ pub(super) fn analysis(job: &Job) -> String {
             .any(|(field, role)| {
                 *role == Role::Time(Domain::Event) && matches!(field.ty, DataType::TimestampLtz(_))
             });
-        let shown = |time| {
-            if time == END { "ended".to_owned() } else { show_millis(job, time, is_instant) }
-        };
-        facts.extend(watermark.map(|time| format!("watermark {}", shown(time))));
+        facts.extend(
+            watermark.map(|time| format!("watermark {}", show_millis(job, time, is_instant))),
+        );
+        facts.extend(has_ended.then(|| "watermark ended".to_owned()));
         facts.extend((late_rows > 0).then(|| format!("late {late_rows}")));
         format!(" [{}]", facts.join(", "))
     };

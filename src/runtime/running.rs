@@ -9,6 +9,7 @@ use super::launch::{Attempt, Durable, Launcher};
 use super::restarts::Restarts;
 use super::{Job, Message, RunOptions, metrics, report};
 use crate::connectors::Remark;
+use crate::connectors::handed::Giving;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::JobPlan;
 use crate::types::duration;
@@ -69,6 +70,12 @@ impl Running {
         if let Stage::Attempt(attempt) = &self.stage {
             attempt.job.feed.release_input(for_good);
         }
+    }
+
+    /// The partitions for which it waits on the program.
+    pub fn silent_givers(&self) -> Vec<Giving> {
+        let Stage::Attempt(attempt) = &self.stage else { return Vec::new() };
+        attempt.job.feed.silent_givers()
     }
 
     /// Whether all has been received, until more input comes or the clock moves.

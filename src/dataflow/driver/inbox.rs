@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::dataflow::clock::Frontier;
+use crate::dataflow::embedding::watermark;
+use crate::dataflow::lags::InputLags;
 use crate::dataflow::operator::Tick;
 use crate::dataflow::relation::Place;
 use crate::dataflow::time::Moment;
@@ -27,6 +29,8 @@ pub(super) struct Inbox {
     /// By turn, since the rows of the next epoch may come early.
     arrived: BTreeMap<Moment, Vec<Arrival>>,
     inputs: [Input; 2],
+    /// With these, the end of the inputs is an epoch of its own, after all that falls due. They go once it has come.
+    lags: Option<InputLags>,
 }
 
 struct Input {
@@ -62,6 +66,15 @@ impl Input {
 }
 
 impl Inbox {
+    pub fn new(lags: Option<InputLags>) -> Inbox {
+        Inbox { lags, ..Inbox::default() }
+    }
+
+    /// Whether all that the inputs will ever give has been taken.
+    pub fn has_ended(&self) -> bool {
+        self.arrived.is_empty() && self.inputs.iter().all(|input| input.frontier.is_none())
+    }
+
     pub fn add(&mut self, turn: Moment, arrival: Arrival) {
         self.arrived.entry(turn).or_default().push(arrival);
     }
@@ -98,15 +111,18 @@ impl Inbox {
         self.inputs[side].closings.extend(closing);
     }
 
-    /// The first epoch with something to do, of those whose first turn is complete.
-    pub fn next_epoch(&self) -> Option<u64> {
+    /// The first epoch with something to do, of those whose first turn is complete. The operator is in
+    /// `own_epoch`, and wants to stop at `due`.
+    pub fn next_epoch(&self, own_epoch: u64, due: Option<u64>) -> Option<u64> {
+        let first_with_rows = self.arrived.keys().next().map(|turn| turn.epoch);
+        let wanted = first_with_rows.into_iter().chain(due).min();
         let latest = match self.inputs.iter().filter_map(|input| input.frontier).min() {
             Some(frontier) if frontier > Moment::first_turn(frontier.epoch) => frontier.epoch,
             Some(frontier) => frontier.epoch.checked_sub(1)?,
+            None if self.lags.is_some() => return wanted.or(Some(own_epoch)),
             None => self.inputs.iter().map(Input::open_epoch).max()? - 1,
         };
-        let first_with_rows = self.arrived.keys().next().map_or(latest, |turn| turn.epoch);
-        Some(latest.min(first_with_rows))
+        Some(wanted.map_or(latest, |wanted| wanted.min(latest)))
     }
 
     /// Whether all the rows of a turn have arrived.
@@ -114,9 +130,15 @@ impl Inbox {
         self.inputs.iter().all(|input| input.frontier.is_none_or(|frontier| frontier > turn))
     }
 
-    /// Hands over a turn that is complete. `now` is the processing time of its epoch.
-    pub fn take(&mut self, turn: Moment, now: i64) -> Delivery {
+    /// Hands over a turn that is complete. `now` is the processing time of its epoch. With `has_more_due`, the
+    /// operator wants to stop at this epoch or at a later one.
+    pub fn take(&mut self, turn: Moment, now: i64, has_more_due: bool) -> Delivery {
         assert!(self.is_complete(turn), "an operator is given only whole turns");
+        let is_end = self.has_ended() && turn.is_first_turn() && !has_more_due;
+        if self.lags.take_if(|_| is_end).is_some() {
+            let tick = Tick { now, watermarks: [Watermark::End; 2], is_last_turn: true };
+            return Delivery { tick, batches: VecDeque::new() };
+        }
         let mut batches = self.arrived.remove(&turn).unwrap_or_default();
         batches.sort_by_key(|arrival| (arrival.side == Side::Left, arrival.place));
         let mut tick = Tick { now, watermarks: [Watermark::None; 2], is_last_turn: true };
@@ -128,12 +150,13 @@ impl Inbox {
                 input.closings.pop_front();
             }
             let is_open = input.frontier.is_some() && input.open_epoch() <= turn.epoch;
-            if is_open || has_more_rows {
-                tick.is_last_turn = false;
-                tick.watermarks[side] = input.watermark_before(turn.epoch);
-            } else {
-                tick.watermarks[side] = input.watermark_before(turn.epoch + 1);
-            }
+            let has_closed = !is_open && !has_more_rows;
+            let open_epoch = turn.epoch + u64::from(has_closed);
+            tick.is_last_turn &= has_closed;
+            tick.watermarks[side] = match self.lags.and_then(|lags| lags[side]) {
+                Some(lag) => Watermark::from_millis(watermark(open_epoch, lag)),
+                None => input.watermark_before(open_epoch),
+            };
         }
         Delivery { tick, batches: batches.into() }
     }
@@ -158,10 +181,10 @@ mod tests {
         inbox.add(turn, arrival(Side::Right, 3));
         inbox.add(turn, arrival(Side::Left, 1));
         inbox.observe(Side::Left, at(Moment::first_turn(1), 10), 0);
-        assert_eq!(inbox.next_epoch(), None);
+        assert_eq!(inbox.next_epoch(0, None), None);
         inbox.observe(Side::Right, None, 0);
-        assert_eq!(inbox.next_epoch(), Some(0));
-        let Delivery { tick, batches } = inbox.take(turn, 0);
+        assert_eq!(inbox.next_epoch(0, None), Some(0));
+        let Delivery { tick, batches } = inbox.take(turn, 0, false);
         assert_eq!(Vec::from_iter(batches.iter().map(|batch| batch.place.sequence)), [3, 1, 2]);
         assert_eq!(tick.watermarks, [Watermark::At(10), Watermark::End]);
         assert!(tick.is_last_turn);
@@ -172,12 +195,12 @@ mod tests {
         let (mut inbox, first) = (Inbox::default(), Moment::first_turn(1));
         inbox.observe(Side::Right, None, 0);
         inbox.observe(Side::Left, at(first.next_turn().with_backlog(), 10), 1);
-        assert_eq!(inbox.next_epoch(), Some(1));
-        let tick = inbox.take(first, 0).tick;
+        assert_eq!(inbox.next_epoch(0, None), Some(1));
+        let tick = inbox.take(first, 0, false).tick;
         assert_eq!((tick.watermark(), tick.is_last_turn), (Watermark::At(10), false));
         assert!(!inbox.is_complete(first.next_turn()));
         inbox.observe(Side::Left, at(Moment::first_turn(2), 20), 1);
-        let tick = inbox.take(first.next_turn(), 0).tick;
+        let tick = inbox.take(first.next_turn(), 0, false).tick;
         assert_eq!((tick.watermark(), tick.is_last_turn), (Watermark::At(20), true));
     }
 }

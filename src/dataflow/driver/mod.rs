@@ -21,7 +21,9 @@ use timely::scheduling::Activator;
 use self::backlog::{Backlog, Outcome};
 use self::inbox::{Arrival, Inbox};
 use super::clock::{Clock, Frontier};
+use super::embedding::LAST_TIME;
 use super::exchange::{Inlet, by_address};
+use super::lags::InputLags;
 use super::operator::{Operator, PIECE, SharedOperator, Tick};
 use super::progress::{Demand, Progress, Stage, Watch};
 use super::relation::{Change, Parcel, Relation};
@@ -66,6 +68,8 @@ pub(super) struct Surroundings {
     pub control: Arc<Control>,
     pub progress: Rc<Progress>,
     pub meter: Meter,
+    /// Present in an embedded query, if its inputs' watermarks follow from the epoch.
+    pub lags: Option<InputLags>,
 }
 
 /// Runs an operator on its one or two inputs. A worker that is given no operator takes no part.
@@ -182,11 +186,11 @@ impl Driver {
             Purpose::Output(_) => Demand::default(),
         };
         Driver {
+            inbox: Inbox::new(around.lags),
             operator,
             around,
             activator,
             outlet,
-            inbox: Inbox::default(),
             backlog: Backlog::default(),
             demand,
             downstream: None,
@@ -242,8 +246,25 @@ impl Driver {
     }
 
     fn next_epoch(&self) -> Option<u64> {
-        let epoch = self.inbox.next_epoch()?;
-        if epoch >= self.outlet.clock.turn().epoch { Some(epoch) } else { None }
+        let own = self.outlet.clock.turn().epoch;
+        self.inbox.next_epoch(own, self.due_epoch()).filter(|&epoch| epoch >= own)
+    }
+
+    /// In an embedded query, the next epoch in which time alone gives the operator something to do.
+    fn due_epoch(&self) -> Option<u64> {
+        if !self.around.control.is_embedded {
+            return None;
+        }
+        let mut operator = self.operator.borrow_mut();
+        let lag = self.around.lags.and_then(|lags| lags.into_iter().flatten().max());
+        let by_watermark = lag.and_then(|lag| operator.awaited()?.checked_add(lag));
+        let by_clock = if self.inbox.has_ended() { None } else { operator.timer() };
+        let epochs =
+            [by_watermark, by_clock].into_iter().flatten().filter(|&time| time <= LAST_TIME as i64);
+        epochs
+            .filter_map(|time| u64::try_from(time).ok())
+            .filter(|&epoch| epoch >= self.outlet.clock.turn().epoch)
+            .min()
     }
 
     /// Takes the next turn in hand, and gives how many slices may be emitted in it. None if it must wait.
@@ -262,7 +283,11 @@ impl Driver {
         }
         let turn = self.outlet.clock.turn();
         if !self.backlog.has_whole_epoch() {
-            let delivery = self.inbox.take(turn, self.around.control.now(turn.epoch));
+            let delivery = self.inbox.take(
+                turn,
+                self.around.control.now(turn.epoch),
+                self.due_epoch().is_some(),
+            );
             if turn.is_first_turn() {
                 let opened = self.operator.borrow_mut().open(&delivery.tick);
                 if self.around.control.or_fail(opened).is_none() {

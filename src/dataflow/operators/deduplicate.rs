@@ -93,6 +93,10 @@ impl Operator for KeepFirst {
     fn timer(&self) -> Option<i64> {
         self.seen.next_expiry()
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
+    }
 }
 
 /// Holds the current row of each key, and emits every replacement as it happens. Nothing cancels
@@ -289,6 +293,10 @@ impl Operator for KeepLast {
 
     fn timer(&self) -> Option<i64> {
         self.current.next_expiry()
+    }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
     }
 }
 

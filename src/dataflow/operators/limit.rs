@@ -29,6 +29,10 @@ impl Operator for Limit {
     fn is_complete(&self) -> bool {
         self.take == 0
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
+    }
 }
 
 impl Durable for Limit {

@@ -24,6 +24,8 @@ pub(in crate::dataflow) struct UserProcess {
     span: Span,
     keys: Keyed<Key, Function>,
     changes: Vec<Batch>,
+    /// For each row of those, the watermark by which it is late or not.
+    watermarks: Vec<i64>,
 }
 
 #[derive(Default)]
@@ -62,11 +64,16 @@ impl UserProcess {
             span: node.span.clone(),
             keys: Keyed::with_codec(Function(Arc::clone(function)), None),
             changes: Vec::new(),
+            watermarks: Vec::new(),
         }
     }
 
     fn take_turn(&mut self, id: u32, changes: &Batch, turn: &mut Turn) -> Result<()> {
         let (Key { state, rows, .. }, function) = (&mut self.keys[id], &self.function);
+        let of_row =
+            |&row: &u32| Some(self.watermarks[row as usize]).filter(|&it| it != NO_WATERMARK);
+        turn.own_watermarks.clear();
+        turn.own_watermarks.extend(rows.iter().map(of_row));
         function.run(|| {
             let own = state.take().map_or_else(|| Arc::clone(&function.body).start(None), Ok)?;
             state.insert(own).update(changes, &std::mem::take(rows), turn)?;
@@ -84,6 +91,10 @@ impl UserProcess {
 
 impl Operator for UserProcess {
     fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        match &batch.marks {
+            Some(marks) => self.watermarks.extend_from_slice(&marks.watermarks),
+            None => self.watermarks.extend(std::iter::repeat_n(NO_WATERMARK, batch.len)),
+        }
         self.changes.push(Batch { marks: None, ..batch });
         Ok(())
     }
@@ -103,6 +114,7 @@ impl Operator for UserProcess {
         let mut turn = Turn {
             types: self.function.types.clone(),
             watermark: Some(watermark).filter(|&it| it != NO_WATERMARK),
+            own_watermarks: Vec::new(),
             results: Vec::new(),
             wake_at: None,
             forgets: false,
@@ -134,6 +146,7 @@ impl Operator for UserProcess {
                 self.keys.remove(id);
             }
         }
+        self.watermarks.clear();
         out.extend(Batch::unpack(&self.types, rows.iter()).weighted(weights).pieces(PIECE));
         Ok(tick.timeless())
     }

@@ -161,6 +161,10 @@ impl Operator for RememberRows {
     fn timer(&self) -> Option<i64> {
         self.copies.next_expiry()
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
+    }
 }
 
 impl Durable for RememberRows {

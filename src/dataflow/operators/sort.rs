@@ -90,6 +90,10 @@ impl Operator for TimeSort {
         }
         Ok(tick.watermark())
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
+    }
 }
 
 impl Durable for TimeSort {

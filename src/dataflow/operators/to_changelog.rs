@@ -71,6 +71,10 @@ impl Operator for ToChangelog {
         }
         Ok(tick.watermark())
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
+    }
 }
 
 impl Durable for ToChangelog {}

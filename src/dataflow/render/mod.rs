@@ -20,6 +20,7 @@ pub(crate) use self::shared::Shared;
 use super::arrangement::Arrangement;
 use super::driver::{self, Input, Purpose, Surroundings};
 use super::exchange::{Dealing, Inlet};
+use super::lags::Lags;
 use super::operator::{Operator, SharedOperator};
 use super::operators::difference::WriteDifference;
 use super::operators::join::InputLayout;
@@ -60,6 +61,7 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     /// The state that the job resumes from.
     pub saved: &'a [Section],
     built: HashMap<NodeId, Relation<'s>>,
+    lags: Lags,
     /// For each input of a join, its arrangement in each layout and generation. These handles must go with the renderer, since
     /// a trace does not merge what one of its readers has yet to read.
     arrangements: HashMap<(NodeId, InputLayout, u64), Arrangement>,
@@ -92,6 +94,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             is_stopping: Arc::new(|| false),
             saved: &[],
             built: scans,
+            lags: Lags::default(),
             arrangements: HashMap::new(),
         }
     }
@@ -236,7 +239,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             Purpose::Keeper(_) | Purpose::Output(_) => Meter::new(1),
         };
         let (control, progress) = (Arc::clone(&self.shared.control), Rc::clone(&self.progress));
-        Surroundings { name, purpose, control, progress, meter }
+        Surroundings { name, purpose, control, progress, meter, lags: None }
     }
 
     /// The operator that makes the results of `node`.
@@ -252,8 +255,20 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             operator = Box::new(Replay::new(operator, node, &self.shared.control));
         }
         let seat = self.restore(node, state, &inlets, &mut *operator);
-        let operator = self.register(seat, operator);
-        driver::stateful(inputs, operator, self.surroundings(name(node), Purpose::Node(node.id())))
+        let mut around = self.surroundings(name(node), Purpose::Node(node.id()));
+        if self.shared.control.is_embedded {
+            self.lags.note(node, operator.fixed_lag());
+            let goes_by_watermark = match node.op.domain() {
+                // Such an operator may ask for a turn in every millisecond.
+                _ if matches!(node.op, plan::Operator::Process { .. }) => false,
+                Some(domain) => domain == Domain::Event,
+                None => operator.fixed_lag().is_some(),
+            };
+            if goes_by_watermark {
+                around.lags = self.lags.of_inputs(node);
+            }
+        }
+        driver::stateful(inputs, self.register(seat, operator), around)
     }
 
     /// Likewise on the node's one input, with rows that agree in `keys` on one worker.

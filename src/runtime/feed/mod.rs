@@ -33,6 +33,7 @@ use super::pacing::Permits;
 use super::readers::{Placement, Readers, placements};
 use super::watermarks::Table;
 use super::{RunOptions, event_time};
+use crate::connectors::handed::Giving;
 use crate::connectors::{Gate, Lag};
 use crate::dataflow::Control;
 use crate::error::Error;
@@ -200,6 +201,10 @@ impl Feed {
         if self.gate.release(for_good) {
             self.control.wake();
         }
+    }
+
+    pub fn silent_givers(&self) -> Vec<Giving> {
+        self.gate.silent()
     }
 
     /// Those of the open partitions, by their numbers.

@@ -32,6 +32,30 @@ pub(crate) fn from_row<T: DeserializeOwned>(
     }
 }
 
+/// Fails if no row of this type can be a `T`, as far as one row that is made up shows.
+pub(crate) fn check_shape<T: DeserializeOwned>(row_type: &DataType, zone: &Zone) -> Result<()> {
+    let row = example(row_type);
+    let whole = T::deserialize(Typed { value: &row, ty: row_type, zone, name: None });
+    match (whole, from_row::<T>(&row, row_type, zone)) {
+        (Err(Misfit::Shape(_)), Err(misfit @ Misfit::Shape(_))) => Err(misfit),
+        _ => Ok(()),
+    }
+}
+
+/// NULL where a Rust type may want a certain length.
+fn example(ty: &DataType) -> Value {
+    match ty {
+        DataType::Row(fields) => Value::List(fields.iter().map(|it| example(&it.ty)).collect()),
+        DataType::Boolean => Value::Bool(true),
+        DataType::Float | DataType::Double => Value::Float(1.0),
+        DataType::Decimal(..) => Value::Decimal(1),
+        _ if ty.is_integer() => Value::Int(1),
+        _ if ty.is_text() => Value::text("1"),
+        _ if ty.is_timestamp() => Value::Timestamp(0),
+        _ => Value::Null,
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Typed<'a> {
     value: &'a Value,

@@ -5,7 +5,10 @@ mod to_sql;
 
 use std::fmt;
 
-pub(crate) use from_sql::{from_row, from_value};
+use serde::de::value::Error as PlainError;
+use serde::de::{Expected, Unexpected};
+
+pub(crate) use from_sql::{check_shape, from_row, from_value};
 pub(crate) use to_sql::{to_row, to_value};
 
 use crate::error::Error;
@@ -15,6 +18,8 @@ use crate::error::Error;
 pub(crate) enum Misfit {
     /// A NULL met a type that is no `Option`.
     Null(String),
+    /// No value of its SQL type would fit.
+    Shape(String),
     Other(String),
 }
 
@@ -22,6 +27,7 @@ impl Misfit {
     fn within(self, column: &str) -> Misfit {
         match self {
             Misfit::Null(why) => Misfit::Null(format!("`{column}`: {why}")),
+            Misfit::Shape(why) => Misfit::Shape(format!("`{column}`: {why}")),
             Misfit::Other(why) => Misfit::Other(format!("`{column}`: {why}")),
         }
     }
@@ -29,7 +35,7 @@ impl Misfit {
 
 impl fmt::Display for Misfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Misfit::Null(why) | Misfit::Other(why)) = self;
+        let (Misfit::Null(why) | Misfit::Shape(why) | Misfit::Other(why)) = self;
         f.write_str(why)
     }
 }
@@ -43,6 +49,20 @@ impl serde::ser::Error for Misfit {
 }
 
 impl serde::de::Error for Misfit {
+    fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
+        let why = PlainError::invalid_type(found, expected).to_string();
+        // That is how a NULL comes to a field that serde has flattened.
+        if found == Unexpected::Unit { Misfit::Null(why) } else { Misfit::Shape(why) }
+    }
+
+    fn invalid_length(length: usize, expected: &dyn Expected) -> Self {
+        Misfit::Shape(PlainError::invalid_length(length, expected).to_string())
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Misfit::Shape(PlainError::missing_field(field).to_string())
+    }
+
     fn custom<T: fmt::Display>(why: T) -> Self {
         Misfit::Other(why.to_string())
     }

@@ -98,3 +98,90 @@ fn an_error_is_kept_and_the_dataflow_still_ends() {
             .any(|health| health.as_ref().is_err_and(|error| error.message().contains("zero")))
     );
 }
+
+/// Gives a row each 250 ms to `first`, and its results to a count for each 2 seconds, as a table of `columns`.
+fn two_in_a_row(first: &'static str, columns: &'static str, rows_per_step: u64) -> Updates {
+    const SECOND: &str =
+        "SELECT window_end, COUNT(*) FROM TUMBLE(TABLE r, DESCRIPTOR(ts), INTERVAL '2' SECOND)
+        GROUP BY window_start, window_end";
+    let results = Arc::new(Mutex::new(Vec::new()));
+    let seen = Arc::clone(&results);
+    let workers = timely::execute(timely::Config::process(2), move |worker| {
+        let seen = Arc::clone(&seen);
+        let (mut input, health) = worker.dataflow(|scope| {
+            let (input, rows) = scope.new_collection::<(i64, i64), isize>();
+            let mut embedding = session(1).embed(scope);
+            embedding.add_insert_only("e", TIMED, rows).unwrap();
+            let (between, _) = embedding.query::<(i64, i64)>(first).unwrap();
+            embedding.add_insert_only("r", columns, between).unwrap();
+            let (result, health) = embedding.query(SECOND).unwrap();
+            result.inspect(move |update| seen.lock().unwrap().push(*update));
+            (input, health)
+        });
+        for number in (0..32).filter(|_| worker.index() == 0).collect::<Vec<u64>>() {
+            input.advance_to(number * 250);
+            input.insert((1, number as i64 * 250));
+            if (number + 1) % rows_per_step == 0 {
+                input.flush();
+                (0..20).for_each(|_| _ = worker.step());
+            }
+        }
+        drop(input);
+        while worker.step() {}
+        assert_eq!(
+            (health.check().is_ok(), health.late_rows()),
+            (true, 0),
+            "{first}, {rows_per_step}"
+        );
+    });
+    workers.unwrap().join().into_iter().for_each(Result::unwrap);
+    let mut results = std::mem::take(&mut *results.lock().unwrap());
+    consolidate_updates(&mut results);
+    results
+}
+
+#[test]
+fn queries_in_a_row_do_not_depend_on_the_steps() {
+    let windows =
+        "SELECT COUNT(*), window_time FROM TUMBLE(TABLE e, DESCRIPTOR(ts), INTERVAL '1' SECOND)
+        GROUP BY window_start, window_end, window_time";
+    let nested = "SELECT COUNT(*), window_time FROM TUMBLE(TABLE (
+            SELECT window_time AS t FROM SESSION(TABLE e PARTITION BY n, DESCRIPTOR(ts), INTERVAL '0.1' SECOND)
+            GROUP BY n, window_start, window_end, window_time
+        ), DESCRIPTOR(t), INTERVAL '1' SECOND) GROUP BY window_start, window_end, window_time";
+    let mixed = "SELECT COUNT(*), window_time FROM TUMBLE(TABLE (
+            (SELECT ts FROM e LIMIT 1000) UNION ALL SELECT ts FROM e, UNNEST(ARRAY[1, 2])
+        ), DESCRIPTOR(ts), INTERVAL '1' SECOND) GROUP BY window_start, window_end, window_time";
+    let running = "SELECT COUNT(*) OVER (ORDER BY ts), ts FROM e";
+    // A session holds its watermark back by a millisecond.
+    let lenient = "n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '0.001' SECOND";
+    for (first, columns, lag, count) in [
+        (windows, TIMED, 0, 2),
+        (nested, lenient, 1, 2),
+        (mixed, TIMED, 0, 2),
+        (running, TIMED, 0, 8),
+    ] {
+        let expected = [2000, 4000, 6000, 8000].map(|end| ((end, count), end as u64 - 1 + lag, 1));
+        for rows_per_step in [1, 3, 7, 100] {
+            assert_eq!(
+                two_in_a_row(first, columns, rows_per_step),
+                expected,
+                "{first}, {rows_per_step}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_row_type_that_cannot_fit_is_refused() {
+    timely::example(|scope| {
+        let embedding = session(1).embed(scope);
+        let refusal = |outcome: Result<()>| outcome.unwrap_err().message().to_owned();
+        assert!(refusal(embedding.query::<(i64, i64)>("TABLE t").map(drop)).contains("`name`"));
+        assert!(
+            refusal(embedding.query::<(String, i64, i64)>("TABLE t").map(drop))
+                .contains("length 2")
+        );
+        assert!(embedding.query::<(char, Option<u8>)>("TABLE t").is_ok());
+    });
+}

@@ -145,3 +145,33 @@ fn an_operator_is_woken_by_the_watermark() {
     assert_eq!(step(&mut job), "[+I[1, 600]]");
     assert!(failure(&mut session, "SELECT * FROM timeouts(TABLE t)").message().contains("`name`"));
 }
+
+#[test]
+fn an_operator_knows_the_late_rows_whatever_the_batch_size() {
+    struct Late;
+
+    impl Operator for Late {
+        type Input = (i32, i64);
+        type Output = i32;
+        type State = ();
+
+        fn update(&self, (): &mut (), changes: Vec<((i32, i64), i64)>, context: &mut Context<i32>) {
+            for (index, ((n, time), _)) in changes.into_iter().enumerate() {
+                if context.watermark_before(index) >= Some(time) {
+                    context.insert(&n);
+                }
+            }
+        }
+    }
+
+    for size in [1, 2, 100] {
+        let mut session = session(2);
+        session.set_batch_size(size.try_into().unwrap());
+        session.register_function("late", Function::operator("n INT", Late)).unwrap();
+        let columns = "n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '1' SECOND";
+        session
+            .create_table("e", columns, [(1, 0), (2, 5000), (3, 100), (4, 4500), (5, 9000)])
+            .unwrap();
+        assert_eq!(table(&mut session, "SELECT * FROM late(TABLE e)"), "[[3]]");
+    }
+}

@@ -2,7 +2,9 @@
 
 mod embedding;
 pub mod functions;
+mod mistakes;
 mod stopping;
+mod table_names;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};

@@ -335,6 +335,10 @@ impl Operator for SessionAggregate {
             .map(|time| time + 1);
         closing.into_iter().chain(self.early.as_ref().map(|(due, _)| *due)).min()
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        (!self.windowing.revises()).then(|| self.sessions.codec.forgotten_at(1))
+    }
 }
 
 impl Durable for SessionAggregate {

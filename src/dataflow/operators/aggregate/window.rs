@@ -266,6 +266,10 @@ impl Operator for WindowAggregate {
             .chain(self.early)
             .min()
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        (!self.windowing.revises()).then_some(self.windowing.allowed_lateness)
+    }
 }
 
 /// A checkpoint saves the slices in memory whole.

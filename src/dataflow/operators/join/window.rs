@@ -158,6 +158,10 @@ impl Operator for WindowJoin {
     fn timer(&self) -> Option<i64> {
         self.buffer.timer()
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
+    }
 }
 
 impl Durable for WindowJoin {

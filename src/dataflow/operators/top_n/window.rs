@@ -114,6 +114,10 @@ impl Operator for WindowTopN {
     fn timer(&self) -> Option<i64> {
         self.buffer.timer()
     }
+
+    fn fixed_lag(&self) -> Option<i64> {
+        Some(0)
+    }
 }
 
 impl Durable for WindowTopN {
