@@ -112,7 +112,7 @@ pub use api::*;
 pub use connectors::{ChangeKind, set_interruption_check};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use runtime::{
-    Metrics, Phase, Position, Sample, SavedJob, SavedOperator, SavedPartition, SavedTable,
-    StateFolder,
+    EventTime, Metrics, OperatorOverview, Overview, PartitionOverview, Phase, Position, Sample,
+    SavedJob, SavedOperator, SavedPartition, SavedTable, StateFolder, TableOverview, Wait,
 };
 pub use {arrow_array, differential_dataflow, timely};

@@ -1,6 +1,6 @@
 //! Watching a job from another thread.
 
-use crate::runtime::{Handle, Phase, Sample};
+use crate::runtime::{Handle, Overview, Phase, Sample};
 
 /// Tells any thread how a [`Job`](crate::Job) is doing, through its restarts and after its end.
 ///
@@ -27,6 +27,11 @@ impl Monitor {
     /// What the job is doing.
     pub fn phase(&self) -> Phase {
         self.0.phase()
+    }
+
+    /// Its plan, the watermark of each partition, and what its results wait for.
+    pub fn overview(&self) -> Overview {
+        self.0.overview()
     }
 
     /// Its figures as they are now, in the order of their names.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{Job, Metrics, Sample, event_time, metrics, report, samples};
+use super::{Job, Metrics, Overview, Sample, event_time, metrics, overview, report, samples};
 use crate::dataflow::END;
 use crate::sync::lock;
 use crate::types::NO_WATERMARK;
@@ -147,6 +147,10 @@ impl Handle {
 
     pub fn samples(&self) -> Vec<Sample> {
         samples::all(&self.standing())
+    }
+
+    pub fn overview(&self) -> Overview {
+        overview::of(&self.job())
     }
 
     pub fn progress(&self) -> Option<(u64, u64)> {

@@ -392,6 +392,7 @@ fn new_job(
         shared: Shared::new(plan, control, options.workers, faults),
         feed,
         postpones_checkpoints: false.into(),
+        stuck: Mutex::default(),
         spill_epoch: 0.into(),
     })
 }

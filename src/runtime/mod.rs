@@ -15,6 +15,7 @@ mod memory;
 mod metrics;
 mod outlet;
 mod outputs;
+mod overview;
 mod pacing;
 mod preparing;
 mod readers;
@@ -42,6 +43,7 @@ pub(crate) use handle::Handle;
 pub use handle::Phase;
 pub(crate) use launch::{Durable, savepoint_folder, state_folder};
 pub use metrics::Metrics;
+pub use overview::{EventTime, OperatorOverview, Overview, PartitionOverview, TableOverview, Wait};
 pub(crate) use running::{Received, Running};
 pub use samples::Sample;
 
@@ -110,6 +112,8 @@ struct Job {
     postpones_checkpoints: AtomicBool,
     /// Before this epoch, all the workers of the process spill.
     spill_epoch: AtomicU64,
+    /// The operators that hold results while their watermark stands still.
+    stuck: Mutex<std::collections::HashSet<crate::plan::NodeId>>,
 }
 
 impl Job {

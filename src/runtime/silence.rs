@@ -12,6 +12,7 @@ use super::watermarks::Table;
 use crate::connectors::Remark;
 use crate::dataflow::END;
 use crate::plan::{Domain, Plan, post_order};
+use crate::sync::lock;
 use crate::types::{NO_WATERMARK, duration};
 
 /// For how many milliseconds results are held before that is explained.
@@ -85,7 +86,7 @@ impl Silence {
     /// What there is to say now, and how soon to look again.
     pub fn look(&mut self, job: &Job) -> (Vec<Remark>, Option<Duration>) {
         let now = (job.feed.options.clock)();
-        let (mut remarks, mut next) = (Vec::new(), None);
+        let (mut remarks, mut next, mut stuck) = (Vec::new(), None, HashSet::new());
         // Whether patience has run out. If not, the next look is when it does.
         let mut is_past = |since: i64| {
             let left = Some(since + PATIENCE - now).filter(|&left| left > 0);
@@ -110,6 +111,7 @@ impl Silence {
 
             let is_stuck = !by_clock && *is_live && is_past(wait.standing_since);
             if let Some(table) = slowest.filter(|_| is_stuck) {
+                stuck.insert(node.id());
                 let laggard = laggard(&ledger.tables[table], &ledger.partitions);
                 let has_read = laggard.is_some_and(|it| ledger.partitions[it].last_read.is_some());
                 if self.blamed.insert((table, laggard, has_read)) {
@@ -117,11 +119,11 @@ impl Silence {
                         Some(watermark) => format!("the watermark stands at {}", show(watermark)),
                         None => "there is no watermark yet".to_owned(),
                     };
+                    let Diagnosis { cause, cure } = diagnose(&ledger, table, laggard, now);
                     remarks.push(Remark::Warning(format!(
-                        "{} holds results, and {stands}\n  the next result needs a watermark of {}\n  {}",
+                        "{} holds results, and {stands}\n  the next result needs a watermark of {}\n  {cause}\n  {cure}",
                         describe(node),
                         show(awaited),
-                        cause(&ledger, table, laggard, now),
                     )));
                 }
             }
@@ -144,6 +146,7 @@ impl Silence {
                 )));
             }
         }
+        *lock(&job.stuck) = stuck;
         (remarks, next.map(|millis| Duration::from_millis(millis as u64)))
     }
 }
@@ -154,7 +157,7 @@ fn roughly(millis: i64) -> String {
 }
 
 /// The table under `node` whose watermark is the least.
-fn slowest_table(job: &Job, ledger: &Ledger, node: &Plan) -> Option<usize> {
+pub(super) fn slowest_table(job: &Job, ledger: &Ledger, node: &Plan) -> Option<usize> {
     let below = post_order([node]);
     let feeds = |table: &usize| {
         let scan = &job.feed.scans[*table];
@@ -170,10 +173,20 @@ pub(super) fn laggard(table: &Table, accounts: &Accounts) -> Option<usize> {
 }
 
 /// What holds a table's watermark back, and the option that would help.
-fn cause(ledger: &Ledger, table: usize, laggard: Option<usize>, now: i64) -> String {
+pub(super) struct Diagnosis {
+    pub cause: String,
+    pub cure: String,
+}
+
+pub(super) fn diagnose(
+    ledger: &Ledger,
+    table: usize,
+    laggard: Option<usize>,
+    now: i64,
+) -> Diagnosis {
     let (own, account) = (&ledger.tables[table], laggard.map(|it| &ledger.partitions[it]));
     let quiet = account.and_then(|it| it.last_read).map(|last| now - last);
-    let what = match (account, quiet) {
+    let cause = match (account, quiet) {
         (None, _) => "no new file or partition has come".to_owned(),
         (Some(account), None) => format!("{} has had no rows", account.name),
         (Some(account), Some(..1000)) => {
@@ -182,10 +195,10 @@ fn cause(ledger: &Ledger, table: usize, laggard: Option<usize>, now: i64) -> Str
             } else {
                 "are no later than those before"
             };
-            return format!(
-                "the rows of {} {why}\n  check the column and the expression of its WATERMARK",
-                account.name
-            );
+            return Diagnosis {
+                cause: format!("the rows of {} {why}", account.name),
+                cure: "check the column and the expression of its WATERMARK".to_owned(),
+            };
         }
         (Some(account), Some(quiet)) => {
             format!("{} has had no rows for {}", account.name, roughly(quiet))
@@ -206,5 +219,5 @@ fn cause(ledger: &Ledger, table: usize, laggard: Option<usize>, now: i64) -> Str
         ),
         _ => "to let time move on with the clock, give the table 'scan.watermark.advance-after' = '30 s'".to_owned(),
     };
-    format!("{what}\n  {cure}")
+    Diagnosis { cause, cure }
 }

@@ -48,7 +48,7 @@ pub fn count_in_windows(condition: &str) -> String {
 /// The binary, to be started in `folder` with every stream piped.
 pub fn command(folder: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
-    command.current_dir(folder).env("TZ", "UTC");
+    command.current_dir(folder).env("TZ", "UTC").env("PLIMSOLL_PASSWORD", "of the tests");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

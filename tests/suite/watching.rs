@@ -11,13 +11,26 @@ use crate::harness::{
 
 /// Of a process that was started with `--listen 127.0.0.1:0`.
 pub fn address_of(process: &Process) -> String {
-    process.hear("serving /metrics").split("http://").last().unwrap().trim().to_owned()
+    process
+        .hear("serving /metrics")
+        .split("http://")
+        .last()
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned()
 }
 
 /// The status and the body.
 pub fn get(address: &str, path: &str) -> (u16, String) {
+    get_with(address, path, "")
+}
+
+/// Each of the `headers` has its line end.
+fn get_with(address: &str, path: &str, headers: &str) -> (u16, String) {
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n{headers}\r\n").unwrap();
     stream.read_to_string(&mut answer).unwrap();
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();
     (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
@@ -75,7 +88,7 @@ fn the_metrics_follow_the_job_and_hold_no_value() {
     assert!(!metrics.contains("classified") && !metrics.contains("private"), "{metrics}");
     let health = r#"{"healthy":true,"jobs":[{"name":"query","phase":"running"}]}"#;
     assert_eq!(get(&address, "/health"), (200, format!("{health}\n")));
-    assert_eq!(get(&address, "/").0, 404);
+    assert_eq!(get(&address, "/nothing").0, 404);
     process.stop();
 }
 
@@ -128,4 +141,40 @@ fn off_a_terminal_messages_have_their_time_or_are_objects() {
         rebuilt += &format!("{}: {}\n", text("level"), text("message"));
     }
     assert_eq!(rebuilt, plain);
+}
+
+#[test]
+#[cfg(unix)]
+fn the_page_needs_a_password_that_is_its_owners_alone() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (home, sql) = (Folder::new(), stdin_table(EVENTS) + &count_in_windows("TRUE"));
+    let start = |address: &str| {
+        let mut run = command(home.path());
+        run.env_remove("PLIMSOLL_PASSWORD").env("HOME", home.path());
+        let process = Process::start(run.args(["run", "--listen", address, "-e", &sql]));
+        let port = address_of(&process).rsplit(':').next().unwrap().to_owned();
+        (process, format!("127.0.0.1:{port}"))
+    };
+    let (_process, address) = start("127.0.0.1:0");
+    let file = home.path().join(".plimsoll_password");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let password = std::fs::read_to_string(&file).unwrap();
+    let ask = |address: &str, password: &str| {
+        get_with(address, "/jobs", &format!("Authorization: Bearer {}\r\n", password.trim()))
+    };
+    assert_eq!(get(&address, "/jobs").0, 401);
+    for wrong in ["", &password[1..]] {
+        assert_eq!(ask(&address, wrong).0, 401);
+    }
+    eventually(|| ask(&address, &password).1.contains("WindowAggregate"));
+    let (_later, address) = start("127.0.0.1:0");
+    assert_eq!(ask(&address, &password).0, 200);
+
+    let is_off = |(_process, address): (Process, String)| {
+        (get(&address, "/health").0, ask(&address, &password).0) == (200, 404)
+    };
+    assert!(is_off(start("0.0.0.0:0")));
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
+    assert!(is_off(start("127.0.0.1:0")));
 }

@@ -41,7 +41,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "TABLE")]
     rejects_table: Option<String>,
 
-    /// Serve /metrics for Prometheus and /health at this address
+    /// Serve a page for browsers, /metrics for Prometheus and /health at this address
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
 
@@ -109,8 +109,7 @@ pub fn run(
     let mut watched = None;
     if let Some(address) = &args.listen {
         let served = watched.insert(Watched::default()).serve(address);
-        let address = served.map_err(Failure::io(format!("cannot listen at {address}")))?;
-        screen.note(&format!("serving /metrics and /health at http://{address}"));
+        screen.note(&served.map_err(Failure::io(format!("cannot listen at {address}")))?);
     }
 
     let control = Control::default();

@@ -1,7 +1,10 @@
-//! `--listen`: serves the jobs' figures to Prometheus, and their health to whoever asks.
+//! `--listen`: serves the jobs' figures to Prometheus, their health to whoever asks, and a [`page`] to a browser.
+
+mod page;
+mod password;
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
@@ -34,8 +37,8 @@ impl Watched {
         lock(&self.0).clone()
     }
 
-    /// Serves until the process ends. Gives the address, whose port the system has chosen if it was 0.
-    pub fn serve(&self, address: &str) -> io::Result<SocketAddr> {
+    /// Serves until the process ends. Gives a note with the address, whose port the system has chosen if it was 0.
+    pub fn serve(&self, address: &str) -> io::Result<String> {
         let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -45,11 +48,19 @@ impl Watched {
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let address = listener.local_addr()?;
         let routes = Router::new().route("/metrics", get(metrics)).route("/health", get(health));
-        let server = axum::serve(listener, routes.with_state(self.clone()));
+        let mut routes = routes.with_state(self.clone());
+        let of_page = match page::admit(address) {
+            Ok(password) => {
+                routes = routes.merge(page::routes(self, &password));
+                format!("a browser shows the jobs there, with the password in {}", password.place)
+            }
+            Err(cause) => format!("the page for browsers is off, since {cause}"),
+        };
+        let server = axum::serve(listener, routes);
         thread::Builder::new()
             .name("listen".to_owned())
             .spawn(move || runtime.block_on(server.into_future()))?;
-        Ok(address)
+        Ok(format!("serving /metrics and /health at http://{address}\n  {of_page}"))
     }
 }
 
