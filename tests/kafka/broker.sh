@@ -8,6 +8,7 @@
 # With KAFKA_SECURE_PORT set, a new broker also listens there, with TLS and the SASL login
 # alice / alice-secret. Its trust store is target/kafka/PORT/trust.p12, with the password store-secret.
 set -euo pipefail
+source "$(dirname "$0")/../process.sh"
 here=$(cd "$(dirname "$0")" && pwd)
 [[ $# == 2 && $2 =~ ^[0-9]+$ ]] || { echo "usage: $0 start|stop|erase PORT" >&2; exit 2; }
 port=$2
@@ -17,8 +18,6 @@ home=$here/../../target/kafka/$port
 is_running() {
   [[ -f $home/pid ]] && ps -o stat=,args= -p "$(cat "$home/pid")" | grep -q '^[^Z].*kafka\.Kafka'
 }
-
-is_listening() { (: <"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
 
 kafka() { java -Xmx512m -XX:TieredStopAtLevel=1 -cp "$jars/*" "$@"; }
 
@@ -75,25 +74,7 @@ start() {
   nohup java -Xmx512m -XX:TieredStopAtLevel=1 -cp "$jars/*" kafka.Kafka "$home/server.properties" \
     >"$home/broker.log" 2>&1 </dev/null &
   echo $! >"$home/pid"
-  for _ in $(seq 1200); do
-    sleep 0.1
-    grep -q 'Kafka Server started' "$home/broker.log" && return
-    is_running || break
-  done
-  tail -n 30 "$home/broker.log" >&2
-  echo "the broker did not start" >&2
-  stop
-  exit 1
-}
-
-stop() {
-  is_running || return 0
-  kill "$(cat "$home/pid")"
-  for _ in $(seq 600); do
-    is_running || return 0
-    sleep 0.1
-  done
-  kill -9 "$(cat "$home/pid")"
+  await_start "$home/broker.log" grep -q 'Kafka Server started' "$home/broker.log"
 }
 
 case $1 in

@@ -7,6 +7,7 @@
 #
 # erase also takes the arguments of start. The catalog hands out no S3 keys, so a client needs its own.
 set -euo pipefail
+source "$(dirname "$0")/../process.sh"
 here=$(cd "$(dirname "$0")" && pwd)
 usage() { echo "usage: $0 start PORT WAREHOUSE [S3_PORT] | erase PORT" >&2; exit 2; }
 [[ $# -ge 2 && $# -le 4 && $2 =~ ^[0-9]+$ ]] || usage
@@ -17,8 +18,6 @@ home=$here/../../target/iceberg/$port
 is_running() {
   [[ -f $home/pid ]] && ps -ww -o stat=,args= -p "$(cat "$home/pid")" | grep -q "^[^Z].*CatalogServer\.java $port "
 }
-
-is_listening() { (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; }
 
 start() {
   case $warehouse in
@@ -31,7 +30,7 @@ start() {
       ;;
   esac
   is_running && [[ $(cat "$home/warehouse") == "$warehouse $s3_port" ]] && return
-  if is_listening; then
+  if is_listening "$port"; then
     echo "port $port is in use" >&2
     exit 1
   fi
@@ -46,25 +45,7 @@ start() {
     "$here/CatalogServer.java" "$port" "$home/catalog.db" "$warehouse" ${s3_port:+"$s3_port"} \
     >"$home/log" 2>&1 </dev/null &
   echo $! >"$home/pid"
-  for _ in $(seq 1200); do
-    sleep 0.1
-    grep -q '^Catalog started' "$home/log" && return
-    is_running || break
-  done
-  tail -n 30 "$home/log" >&2
-  echo "the catalog did not start" >&2
-  stop
-  exit 1
-}
-
-stop() {
-  is_running || return 0
-  kill "$(cat "$home/pid")"
-  for _ in $(seq 600); do
-    is_running || return 0
-    sleep 0.1
-  done
-  kill -9 "$(cat "$home/pid")"
+  await_start "$home/log" grep -q '^Catalog started' "$home/log"
 }
 
 case $1 in

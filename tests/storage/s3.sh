@@ -7,6 +7,7 @@
 #
 # The access key is admin, the secret key is admin-secret, and the region is us-east-1.
 set -euo pipefail
+source "$(dirname "$0")/../process.sh"
 usage() { echo "usage: $0 start|stop|erase PORT" >&2; exit 2; }
 [[ $# == 2 && $2 =~ ^[0-9]+$ ]] || usage
 port=$2
@@ -16,8 +17,6 @@ is_running() {
   [[ -f $home/pid ]] && ps -ww -o stat=,args= -p "$(cat "$home/pid")" | grep -q "^[^Z].*minio server $home/data"
 }
 
-is_listening() { (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; }
-
 # Prints the HTTP status of a request for the bucket. Older curls do not send the hash of the empty body by themselves.
 bucket() {
   curl -q --silent --noproxy '*' --max-time 5 --output /dev/null --write-out '%{http_code}' \
@@ -26,8 +25,10 @@ bucket() {
     "$@" "http://127.0.0.1:$port/test"
 }
 
+has_bucket() { is_running && [[ $(bucket --head) == 200 || $(bucket --request PUT) == 200 ]]; }
+
 launch() {
-  if is_listening; then
+  if is_listening "$port"; then
     echo "port $port is in use" >&2
     exit 1
   fi
@@ -42,25 +43,7 @@ launch() {
 
 start() {
   is_running || launch
-  for _ in $(seq 600); do
-    sleep 0.1
-    is_running || break
-    [[ $(bucket --head) == 200 || $(bucket --request PUT) == 200 ]] && return
-  done
-  tail -n 30 "$home/log" >&2
-  echo "the server did not start" >&2
-  stop
-  exit 1
-}
-
-stop() {
-  is_running || return 0
-  kill "$(cat "$home/pid")"
-  for _ in $(seq 600); do
-    is_running || return 0
-    sleep 0.1
-  done
-  kill -9 "$(cat "$home/pid")"
+  await_start "$home/log" has_bucket
 }
 
 case $1 in
