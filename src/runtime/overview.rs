@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::event_time::watermark_of;
 use super::ledger::Ledger;
-use super::report::{describe, show_millis, show_time, warnings};
-use super::silence::{Diagnosis, diagnose, laggard, slowest_table};
+use super::report::{describe, show_millis, show_time, warnings, watermark_expr};
+use super::silence::{Diagnosis, PATIENCE, diagnose, laggard, slowest_table};
 use super::{Job, metrics};
 use crate::dataflow::END;
 use crate::error::conceal;
@@ -92,8 +92,8 @@ pub struct PartitionOverview {
     pub name: String,
     /// None until a row has made one.
     pub watermark: Option<EventTime>,
-    /// How many it has given.
-    pub rows: u64,
+    /// How many it has given. None if another process reads it.
+    pub rows: Option<u64>,
     /// Whether it is left out of its table's watermark for being silent.
     pub is_idle: bool,
     /// Whether results wait for it, and its watermark has stood still for some seconds.
@@ -118,6 +118,11 @@ pub struct Wait {
 
 fn hidden(text: &str) -> String {
     conceal(text).into_owned()
+}
+
+/// The last scan or APPLY_WATERMARK with a watermark, at or under `node`.
+fn source_of_time(node: &Plan) -> Option<Plan> {
+    plan::post_order([node]).into_iter().rfind(|below| watermark_expr(below).is_some())
 }
 
 /// In the form of the times of `scan`.
@@ -145,7 +150,7 @@ pub(super) fn of(job: &Job) -> Overview {
         let until = if is_by_clock {
             EventTime { millis: awaited, text: show_millis(job, awaited, true) }
         } else {
-            time_of(job, table.map(|table| &job.feed.scans[table]), awaited)
+            time_of(job, source_of_time(node).as_ref(), awaited)
         };
         let mut wait =
             Wait { operator: describe(node), until, is_by_clock, cause: None, cure: None };
@@ -153,7 +158,7 @@ pub(super) fn of(job: &Job) -> Overview {
             && stuck.contains(&node.id())
         {
             let partition = laggard(&ledger.tables[table], &ledger.partitions);
-            let Diagnosis { cause, cure } = diagnose(&ledger, table, partition, now);
+            let Diagnosis { cause, cure } = diagnose(&ledger, table, partition, now, PATIENCE);
             (wait.cause, wait.cure) = (Some(hidden(&cause)), Some(cure));
             blamed.extend(partition);
         }
@@ -168,7 +173,7 @@ fn operator(job: &Job, node: &Plan, all: &[Plan]) -> OperatorOverview {
         (metrics::of(job, node), job.shared.meters[&node.id()].read().footprint);
     let place = |input: &Plan| all.iter().position(|other| other.id() == input.id());
     let outputs = job.shared.plan.outputs.iter().filter(|output| output.plan.id() == node.id());
-    let scan = plan::post_order([node]).into_iter().find(|below| watermark_of(below).is_some());
+    let source = source_of_time(node);
     OperatorOverview {
         name: plan::name(node).to_owned(),
         title: hidden(&metrics.operator),
@@ -180,7 +185,7 @@ fn operator(job: &Job, node: &Plan, all: &[Plan]) -> OperatorOverview {
         memory_bytes: footprint.memory,
         disk_bytes: footprint.disk,
         late_rows: metrics.late_rows,
-        watermark: metrics.watermark.map(|millis| time_of(job, scan.as_ref(), millis)),
+        watermark: metrics.watermark.map(|millis| time_of(job, source.as_ref(), millis)),
     }
 }
 
@@ -197,7 +202,7 @@ fn table(job: &Job, ledger: &Ledger, number: usize, blamed: &[usize]) -> Option<
         PartitionOverview {
             name: hidden(&account.name),
             watermark: watermark(job, Some(node), account.position()),
-            rows: account.counts.rows,
+            rows: account.is_own.then_some(account.counts.rows),
             is_idle: account.is_idle,
             holds_back: blamed.contains(&number),
         }

@@ -215,7 +215,7 @@ pub(super) fn source_of(job: &Job, node: &Plan, origin: Origin) -> Option<Plan> 
         .or_else(|| post_order([node]).into_iter().find(makes))
 }
 
-fn watermark_expr(source: &Plan) -> Option<&Expr> {
+pub(super) fn watermark_expr(source: &Plan) -> Option<&Expr> {
     if let Operator::Watermark { watermark, .. } = &source.op {
         Some(watermark)
     } else {

@@ -16,7 +16,7 @@ use crate::sync::lock;
 use crate::types::{NO_WATERMARK, duration};
 
 /// For how many milliseconds results are held before that is explained.
-const PATIENCE: i64 = 5000;
+pub(super) const PATIENCE: i64 = 5000;
 
 pub(super) struct Silence {
     /// The operators that wait for a time, each after its inputs.
@@ -119,7 +119,7 @@ impl Silence {
                         Some(watermark) => format!("the watermark stands at {}", show(watermark)),
                         None => "there is no watermark yet".to_owned(),
                     };
-                    let Diagnosis { cause, cure } = diagnose(&ledger, table, laggard, now);
+                    let Diagnosis { cause, cure } = diagnose(&ledger, table, laggard, now, 1000);
                     remarks.push(Remark::Warning(format!(
                         "{} holds results, and {stands}\n  the next result needs a watermark of {}\n  {cause}\n  {cure}",
                         describe(node),
@@ -165,7 +165,8 @@ pub(super) fn slowest_table(job: &Job, ledger: &Ledger, node: &Plan) -> Option<u
     };
     let tables =
         (0..ledger.tables.len()).filter(feeds).filter(|&it| ledger.tables[it].watermark != END);
-    tables.min_by_key(|&table| ledger.tables[table].watermark)
+    // An idle table has been taken along by the others, and holds nothing back.
+    tables.min_by_key(|&table| (ledger.tables[table].watermark, ledger.tables[table].is_idle))
 }
 
 pub(super) fn laggard(table: &Table, accounts: &Accounts) -> Option<usize> {
@@ -178,18 +179,20 @@ pub(super) struct Diagnosis {
     pub cure: String,
 }
 
+/// A partition counts as silent once it has had no rows for `silence` milliseconds.
 pub(super) fn diagnose(
     ledger: &Ledger,
     table: usize,
     laggard: Option<usize>,
     now: i64,
+    silence: i64,
 ) -> Diagnosis {
     let (own, account) = (&ledger.tables[table], laggard.map(|it| &ledger.partitions[it]));
     let quiet = account.and_then(|it| it.last_read).map(|last| now - last);
     let cause = match (account, quiet) {
         (None, _) => "no new file or partition has come".to_owned(),
         (Some(account), None) => format!("{} has had no rows", account.name),
-        (Some(account), Some(..1000)) => {
+        (Some(account), Some(quiet)) if quiet < silence => {
             let why = if account.position() == NO_WATERMARK {
                 "make no watermark"
             } else {

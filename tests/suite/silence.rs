@@ -81,6 +81,21 @@ fn idle_partitions_and_tables_leave_the_minimum_but_never_end_time() {
 }
 
 #[test]
+fn a_table_that_is_idle_is_not_blamed_for_the_silence() {
+    let folder = Folder::new().with("in/1.csv", "a,2025-01-01 00:00:01\n");
+    let options = "'source.monitor-interval' = '50 ms', 'scan.watermark.idle-timeout' = '200 ms'";
+    let idle = with_option(file_table(EVENTS, "in"), options).replace("TABLE t", "TABLE a");
+    let awaited = stdin_table(EVENTS).replace("TABLE t", "TABLE b");
+    let query = count_in_windows("TRUE");
+    let mut job = folder.start(
+        "",
+        &format!("{idle} {awaited} CREATE VIEW t AS TABLE a UNION ALL TABLE b; {query}"),
+    );
+    job.send("a,2025-01-01 00:00:03");
+    job.hear("standard input has had no rows for");
+}
+
+#[test]
 fn one_wrong_clock_makes_nothing_late_under_max_jump() {
     let times = [
         "2099-01-01 00:00:00",

@@ -44,7 +44,9 @@ async function poll() {
   }
   nextPoll = setTimeout(poll, INTERVAL);
   // Drawing anew would take away what somebody is about to copy.
-  if (document.getSelection().toString() === "") draw();
+  const isSelecting = document.getSelection().toString() !== "";
+  byId("paused").hidden = !isSelecting;
+  if (!isSelecting) draw();
 }
 
 // The links stay from one drawing to the next, and so keep the keyboard's focus.
@@ -70,7 +72,7 @@ function draw() {
   drawLinks(latest.jobs, shown);
   if (shown < 0) return;
   const { phase, overview } = latest.jobs[shown];
-  const isLive = !["finished", "failed"].includes(phase);
+  const isLive = !["finished", "failed", "restarting"].includes(phase);
   const open = isLive ? overview.waits : [];
   byId("waits").replaceChildren(...waits(open));
   byId("time").replaceChildren(...timeLine(overview.tables, open));

@@ -37,11 +37,16 @@ function heights(operators) {
   return found;
 }
 
-function edge(from, to) {
-  const [x1, y1] = [from.offsetLeft + from.offsetWidth / 2, from.offsetTop + from.offsetHeight];
-  const [x2, y2] = [to.offsetLeft + to.offsetWidth / 2, to.offsetTop];
+// It runs down from the first of the `stops`, through those in between, and points at the last.
+function edge(stops) {
+  const middle = (stop) => stop.offsetLeft + stop.offsetWidth / 2;
+  const steps = [`M${middle(stops[0])},${stops[0].offsetTop + stops[0].offsetHeight}`];
+  stops.slice(1).forEach((stop, earlier) => {
+    const [from, x, y] = [middle(stops[earlier]), middle(stop), stop.offsetTop];
+    steps.push(`V${y - 30} C${from},${y - 14} ${x},${y - 24} ${x},${y - 6} V${y}`);
+  });
   const path = document.createElementNS(SVG, "path");
-  path.setAttribute("d", `M${x1},${y1} V${y2 - 30} C${x1},${y2 - 14} ${x2},${y2 - 24} ${x2},${y2 - 6} V${y2} m-4,-6 l4,6 l4,-6`);
+  path.setAttribute("d", `${steps.join(" ")} m-4,-6 l4,6 l4,-6`);
   return path;
 }
 
@@ -49,10 +54,19 @@ export function drawPlan(place, operators, before, seconds) {
   const boxes = operators.map((operator, number) => box(operator, before?.[number], seconds));
   const height = heights(operators);
   const layers = Array.from({ length: Math.max(...height) + 1 }, () => element("div", "layer"));
-  boxes.forEach((made, number) => layers[height[number]].append(made));
+  const routes = [];
+  operators.forEach((operator, number) => {
+    layers[height[number]].append(boxes[number]);
+    for (const input of operator.inputs) {
+      // An edge gets room of its own in each layer that it crosses, or a box would hide it.
+      const crossed = layers.slice(height[number] + 1, height[input]).reverse();
+      const passages = crossed.map((layer) => layer.appendChild(element("div", "passage")));
+      routes.push([boxes[input], ...passages, boxes[number]]);
+    }
+  });
   const edges = document.createElementNS(SVG, "svg");
   const scrolled = place.scrollLeft;
   place.replaceChildren(element("div", "graph", edges, ...layers.reverse()));
   place.scrollLeft = scrolled;
-  operators.forEach((operator, number) => edges.append(...operator.inputs.map((input) => edge(boxes[input], boxes[number]))));
+  edges.append(...routes.map(edge));
 }

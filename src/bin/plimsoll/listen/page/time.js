@@ -22,7 +22,7 @@ function gap(millis) {
 }
 
 export function timeLine(tables, waits) {
-  if (tables.length === 0) return [element("p", "faint", "No table of this job has a watermark.")];
+  if (tables.length === 0) return [element("p", "faint", "This job uses no table's watermark.")];
   const awaited = waits.filter((wait) => !wait.is_by_clock).map((wait) => wait.until);
   const reached = tables.flatMap((table) => [table, ...table.partitions]).flatMap((it) => it.watermark ?? []);
   const times = [...reached, ...awaited].sort((a, b) => a.millis - b.millis);
@@ -52,7 +52,7 @@ export function timeLine(tables, waits) {
     if (holds_back) tags.push(" ", element("span", "tag bad", "holds results back"));
     if (is_idle) tags.push(" ", element("span", "tag", "idle"));
     const behind = watermark && watermark.millis < foremost ? `, ${gap(foremost - watermark.millis)} behind` : "";
-    const facts = [element("div", "", watermark?.text ?? "no watermark yet"), element("div", "faint", count(rows, "row") + behind)];
+    const facts = [element("div", "", watermark?.text ?? "no watermark yet"), element("div", "faint", (rows === null ? "read by another process" : count(rows, "row")) + behind)];
     return row(holds_back ? "blamed" : is_idle ? "idle" : "", [name, ...tags], watermark, facts);
   }
 
