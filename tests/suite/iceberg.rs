@@ -271,3 +271,24 @@ fn the_changes_of_other_engines_are_understood() {
     let then = format!("SELECT n FROM t /*+ OPTIONS('as-of-timestamp' = '{time}') */");
     check(&folder, &then, &["+I[1]", "+I[2]"]);
 }
+
+#[test]
+fn a_manifest_may_name_a_partition_in_any_letters() {
+    let folder = Folder::new();
+    check(
+        &folder,
+        "CREATE TABLE t (n INT, zzz INT) PARTITIONED BY (zzz); INSERT INTO t VALUES (1, 2)",
+        &[],
+    );
+    let (name, mut count) = (regex::bytes::Regex::new("\"zzz\"").unwrap(), 0);
+    for entry in fs::read_dir(folder.path().join("lake/default/t/metadata")).unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|ending| ending == "avro") {
+            let bytes = fs::read(&path).unwrap();
+            count += name.find_iter(&bytes).count();
+            fs::write(&path, name.replace_all(&bytes, "\"区\"".as_bytes())).unwrap();
+        }
+    }
+    assert!(count > 0);
+    check(&folder, "SELECT * FROM t WHERE zzz = 2", &["+I[1, 2]"]);
+}
