@@ -22,7 +22,8 @@ pub(crate) fn client() -> ConfigBuilder<AgentScope> {
 /// Whether a server with this status is busy or unwell, so that the same request may succeed later.
 #[cfg(any(feature = "iceberg", feature = "s3"))]
 pub(crate) fn is_passing_status(status: u16) -> bool {
-    matches!(status, 408 | 429 | 500 | 502 | 503 | 504)
+    // MinIO answers 499 to the requests that it cuts off as it shuts down.
+    matches!(status, 408 | 429 | 499 | 500 | 502 | 503 | 504)
 }
 
 /// Whether the fault is the network's, and not that of a certificate or of the request.

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import boto3
@@ -48,6 +49,15 @@ class Store:
 
     def call(self, command):
         subprocess.run([HERE / "s3.sh", command, str(self.port)], check=True)
+
+    @contextmanager
+    def outage(self):
+        """The store comes back even if the test fails, since the later tests need it."""
+        self.call("stop")
+        try:
+            yield
+        finally:
+            self.call("start")
 
     def put(self, key, body):
         self.client.put_object(Bucket="test", Key=key, Body=body)

@@ -167,9 +167,8 @@ def test_kills_and_a_restart_of_the_store_lose_and_repeat_nothing(plimsoll, stor
         if kill == 10:
             before = checkpoint(plimsoll, state)
             eventually(lambda: add() is None or checkpoint(plimsoll, state) > before)  # noqa: B023
-            store.call("stop")
-            jobs[0].hear("is unavailable, and is tried again")
-            store.call("start")
+            with store.outage():
+                jobs[0].hear("is unavailable, and is tried again")
         # Some runs are long enough for a file to get whole parts.
         for _ in range(14 if kill % 7 == 3 else rng.randrange(4)):
             add()
