@@ -68,6 +68,17 @@ fn change_of_orders(random: &mut fastrand::Rng) -> String {
     statements
 }
 
+/// Sends a row through the job to both its sinks. A server that has never answered is taken for a wrong address after
+/// ten seconds, and a restart may take longer.
+fn await_connections(database: &Database, id: u64) {
+    database.sql(&format!(
+        "INSERT INTO customers VALUES ({id}, {id}); INSERT INTO orders VALUES ({id}, {id}, 1);"
+    ));
+    let joined =
+        format!("SELECT j.id FROM joined j JOIN totals t ON t.region = j.id WHERE j.id = {id}");
+    eventually(|| !database.sql(&joined).is_empty());
+}
+
 fn survives_kills(kind: Kind) {
     const JOIN: &str =
         "SELECT o.id, c.region, o.amount FROM orders o JOIN customers c ON c.id = o.customer";
@@ -116,6 +127,7 @@ fn survives_kills(kind: Kind) {
             // The first runs are short, so that some end in the snapshot.
             std::thread::sleep(Duration::from_millis(random.u64(..30 * (kill + 1)).min(700)));
             if kill % 20 == 15 {
+                await_connections(&database, 10_000 + kill);
                 server.restart();
                 std::thread::sleep(Duration::from_millis(500));
             }
