@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use serde::de::DeserializeOwned;
 
+use super::Cell;
 use crate::connectors::{ChangeKind, Changelog};
 use crate::error::{Error, Result};
 use crate::formats;
@@ -57,6 +58,10 @@ impl Changes {
                 row: Row { part: Arc::clone(&part), index },
             })
         })
+    }
+
+    pub(super) fn batches(&self) -> impl Iterator<Item = Batch> {
+        self.parts.iter().map(|part| part.changes.signed())
     }
 
     /// The changes as one Arrow batch. Its first column, `op`, has `+I`, `-U`, `+U` or `-D`. If the result
@@ -140,6 +145,17 @@ impl Row {
             DataType::Row(Arc::clone(&shape.fields)),
         );
         Ok(bridge::from_row(&row, &ty, &shape.zone)?)
+    }
+
+    /// The value of each column. [`Job::schema`](crate::Job::schema) has their types.
+    pub fn cells(&self) -> Vec<Cell> {
+        self.part
+            .changes
+            .rows
+            .columns
+            .iter()
+            .map(|column| Cell::of(&column.value(self.index)))
+            .collect()
     }
 
     /// The value of each column, as `CAST(value AS STRING)` gives it. `None` is NULL.

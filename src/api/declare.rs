@@ -53,7 +53,10 @@ pub(super) fn declare(
     make: impl FnOnce(RowType) -> Result<Backing>,
 ) -> Result<()> {
     let mut changed = catalog.clone();
-    Statement::parse(&format!("CREATE TABLE {} ({columns})", quote(name)))?.define(&mut changed)?;
+    // Other sessions, and the next run of a server, do not have the program's table.
+    let temporary = if catalog.is_shared { "TEMPORARY " } else { "" };
+    Statement::parse(&format!("CREATE {temporary}TABLE {} ({columns})", quote(name)))?
+        .define(&mut changed)?;
     let object = ObjectName { parts: vec![name.to_owned()], span: Span::default() };
     changed.supply(&object, |fields| {
         let shared: Arc<[Field]> = fields.clone().into();

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use super::changes::Shape;
 use super::final_table::FinalTable;
-use super::{Change, Changes, Monitor, Row};
-use crate::connectors::Remark;
+use super::{Change, Changes, Column, Engine, Monitor, Row};
 use crate::connectors::handed::Giving;
+use crate::connectors::{Changelog, Remark};
 use crate::error::{Error, Result, conceal};
 use crate::plan::JobPlan;
 use crate::runtime::{Durable, Handle, Message, Metrics, Received, RunOptions, Running};
+use crate::types::{Batch, Field, Zone};
 
 /// How often a step asks whether the job has come to rest, if the job says nothing.
 const POLL: Duration = Duration::from_millis(5);
@@ -41,13 +42,17 @@ pub struct Job {
     /// The answer that a checkpoint waits for. It comes before `running`, whose threads can only be
     /// joined once it has been dropped.
     receipt: Option<Sender<()>>,
-    running: Box<Running>,
+    /// None for a query that was answered without workers, whose rows are among the `first_events`.
+    running: Option<Box<Running>>,
+    /// The materialized tables that it reads go on for as long as it holds this.
+    _engine: Option<Engine>,
     /// None if no rows come to the caller.
     shape: Option<Arc<Shape>>,
     is_bounded: bool,
     is_awaited: bool,
-    /// What the planner has to say, which comes first.
-    notes: VecDeque<String>,
+    is_updating: bool,
+    /// What comes before anything that the workers say, such as the planner's notes.
+    first_events: VecDeque<Event>,
     /// What iterating and stepping have taken from the events, and not yet given.
     changes: VecDeque<Change>,
     warnings: Vec<String>,
@@ -108,14 +113,14 @@ pub struct Status {
 
 /// Stops a [`Job`] from any thread.
 #[derive(Clone)]
-pub struct Stopper(Handle);
+pub struct Stopper(Option<Handle>);
 
 impl Stopper {
     /// Ends the job once the rows that it has read are through, and all that its [`Input`](crate::Input)s
     /// have been given before this call. Open windows do not fire, files are published, and warnings and
     /// [`Event::Finished`] still follow. Iterate or step the job until then: dropping it cuts that short.
     pub fn stop(&self) {
-        self.0.stop();
+        self.0.as_ref().inspect(|handle| handle.stop());
     }
 }
 
@@ -124,8 +129,8 @@ impl Stopper {
 struct Silence(Option<(Instant, u64)>);
 
 impl Silence {
-    fn is_long(&mut self, running: &Running) -> bool {
-        let (rows, ..) = running.handle.status();
+    fn is_long(&mut self, job: &Job) -> bool {
+        let rows = job.status().rows_read;
         self.0.take_if(|(_, earlier)| *earlier != rows);
         self.0.get_or_insert_with(|| (Instant::now(), rows)).0.elapsed() >= PATIENCE
     }
@@ -136,12 +141,37 @@ impl Job {
         mut plan: JobPlan,
         durable: Option<Durable>,
         options: &RunOptions,
+        engine: &Engine,
     ) -> Result<Job> {
         let result = plan.outputs.iter().find(|output| output.table.is_none() && !plan.is_analysis);
         let is_insert = plan.outputs.iter().any(|output| output.table.is_some());
+        let zone = &plan.settings.zone;
+        let shape = result.map(|output| Shape::new(&output.plan.fields, zone, &output.order));
+        let is_updating = result.is_some_and(|output| output.plan.updates.is_some());
+        let notes = plan.notes.drain(..).map(|note| Event::Note(conceal(&note).into_owned()));
         Ok(Job {
-            shape: result
-                .map(|output| Shape::new(&output.plan.fields, &plan.settings.zone, &output.order)),
+            first_events: notes.collect(),
+            is_updating,
+            is_bounded: plan.is_bounded(),
+            is_awaited: plan.is_bounded() || is_insert && plan.settings.awaits_inserts,
+            _engine: Some(engine.clone()),
+            running: Some(Box::new(
+                Running::start(plan, durable, options).map_err(Error::concealed)?,
+            )),
+            ..Job::without_rows(shape)
+        })
+    }
+
+    fn without_rows(shape: Option<Arc<Shape>>) -> Job {
+        Job {
+            receipt: None,
+            running: None,
+            _engine: None,
+            shape,
+            is_bounded: true,
+            is_awaited: true,
+            is_updating: false,
+            first_events: VecDeque::new(),
             changes: VecDeque::new(),
             warnings: Vec::new(),
             holds_lines: false,
@@ -149,17 +179,41 @@ impl Job {
             table: Box::default(),
             failure: None,
             has_stopper: AtomicBool::new(false),
-            receipt: None,
-            is_bounded: plan.is_bounded(),
-            is_awaited: plan.is_bounded() || is_insert && plan.settings.awaits_inserts,
-            notes: plan.notes.drain(..).collect(),
-            running: Box::new(Running::start(plan, durable, options).map_err(Error::concealed)?),
-        })
+        }
+    }
+
+    /// One whose whole result is known.
+    pub(super) fn of_rows(fields: &[Field], rows: Batch, zone: &Zone) -> Job {
+        let shape = Shape::new(fields, zone, &[]);
+        let mut job = Job::without_rows(Some(Arc::clone(&shape)));
+        if rows.len > 0 {
+            let changes = Changes::new(vec![Changelog { rows, kinds: None }], &shape);
+            job.first_events.push_back(Event::Changes(changes));
+        }
+        job
+    }
+
+    pub(super) fn say_first(&mut self, events: impl DoubleEndedIterator<Item = Event>) {
+        events.rev().for_each(|event| self.first_events.push_front(event));
+    }
+
+    pub(super) fn handle(&self) -> Option<&Handle> {
+        self.running.as_ref().map(|running| &running.handle)
     }
 
     /// The names of the result's columns. None for an `INSERT` and an `EXPLAIN ANALYZE`.
     pub fn columns(&self) -> Option<&[String]> {
         self.shape.as_ref().map(|shape| &shape.names[..])
+    }
+
+    /// The columns of the result with their types, which are known before it has a row.
+    pub fn schema(&self) -> Option<Vec<Column>> {
+        self.shape.as_ref().map(|shape| Column::all(&shape.fields))
+    }
+
+    /// Whether its result may take back a row that it has given.
+    pub fn is_updating(&self) -> bool {
+        self.is_updating
     }
 
     /// Whether it ends by itself.
@@ -175,42 +229,47 @@ impl Job {
 
     /// Whether it keeps checkpoints in a folder, so that a later run gives only the changes after them.
     pub fn is_resumable(&self) -> bool {
-        self.running.is_resumable
+        self.running.as_ref().is_some_and(|running| running.is_resumable)
     }
 
     /// How much of its input has been read, and how much there is, where that is known.
     pub fn progress(&self) -> Option<(u64, u64)> {
-        self.running.handle.progress().filter(|_| self.is_bounded)
+        self.handle()?.progress().filter(|_| self.is_bounded)
     }
 
     /// How far it has come.
     pub fn status(&self) -> Status {
-        let (rows_read, watermark, late_rows) = self.running.handle.status();
-        Status { rows_read, watermark, late_rows, is_stopped: self.running.handle.is_stopped() }
+        let (rows_read, watermark, late_rows) =
+            self.handle().map(Handle::status).unwrap_or_default();
+        Status {
+            rows_read,
+            watermark,
+            late_rows,
+            is_stopped: self.handle().is_some_and(Handle::is_stopped),
+        }
     }
 
     /// A way to stop it while another thread waits for its events.
     pub fn stopper(&self) -> Stopper {
         self.has_stopper.store(true, Relaxed);
-        Stopper(self.running.handle.clone())
+        Stopper(self.handle().cloned())
     }
 
     /// A way to watch it from another thread. From now on it measures its state and asks brokers how far it is behind.
     pub fn monitor(&self) -> Monitor {
-        self.running.handle.watch();
-        Monitor(self.running.handle.clone())
+        Monitor(self.handle().inspect(|handle| handle.watch()).cloned())
     }
 
     /// What each operator has done so far, each after its inputs.
     pub fn metrics(&self) -> Vec<Metrics> {
-        self.running.handle.metrics()
+        self.handle().map(Handle::metrics).unwrap_or_default()
     }
 
     /// Waits for the next event, for at most `timeout` if one is given. An error ends the job.
     pub fn next_event(&mut self, timeout: Option<Duration>) -> Result<Event> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
-            self.running.release_input(true);
+            self.running.as_ref().inspect(|running| running.release_input(true));
             if let Some(event) = self.receive(deadline) {
                 return event;
             }
@@ -228,7 +287,7 @@ impl Job {
         self.check_failure()?;
         // What is under way ends first, so that the new input makes a round of its own.
         self.come_to_rest()?;
-        self.running.release_input(false);
+        self.running.as_ref().inspect(|running| running.release_input(false));
         self.come_to_rest()?;
         let changes = self.changes.drain(..).collect();
         self.allow_checkpoints();
@@ -262,7 +321,7 @@ impl Job {
                 Event::Finished => return Ok(std::mem::take(&mut self.table).into_rows()),
                 event => _ = self.keep(event),
             }
-            if self.changes.is_empty() && silence.is_long(&self.running) {
+            if self.changes.is_empty() && silence.is_long(self) {
                 self.check_inputs()?;
             }
         }
@@ -274,7 +333,7 @@ impl Job {
 
     /// Fails if the job waits for an input handle that the waiting thread seems to hold.
     fn check_inputs(&self) -> Result<()> {
-        for giving in self.running.silent_givers() {
+        for giving in self.running.iter().flat_map(|running| running.silent_givers()) {
             if let Giving::Handle { name, thread } = giving
                 && thread == Some(std::thread::current().id())
                 && !self.has_stopper.load(Relaxed)
@@ -289,7 +348,7 @@ impl Job {
     }
 
     fn check_sources(&self) -> Result<()> {
-        for giving in self.running.silent_givers() {
+        for giving in self.running.iter().flat_map(|running| running.silent_givers()) {
             if let Giving::BoundedSource { name } = giving {
                 return Err(Error::user(format!(
                     "the step waits for the end of {name}, which gives no rows"
@@ -319,7 +378,7 @@ impl Job {
     /// Lets the checkpoint that waits go ahead, or has it taken again once the caller has all results.
     fn answer_receipt(&mut self) {
         if let Some(receipt) = self.receipt.take() {
-            self.running.handle.postpone_checkpoints(self.holds_results());
+            self.handle().inspect(|handle| handle.postpone_checkpoints(self.holds_results()));
             // A job that has failed no longer listens.
             let _ = receipt.send(());
         }
@@ -327,7 +386,7 @@ impl Job {
 
     fn allow_checkpoints(&self) {
         if !self.holds_results() {
-            self.running.handle.postpone_checkpoints(false);
+            self.handle().inspect(|handle| handle.postpone_checkpoints(false));
         }
     }
 
@@ -351,10 +410,11 @@ impl Job {
     pub(crate) fn next_caused_event(&mut self) -> Result<Event> {
         let mut silence = Silence::default();
         loop {
-            if silence.is_long(&self.running) {
+            if silence.is_long(self) {
                 self.check_sources()?;
             }
-            let is_idle = self.notes.is_empty() && self.running.is_idle();
+            let is_idle = self.first_events.is_empty()
+                && self.running.as_ref().is_some_and(|it| it.is_idle());
             // Even a job that rests may have a checkpoint that waits for its receipt.
             let wait = if is_idle { Duration::ZERO } else { POLL };
             match self.receive(Some(Instant::now() + wait)) {
@@ -369,10 +429,11 @@ impl Job {
     fn receive(&mut self, deadline: Option<Instant>) -> Option<Result<Event>> {
         self.answer_receipt();
         self.allow_checkpoints();
-        if let Some(note) = self.notes.pop_front() {
-            return Some(Ok(Event::Note(conceal(&note).into_owned())));
+        if let Some(event) = self.first_events.pop_front() {
+            return Some(Ok(event));
         }
-        let event = match self.running.receive(deadline) {
+        let Some(running) = &mut self.running else { return Some(Ok(Event::Finished)) };
+        let event = match running.receive(deadline) {
             Some(Received::Message(message)) => self.event(message),
             Some(Received::TimedOut) => Some(Event::TimedOut),
             Some(Received::Failed(error)) => {

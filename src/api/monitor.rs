@@ -16,26 +16,29 @@ use crate::runtime::{Handle, Overview, Phase, Sample};
 /// # Ok::<(), plimsoll::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Monitor(pub(super) Handle);
+pub struct Monitor(
+    /// None for a query that was answered without workers.
+    pub(super) Option<Handle>,
+);
 
 impl Monitor {
     /// The names of the tables that the job writes, with commas between them. That of a query is `query`.
     pub fn name(&self) -> String {
-        self.0.name().to_owned()
+        self.0.as_ref().map_or("query", Handle::name).to_owned()
     }
 
     /// What the job is doing.
     pub fn phase(&self) -> Phase {
-        self.0.phase()
+        self.0.as_ref().map_or(Phase::Finished, Handle::phase)
     }
 
     /// Its plan, the watermark of each partition, and what its results wait for.
     pub fn overview(&self) -> Overview {
-        self.0.overview()
+        self.0.as_ref().map(Handle::overview).unwrap_or_default()
     }
 
     /// Its figures as they are now, in the order of their names.
     pub fn samples(&self) -> Vec<Sample> {
-        self.0.samples()
+        self.0.as_ref().map(Handle::samples).unwrap_or_default()
     }
 }

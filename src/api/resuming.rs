@@ -40,7 +40,7 @@ impl Session {
         let mut roster = lock(&self.roster).clone();
         let (plan, durable) =
             self.fit(statement, plan, Around { before: &self.catalog, after }, &mut roster)?;
-        let job = Job::start(plan, durable, &self.options)?;
+        let job = Job::start(plan, durable, &self.options, &self.engine)?;
         *lock(&self.roster) = roster;
         Ok(job)
     }

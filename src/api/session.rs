@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use super::statement::Prepared;
 use super::table::quote;
-use super::{Function, Job, Statement, Table};
+use super::{Engine, Event, Function, Job, NamedJob, Statement, Table};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, Span};
 use crate::plan::JobPlan;
 use crate::runtime::{Cluster, Roster, RunOptions, Secret, guarded};
-use crate::sql::ast;
+use crate::sql::ast::{self, StatementKind};
 use crate::sync::lock;
 use crate::types::calendar;
 
@@ -26,6 +26,11 @@ pub enum Outcome {
     Plan(String),
     /// A query, an `INSERT` or a `SHOW`, which is now running.
     Job(Job),
+    /// In the session of an [`Engine`]: so many rows of a table without a connector have been inserted, updated or
+    /// deleted. That is durable.
+    Written(u64),
+    /// In the session of an [`Engine`]: any other `INSERT`, which the engine is now running.
+    Started(NamedJob),
 }
 
 /// A catalog and its settings, in which statements run.
@@ -44,6 +49,14 @@ pub struct Session {
     pub(crate) options: RunOptions,
     pub(super) roster: Mutex<Roster>,
     cluster_secret: Option<Secret>,
+    pub(super) engine: Engine,
+    /// The version of a shared catalog that it has adopted.
+    pub(super) catalog_version: u64,
+    pub(super) selects_present_rows: bool,
+    /// While it runs a statement of a server's init script that is to be run only once: what that is known by.
+    pub(super) init_statement: Option<String>,
+    /// False if it only starts a job of another session's script.
+    pub(super) ends_script: bool,
 }
 
 impl Session {
@@ -58,6 +71,7 @@ impl Session {
             rejects: false,
             is_watched: Arc::default(),
             state: None,
+            holder: None,
             cluster: None,
             should_stop_waiting: Arc::new(|| false),
             jobs: Arc::default(),
@@ -65,17 +79,37 @@ impl Session {
             after_spill: Arc::new(|| {}),
             spills_always: false,
         };
+        Session::with(Catalog::default(), options, Engine::of_one_session())
+    }
+
+    pub(super) fn with(catalog: Catalog, options: RunOptions, engine: Engine) -> Session {
         Session {
-            catalog: Catalog::default(),
+            catalog,
             options,
             roster: Mutex::default(),
             cluster_secret: None,
+            engine,
+            catalog_version: 0,
+            selects_present_rows: false,
+            init_statement: None,
+            ends_script: true,
         }
+    }
+
+    /// The engine that runs its materialized tables.
+    pub fn engine(&self) -> Engine {
+        self.engine.clone()
+    }
+
+    /// Has each `SELECT` run in batch mode, as a database's would: it gives the present rows, and ends. `SUBSCRIBE` still
+    /// gives a stream, and other statements follow `execution.runtime-mode`.
+    pub fn select_present_rows(&mut self) {
+        self.selects_present_rows = true;
     }
 
     /// Does what `SET 'key' = 'value'` does. Gives a note if the setting has no effect here.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
-        self.catalog.settings.set(&ast::Property {
+        self.catalog.set(&ast::Property {
             key: key.to_owned(),
             value: value.to_owned(),
             span: Span::default(),
@@ -133,8 +167,8 @@ impl Session {
         Ok(())
     }
 
-    /// Has a job that waits for the other processes of its cluster ask `should_stop` many times a second.
-    /// Once that says true, starting the job fails with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped).
+    /// Has a statement that waits, as for the other processes of its cluster or for a materialized table, ask
+    /// `should_stop` many times a second. Once that says true, it fails with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped).
     pub fn stop_waiting_when(&mut self, should_stop: impl Fn() -> bool + Send + Sync + 'static) {
         self.options.should_stop_waiting = Arc::new(should_stop);
     }
@@ -172,22 +206,27 @@ impl Session {
     /// queries are dropped.
     pub fn run(&mut self, script: &str) -> Result<Vec<String>> {
         let statements = Statement::parse_all("SQL", script)?;
+        self.adopt_catalog();
         self.check(&statements)?;
         let mut remarks = Vec::new();
         for statement in &statements {
-            let ends = |plan: &JobPlan| match plan.is_bounded() {
-                true => Ok(()),
-                false => Err(Error::sql("this statement reads a stream, so it would never end")
+            let endless = || {
+                Error::sql("this statement reads a stream, so it would never end")
                     .at(statement.span())
-                    .help("start it with `Session::query`, and keep the job")),
+                    .help("start it with `Session::query`, and keep the job")
             };
+            let ends = |plan: &JobPlan| if plan.is_bounded() { Ok(()) } else { Err(endless()) };
             match self.execute_if(statement, ends)? {
+                Outcome::Job(job) if !job.is_bounded() => return Err(endless()),
                 Outcome::Job(mut job) => {
                     job.by_ref().try_for_each(|change| change.map(drop))?;
                     remarks.extend(job.take_warnings());
                 }
                 Outcome::Note(text) | Outcome::Plan(text) => remarks.push(text),
-                Outcome::Done => {}
+                Outcome::Started(job) if job.is_bounded() || job.is_awaited() => {
+                    self.await_job(&job)?
+                }
+                Outcome::Done | Outcome::Written(_) | Outcome::Started(_) => {}
             }
         }
         Ok(remarks)
@@ -196,12 +235,19 @@ impl Session {
     /// Starts a query, given as SQL or as a [`Table`], or an `INSERT`.
     pub fn query(&mut self, query: impl Into<Table>) -> Result<Job> {
         let statement = Statement::parse(&query.into().to_string())?;
-        let mut catalog = self.catalog.clone();
-        let plan = statement.plan(&mut catalog)?;
-        self.apply_changes(&mut catalog)?;
-        let job = guarded(|| self.start(&statement, plan, &catalog))?;
-        self.catalog = catalog;
-        Ok(job)
+        if !statement.returns_rows() {
+            if self.catalog.is_shared {
+                return Err(Error::sql("expected a query")
+                    .at(statement.span())
+                    .help("`Session::execute` takes any statement"));
+            }
+            // It fails for a statement that has no job, before that has had any effect.
+            statement.plan(&mut self.catalog.clone())?;
+        }
+        match self.execute(&statement)? {
+            Outcome::Job(job) => Ok(job),
+            _ => Err(Error::internal("a statement with a plan has no job")),
+        }
     }
 
     /// Gives a query a name, by which SQL and other tables can read it.
@@ -246,15 +292,47 @@ impl Session {
         statement: &Statement,
         admit: impl FnOnce(&JobPlan) -> Result<()>,
     ) -> Result<Outcome> {
+        guarded(|| match statement.kind() {
+            _ if self.catalog.is_shared => self.execute_shared(statement),
+            StatementKind::Job(on_jobs) => self.execute_on_jobs(on_jobs),
+            StatementKind::Materialized(_) => self.execute_change(statement),
+            _ if statement.changes_catalog() && !self.engine.jobs().is_empty() => {
+                self.execute_change(statement)
+            }
+            _ => self.execute_alone(statement, admit),
+        })
+    }
+
+    /// For a session that shares nothing, and a statement that leaves its materialized tables as they are.
+    fn execute_alone(
+        &mut self,
+        statement: &Statement,
+        admit: impl FnOnce(&JobPlan) -> Result<()>,
+    ) -> Result<Outcome> {
+        let mode = self.catalog.settings.batch_mode;
+        let is_present =
+            self.selects_present_rows && matches!(statement.kind(), StatementKind::Query(_));
         let mut catalog = self.catalog.clone();
-        let outcome = guarded(|| match statement.prepare(&mut catalog)? {
-            Prepared::Finished(outcome) => self.apply_changes(&mut catalog).map(|()| outcome),
+        catalog.settings.batch_mode |= is_present;
+        let outcome = match statement.prepare(&mut catalog)? {
+            Prepared::Finished(outcome) => self.apply_changes(&mut catalog).map(|()| outcome)?,
             Prepared::Planned(plan) => {
                 admit(&plan)?;
                 self.apply_changes(&mut catalog)?;
-                self.start(statement, *plan, &catalog).map(Outcome::Job)
+                let tables = plan.stored_inputs();
+                if !tables.iter().all(|table| table.is_open()) {
+                    // `explain` has defined them.
+                    self.change_catalog(self.catalog.clone(), statement)?;
+                }
+                let warnings = if plan.is_bounded() { self.settle(&tables)? } else { Vec::new() };
+                let mut job = self.start(statement, *plan, &catalog)?;
+                job.say_first(warnings.into_iter().map(Event::Warning));
+                Outcome::Job(job)
             }
-        })?;
+        };
+        if is_present {
+            catalog.settings.batch_mode = mode;
+        }
         self.catalog = catalog;
         Ok(outcome)
     }
@@ -267,7 +345,7 @@ impl Session {
         if has_state || is_in_cluster { catalog.check_repeatable(is_in_cluster) } else { Ok(()) }
     }
 
-    fn apply_changes(&self, catalog: &mut Catalog) -> Result<()> {
+    pub(super) fn apply_changes(&self, catalog: &mut Catalog) -> Result<()> {
         self.check_changes(catalog)?;
         catalog.apply_changes()
     }
@@ -288,13 +366,19 @@ impl Session {
         statement: &Statement,
         show: fn(&JobPlan) -> String,
     ) -> Result<Option<String>> {
+        if self.catalog.is_shared && statement.changes_catalog() {
+            return self.execute(statement).map(|_| None);
+        }
+        self.adopt_catalog();
         guarded(|| Ok(statement.plan_to_explain(&mut self.catalog)?.map(|plan| show(&plan))))
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.options.script.end();
+        if self.ends_script {
+            self.options.script.end();
+        }
     }
 }
 

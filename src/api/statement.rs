@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
-use super::Outcome;
-use crate::catalog::{Catalog, Reply, Snapshot};
+use super::{Cell, Outcome, Parameter};
+use crate::catalog::{Catalog, Given, Parameters, Reply, Snapshot};
 use crate::error::{Error, Result, Span};
 use crate::plan::{JobPlan, bind};
 use crate::runtime::guarded;
 use crate::sql::{self, ast};
+use crate::types::Value;
 
 /// One parsed statement.
 #[derive(Clone, Debug)]
-pub struct Statement(Arc<ast::Statement>);
+pub struct Statement(Arc<ast::Statement>, Arc<Parameters>);
 
 impl Statement {
     /// Parses a script. `name` is what error messages call it, such as its path.
     pub fn parse_all(name: &str, text: &str) -> Result<Vec<Statement>> {
         let statements = guarded(|| sql::parse(name, text))?;
-        Ok(statements.into_iter().map(|statement| Statement(Arc::new(statement))).collect())
+        Ok(statements
+            .into_iter()
+            .map(|statement| Statement(Arc::new(statement), Arc::default()))
+            .collect())
     }
 
     /// The one statement of `text`.
@@ -35,14 +39,141 @@ impl Statement {
     /// Whether running it gives a [`Job`](crate::Job) with rows for the caller, as a query or a `SHOW` does.
     pub fn returns_rows(&self) -> bool {
         use ast::CatalogStatement::{Describe, Show, ShowCreate, ShowCurrent, ShowSettings};
-        use ast::StatementKind::{Catalog, Query};
+        use ast::JobStatement as OnJobs;
+        use ast::StatementKind::{Catalog, Job, Query, Subscribe};
         matches!(
             self.0.kind,
             Query(_)
+                | Subscribe(_)
+                | Job(OnJobs::Show
+                    | OnJobs::Describe(_)
+                    | OnJobs::Stop { with_savepoint: true, .. })
                 | Catalog(
                     ShowSettings | Show(..) | ShowCurrent(_) | ShowCreate(..) | Describe { .. }
                 )
         )
+    }
+
+    /// Its SQL, without the semicolon.
+    pub fn text(&self) -> &str {
+        self.0.span.text()
+    }
+
+    /// What kind of statement it is, as in `SELECT`, `INSERT`, `SHOW` or `CREATE MATERIALIZED TABLE`.
+    pub fn command(&self) -> String {
+        const OBJECTS: [&str; 6] = ["TABLE", "VIEW", "DATABASE", "CATALOG", "FUNCTION", "JOB"];
+        match self.kind() {
+            ast::StatementKind::Query(_) => return "SELECT".to_owned(),
+            ast::StatementKind::Insert(_) => return "INSERT".to_owned(),
+            _ => {}
+        }
+        let words = sql::words(self.text()).into_iter().map(|word| word.to_uppercase());
+        let mut words = words.skip_while(|word| word == "EXECUTE");
+        let mut command = words.next().unwrap_or_default();
+        if ["CREATE", "REPLACE", "ALTER", "DROP", "STOP"].contains(&&*command) {
+            if let ast::StatementKind::Materialized(_) = self.kind() {
+                command += " MATERIALIZED";
+            }
+            command.extend(
+                words.find(|word| OBJECTS.contains(&&**word)).map(|word| format!(" {word}")),
+            );
+        }
+        command
+    }
+
+    /// The greatest `n` of a `$n` in it.
+    pub fn parameter_count(&self) -> usize {
+        sql::parameter_count(self.text())
+    }
+
+    /// The statement with values for `$1`, `$2` and so on. They may stand for any value in a query, an `INSERT`, an `UPDATE` or
+    /// a `DELETE`, and are never read as SQL.
+    ///
+    /// ```
+    /// use plimsoll::{Cell, Outcome, Parameter, Session, Statement};
+    ///
+    /// let statement = Statement::parse_all("SQL", "SELECT 40 + $1")?.remove(0);
+    /// let two = Parameter { value: Cell::Text("2".to_owned()), ty: None };
+    /// let Outcome::Job(mut job) = Session::new().execute(&statement.with_parameters(vec![two]))? else { panic!() };
+    /// assert_eq!(job.final_table()?[0].to::<i32>()?, 42);
+    /// # Ok::<(), plimsoll::Error>(())
+    /// ```
+    pub fn with_parameters(&self, parameters: Vec<Parameter>) -> Statement {
+        let given = |Parameter { value, ty }| Given {
+            value: match value {
+                Cell::Null => Value::Null,
+                Cell::Bytes(bytes) => Value::Bytes(bytes.into()),
+                Cell::Text(text) => Value::text(text),
+                // The planner refuses it.
+                _ => Value::List(Arc::default()),
+            },
+            ty: ty.map(|ty| ty.data_type()),
+        };
+        self.with_given(parameters.into_iter().map(given).collect())
+    }
+
+    fn with_given(&self, given: Vec<Given>) -> Statement {
+        Statement(Arc::clone(&self.0), Arc::new(Parameters::new(given)))
+    }
+
+    /// With a NULL for each parameter, which has the type that it was given.
+    pub(super) fn with_null_parameters(&self) -> Statement {
+        let null = |number| Given {
+            value: Value::Null,
+            ty: self.1.given.get(number).and_then(|given: &Given| given.ty.clone()),
+        };
+        self.with_given((0..self.parameter_count().max(self.1.given.len())).map(null).collect())
+    }
+
+    pub(super) fn with_parameters_of(self, other: &Statement) -> Statement {
+        Statement(self.0, other.parameters())
+    }
+
+    pub(super) fn parameters(&self) -> Arc<Parameters> {
+        Arc::clone(&self.1)
+    }
+
+    pub(super) fn kind(&self) -> &ast::StatementKind {
+        &self.0.kind
+    }
+
+    /// Whether it defines or drops anything, and runs no query of the caller's.
+    pub(super) fn changes_catalog(&self) -> bool {
+        use ast::CatalogStatement::*;
+        match self.kind() {
+            ast::StatementKind::Catalog(statement) => matches!(
+                statement,
+                CreateCatalog(_)
+                    | CreateDatabase(_)
+                    | CreateTable(_)
+                    | CreateView(_)
+                    | CreateFunction { .. }
+                    | Alter { .. }
+                    | Drop { .. }
+            ),
+            kind => matches!(kind, ast::StatementKind::Materialized(_)),
+        }
+    }
+
+    /// Whether its effect ends with its session.
+    pub(super) fn is_for_its_session(&self) -> bool {
+        match self.kind() {
+            ast::StatementKind::Catalog(ast::CatalogStatement::CreateTable(create)) => {
+                create.temporary
+            }
+            ast::StatementKind::Catalog(ast::CatalogStatement::CreateView(create)) => {
+                create.temporary
+            }
+            ast::StatementKind::Catalog(ast::CatalogStatement::Drop { temporary, .. }) => {
+                *temporary
+            }
+            ast::StatementKind::Catalog(_) => !self.changes_catalog(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn mirror_tables(&self, catalog: &mut Catalog) -> Result<()> {
+        catalog.mirror_tables(&self.0, &bind::Checker)
     }
 
     pub(super) fn span(&self) -> &Span {
@@ -55,7 +186,13 @@ impl Statement {
 
     /// To be called within [`guarded`].
     pub(super) fn prepare(&self, catalog: &mut Catalog) -> Result<Prepared> {
-        prepare(catalog, &self.0)
+        if self.changes_catalog() && !self.1.given.is_empty() {
+            return Err(Error::sql("a definition cannot have parameters").at(self.span()));
+        }
+        let around = std::mem::replace(&mut catalog.parameters, self.parameters());
+        let prepared = prepare(catalog, &self.0);
+        catalog.parameters = around;
+        prepared
     }
 
     /// For one that only changes the catalog.
@@ -97,6 +234,22 @@ fn prepare(catalog: &mut Catalog, statement: &ast::Statement) -> Result<Prepared
     catalog.mirror_tables(statement, &bind::Checker)?;
     let plan = match &statement.kind {
         ast::StatementKind::Query(query) => bind::query(catalog, query),
+        ast::StatementKind::Subscribe(query) => {
+            let mut streaming = catalog.clone();
+            streaming.settings.batch_mode = false;
+            bind::query(&streaming, query)
+        }
+        ast::StatementKind::Materialized(change) => {
+            let notes = bind::materialized(catalog, change).map_err(|it| it.at(&statement.span))?;
+            let outcome =
+                if notes.is_empty() { Outcome::Done } else { Outcome::Note(notes.join("\n")) };
+            return Ok(Prepared::Finished(outcome));
+        }
+        // These two are only checked here. The engine carries them out.
+        ast::StatementKind::Modify(modify) => {
+            return bind::modification(catalog, modify).map(|_| Prepared::Finished(Outcome::Done));
+        }
+        ast::StatementKind::Job(_) => return Ok(Prepared::Finished(Outcome::Done)),
         ast::StatementKind::Insert(inserts) => bind::inserts(catalog, inserts),
         ast::StatementKind::CreateTableAs { table, query } => {
             match bind::create_table_as(catalog, table, query).transpose() {

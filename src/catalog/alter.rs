@@ -19,6 +19,7 @@ impl Catalog {
         binder: &dyn Binder,
     ) -> Result<()> {
         let (path, object) = self.find_object(kind, name)?;
+        super::materialized::check_plain(&object, name, "ALTER")?;
         let temporary = self.temporary.contains(&path);
         match (object, change) {
             (object, Change::Rename(new)) => self.rename(&path, object, new, temporary),
@@ -31,11 +32,14 @@ impl Catalog {
             (Object::Table(old), _) => {
                 let mut definition = old.definition.clone();
                 let table = change_table(&mut definition, change, &name.span)
+                    .and_then(|()| self.confine(&mut definition.options))
                     .and_then(|()| self.checked_table(&path, definition, binder))
                     .map_err(|error| error.context(format!("cannot alter `{}`", path.name)))?;
                 // Its rows stay, whether they are in memory or with the program.
-                let table =
-                    Table { log: Arc::clone(&old.log), supplied: old.supplied.clone(), ..table };
+                let mut table = Table { definition: table.definition, ..Table::clone(&old) };
+                if table.supplied.is_none() {
+                    self.give_storage(&mut table);
+                }
                 self.shelf(temporary).insert(path, Object::Table(Arc::new(table)));
                 Ok(())
             }

@@ -122,7 +122,8 @@ impl Catalog {
         self.store_catalog(&create.name, Container::new(create))
     }
 
-    fn store_catalog(&mut self, name: &ObjectName, container: Container) -> Result<()> {
+    fn store_catalog(&mut self, name: &ObjectName, mut container: Container) -> Result<()> {
+        self.confine(&mut container.options)?;
         let catalog = catalog_name(name)?;
         self.databases.entry(Namespace::new(catalog, container.default_database())).or_default();
         self.catalogs.insert(catalog.to_owned(), container.clone());

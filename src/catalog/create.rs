@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::mirror::Repeated;
 use super::{Binder, Catalog, Object, Path, Table, View, set_options, taken};
+use crate::connectors::{StoredTable, lacks_connector};
 use crate::error::{Error, Result};
 use crate::sql::ast::{
     ColumnDefinition, ColumnKind, CreateMode, CreateTable, CreateView, Feature, Like, Merge, Name,
@@ -50,7 +51,12 @@ impl Catalog {
     ) -> Result<Option<Arc<Table>>> {
         let place = self.place(ObjectKind::Table, &create.name, create.mode, create.temporary)?;
         let Some(path) = place else { return Ok(None) };
-        let mut table = self.checked_table(&path, define(self)?, binder)?;
+        if let Some(old) = self.permanent.get(&path).filter(|_| !create.temporary) {
+            super::materialized::check_plain(old, &create.name, "CREATE OR ALTER")?;
+        }
+        let mut definition = define(self)?;
+        self.confine(&mut definition.options)?;
+        let mut table = self.checked_table(&path, definition, binder)?;
         if !create.temporary {
             if self.permanent.contains(&path) {
                 // Replacing a server's table would drop its rows before the new ones are there.
@@ -58,9 +64,20 @@ impl Catalog {
             }
             table = self.note_table(&path, &create.name, table, repeated, binder)?;
         }
+        self.give_storage(&mut table);
         let table = Arc::new(table);
         self.shelf(create.temporary).insert(path, Object::Table(Arc::clone(&table)));
         Ok(Some(table))
+    }
+
+    /// A server stores the rows of a table without a connector. It gets a new store unless the one that it has still fits.
+    pub(super) fn give_storage(&self, table: &mut Table) {
+        let layout = table.layout();
+        if !self.is_shared || !lacks_connector(&table.definition.options) {
+            table.stored = None;
+        } else if table.stored.as_ref().is_none_or(|stored| stored.layout != layout) {
+            table.stored = Some(StoredTable::new(super::new_id(), layout));
+        }
     }
 
     pub(super) fn create_view(&mut self, create: &CreateView, binder: &dyn Binder) -> Result<()> {
@@ -115,7 +132,7 @@ impl Catalog {
     }
 
     /// Where a new object goes, or `None` if IF NOT EXISTS finds the name taken.
-    fn place(
+    pub(super) fn place(
         &self,
         kind: ObjectKind,
         name: &ObjectName,
@@ -170,8 +187,7 @@ impl Catalog {
         }
         let written = std::mem::take(options);
         set_options(options, &written);
-        let table =
-            Table { name: path.name.clone(), definition, log: Arc::default(), supplied: None };
+        let table = Table::new(path.name.clone(), definition);
         binder.table_columns(self, &table)?;
         Ok(table)
     }
@@ -298,7 +314,10 @@ fn clash(what: &str, feature: Feature) -> Error {
 }
 
 /// Declared columns that the query lacks come first. The others change the query's in place.
-fn with_query_columns(create: &CreateTable, fields: &[Field]) -> Result<TableDefinition> {
+pub(super) fn with_query_columns(
+    create: &CreateTable,
+    fields: &[Field],
+) -> Result<TableDefinition> {
     let mut table = create.definition.clone();
     check_distinct(table.columns.iter().map(|column| &column.name), "the table")?;
     let mut filled = Vec::new();

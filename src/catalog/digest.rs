@@ -18,6 +18,17 @@ impl Catalog {
         sql::digest(&format!("'{}' {}", digests.concat(), self.settings.shaping()))
     }
 
+    /// Covers a query, the views that it names and the settings that shape its results, but no table.
+    pub(super) fn digest_of_query(&self, query: &str) -> String {
+        let mut digests = sql::digest(query);
+        for (_, object) in self.named_by(query) {
+            if let Object::View(_) = object {
+                digests += &sql::digest(&meaning(object));
+            }
+        }
+        sql::digest(&format!("'{digests}' {}", self.settings.shaping()))
+    }
+
     /// The views and tables that a statement may name, and those that they name in turn. Any word may be a name.
     /// Their order is part of the digest.
     pub(super) fn named_by(&self, statement: &str) -> Vec<(&Path, &Object)> {
@@ -40,7 +51,7 @@ impl Catalog {
 fn meaning(object: &Object) -> String {
     match object {
         Object::View(view) => {
-            let columns = view.columns.iter().map(|name| format!("{} ", name.span.text()));
+            let columns = view.columns.iter().map(|name| format!("{} ", quote_name(&name.text)));
             columns.chain([view.query.span.text().to_owned()]).collect()
         }
         Object::Table(table) => {

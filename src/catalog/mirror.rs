@@ -68,7 +68,7 @@ impl Catalog {
         Ok(())
     }
 
-    fn server_of(&self, namespace: &Namespace) -> Option<Arc<dyn CatalogServer>> {
+    pub(super) fn server_of(&self, namespace: &Namespace) -> Option<Arc<dyn CatalogServer>> {
         self.catalogs.get(&namespace.catalog)?.server.clone()
     }
 
@@ -91,6 +91,13 @@ impl Catalog {
             )
         );
         let mut words = sql::words(statement.span.text());
+        for (_, object) in self.named_by(statement.span.text()) {
+            let query = match object {
+                Object::View(view) => Some(&view.query),
+                Object::Table(table) => table.materialized.as_ref().map(|it| &it.query),
+            };
+            words.extend(query.iter().flat_map(|query| sql::words(query.span.text())));
+        }
         words.extend(self.settings.rejects_table.iter().flat_map(|name| name.parts.clone()));
         for namespace in Vec::from_iter(self.databases.keys().cloned()) {
             let Some(server) = self.server_of(&namespace) else { continue };

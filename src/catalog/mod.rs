@@ -4,12 +4,17 @@
 //! changes to its tables, and the options of a connector are checked only when a query needs it.
 
 mod alter;
+mod confinement;
 mod containers;
 mod create;
 mod digest;
 mod functions;
+mod materialized;
 mod mirror;
+mod parameters;
+mod saved;
 mod settings;
+mod sharing;
 mod shelf;
 mod show;
 mod show_create;
@@ -22,6 +27,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use confinement::Confinement;
+pub(crate) use materialized::{Materialized, QueryTraits, RefreshFacts};
+pub(crate) use parameters::{Given, Parameters};
+pub(crate) use saved::{Restoring, SavedCatalog, SavedContext};
 pub(crate) use settings::{
     NestedNotNull, NullTimes, OnChange, Planning, RestartKind, RestartStrategy, Settings,
     TableSizes,
@@ -30,17 +39,22 @@ pub(crate) use snapshot::Snapshot;
 
 use self::mirror::Repeated;
 use self::shelf::Shelf;
-use crate::connectors::{CatalogChange, CatalogServer, Log, Sink, Source};
+use crate::connectors::{CatalogChange, CatalogServer, Log, Sink, Source, StoredTable};
 use crate::error::{Error, Result};
 use crate::expr::user::UserFunction;
 use crate::sql::ast::{
-    CatalogStatement, ColumnKind, Name, ObjectKind, ObjectName, Property, Query, TableDefinition,
+    CatalogStatement, Name, ObjectKind, ObjectName, Property, Query, TableDefinition,
 };
 use crate::types::{Field, Value};
 
 #[derive(Clone)]
 pub(crate) struct Catalog {
     pub settings: Settings,
+    /// Whether it is that of a server, which stores the rows of its tables without a connector.
+    pub is_shared: bool,
+    /// Present in the session of a server's client.
+    pub confinement: Option<Arc<Confinement>>,
+    pub parameters: Arc<Parameters>,
     /// The program's functions, by the names that it gave them.
     registered: BTreeMap<String, Arc<UserFunction>>,
     /// The same by the names that SQL knows, in upper case.
@@ -65,9 +79,9 @@ pub(crate) struct Namespace {
 
 /// The full name of a table or a view.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Path {
-    namespace: Namespace,
-    name: String,
+pub(crate) struct Path {
+    pub namespace: Namespace,
+    pub name: String,
 }
 
 /// What is known of a catalog or a database, besides what it holds.
@@ -94,7 +108,22 @@ pub(crate) struct Table {
     pub definition: TableDefinition,
     /// Its rows, if it has no connector.
     pub log: Arc<Log>,
+    /// Present if they are there instead.
+    pub stored: Option<Arc<StoredTable>>,
+    pub materialized: Option<Arc<Materialized>>,
     pub supplied: Option<Supplied>,
+}
+
+impl Table {
+    fn new(name: String, definition: TableDefinition) -> Table {
+        let log = Arc::default();
+        Table { name, definition, log, stored: None, materialized: None, supplied: None }
+    }
+}
+
+/// 32 hex digits, as Flink's ids have.
+pub(crate) fn new_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
 }
 
 /// What stands for the connector of a table that the program has made.
@@ -148,6 +177,9 @@ impl Default for Catalog {
         let namespace = Namespace::new("default_catalog", "default_database");
         Catalog {
             settings: Settings::default(),
+            is_shared: false,
+            confinement: None,
+            parameters: Arc::default(),
             registered: BTreeMap::new(),
             functions: BTreeMap::new(),
             catalogs: [(namespace.catalog.clone(), containers::in_memory(&namespace))].into(),
@@ -179,18 +211,24 @@ impl Catalog {
         make: impl FnOnce(Vec<Field>) -> Result<Supplied>,
     ) -> Result<()> {
         let path = self.namespace.qualify(name);
-        if let Some(Object::Table(table)) = self.permanent.get_mut(&path) {
-            let physical =
-                table.definition.columns.iter().filter_map(|column| match &column.kind {
-                    ColumnKind::Physical { ty, nullable, .. } => Some(Field {
-                        nullable: *nullable,
-                        ..Field::new(&column.name.text, ty.clone())
-                    }),
-                    _ => None,
-                });
-            Arc::make_mut(table).supplied = Some(make(physical.collect())?);
+        if let Some(Object::Table(table)) = self.shelf(self.is_shared).get_mut(&path) {
+            let table = Arc::make_mut(table);
+            (table.supplied, table.stored) = (Some(make(table.physical_fields())?), None);
         }
         Ok(())
+    }
+
+    /// Gives a note for the user if the setting has no effect here.
+    pub fn set(&mut self, property: &Property) -> Result<Option<String>> {
+        let Some(confinement) = &self.confinement else { return self.settings.set(property) };
+        let value = confinement.setting(settings::current_name(&property.key), &property.value);
+        let value = value.map_err(|error| error.at(&property.span))?;
+        self.settings.set(&Property { value, ..property.clone() })
+    }
+
+    /// Checks options that a statement has had a hand in, if that is a client's.
+    pub fn confine(&self, options: &mut [Property]) -> Result<()> {
+        self.confinement.as_ref().map_or(Ok(()), |confinement| confinement.admit(options))
     }
 
     /// Runs a statement. If it fails, nothing has changed.
@@ -204,10 +242,14 @@ impl Catalog {
     fn apply(&mut self, statement: &CatalogStatement, binder: &dyn Binder) -> Result<Reply> {
         use CatalogStatement::*;
         match statement {
-            Set(property) => {
-                return Ok(self.settings.set(property)?.map_or(Reply::Done, Reply::Note));
+            Set(property) => return Ok(self.set(property)?.map_or(Reply::Done, Reply::Note)),
+            Reset(key) => {
+                let before = self.settings.clone();
+                self.settings.reset(key.as_ref())?;
+                if self.confinement.is_some() {
+                    self.settings.take_operators(&before)?;
+                }
             }
-            Reset(key) => self.settings.reset(key.as_ref())?,
             Jar => {
                 let note = "jars have no effect: connectors and formats are built in, and Java \
                             code cannot be loaded";
@@ -304,7 +346,8 @@ impl Catalog {
         temporary: bool,
         if_exists: bool,
     ) -> Result<()> {
-        let (path, _) = self.find_object(kind, name)?;
+        let (path, object) = self.find_object(kind, name)?;
+        materialized::check_plain(&object, name, "DROP")?;
         let (noun, keyword) = (kind.noun(), kind.noun().to_uppercase());
         match (temporary, self.temporary.contains(&path)) {
             (true, false) if if_exists => Ok(()),
@@ -344,7 +387,7 @@ impl Namespace {
 }
 
 impl Path {
-    fn quoted(&self) -> String {
+    pub fn quoted(&self) -> String {
         let Path { namespace: Namespace { catalog, database }, name } = self;
         [catalog, database, name].map(|part| show_create::quote_name(part)).join(".")
     }

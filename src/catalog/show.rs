@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use regex::RegexBuilder;
 
 use super::show_create::{metadata_clause, shown_value};
-use super::{Binder, Catalog, Object, Reply, containers, missing};
+use super::{Binder, Catalog, Object, Path, Reply, containers, missing};
 use crate::error::{Error, Result};
 use crate::sql::ast::{
     ColumnKind, ExprKind, Listing, NameFilter, ObjectKind, ObjectName, TableDefinition,
@@ -41,6 +41,13 @@ impl Catalog {
                     .map(|(path, _)| path.name.clone());
                 (if views_only { "view" } else { "table" }, names.collect())
             }
+            Listing::MaterializedTables(name) => {
+                let namespace = database(name)?;
+                let tables = self.own_tables(false).filter(|(path, table)| {
+                    path.namespace == namespace && table.materialized.is_some()
+                });
+                ("materialized table", tables.map(|(path, _)| path.name.clone()).collect())
+            }
             Listing::Functions { user_only, database: name } => {
                 database(name)?;
                 let built_in = binder.function_names().into_iter().filter(|_| !user_only);
@@ -52,6 +59,24 @@ impl Catalog {
         Ok(text_rows([&format!("{noun} name")], rows))
     }
 
+    /// Every table and view in sight, with its columns.
+    pub fn inventory(&self, binder: &dyn Binder) -> Vec<(Path, Object, Vec<Field>)> {
+        let mut all = Vec::new();
+        for (path, object) in self.objects() {
+            let fields = match object {
+                Object::Table(table) => binder.table_columns(self, table),
+                Object::View(view) => self.view_columns(view, binder),
+            };
+            all.push((path.clone(), object.clone(), fields.unwrap_or_default()));
+        }
+        all
+    }
+
+    /// Each setting that has been set, with stars for a secret.
+    pub fn shown_settings(&self) -> impl Iterator<Item = [&str; 2]> {
+        self.settings.given().map(|(key, value)| [key, shown_value(key, value)])
+    }
+
     pub(super) fn show_current(&self, kind: ObjectKind) -> Reply {
         let name = match kind {
             ObjectKind::Catalog => &self.namespace.catalog,
@@ -61,8 +86,7 @@ impl Catalog {
     }
 
     pub(super) fn show_settings(&self) -> Reply {
-        let rows = self.settings.given().map(|(key, value)| [key, shown_value(key, value)]);
-        text_rows(["key", "value"], rows)
+        text_rows(["key", "value"], self.shown_settings())
     }
 
     pub(super) fn describe(

@@ -3,7 +3,7 @@
 //! Expressions and queries are given as they were written.
 
 use super::show::text_rows;
-use super::{Binder, Catalog, Object, Reply};
+use super::{Binder, Catalog, Object, Path, Reply};
 use crate::error::{Error, Result};
 use crate::sql::ast::{
     ColumnDefinition, ColumnKind, Name, ObjectKind, ObjectName, Property, TableDefinition,
@@ -21,10 +21,7 @@ impl Catalog {
         let (title, container) = match kind {
             ObjectKind::Table | ObjectKind::View => {
                 let (path, object) = self.find_object(kind, name)?;
-                let temporary = if self.temporary.contains(&path) { "TEMPORARY " } else { "" };
-                let body = self.body(&object, binder)?;
-                let sql = format!("CREATE {temporary}{keyword} {} {body}", path.quoted());
-                return Ok(text_rows(["result"], [[sql]]));
+                return Ok(text_rows(["result"], [[self.definition(&path, &object, binder)?]]));
             }
             ObjectKind::Catalog => {
                 let catalog = self.find_catalog(name)?;
@@ -44,10 +41,23 @@ impl Catalog {
         Ok(text_rows(["result"], [[format!("CREATE {keyword} {title}\n{comment}{options}")]]))
     }
 
+    pub fn definition(&self, path: &Path, object: &Object, binder: &dyn Binder) -> Result<String> {
+        let adjective = match object {
+            Object::Table(table) if table.materialized.is_some() => "MATERIALIZED ",
+            _ if self.temporary.contains(path) => "TEMPORARY ",
+            _ => "",
+        };
+        let (keyword, body) = (object.kind().noun().to_uppercase(), self.body(object, binder)?);
+        Ok(format!("CREATE {adjective}{keyword} {} {body}", path.quoted()))
+    }
+
     /// What follows the name.
     fn body(&self, object: &Object, binder: &dyn Binder) -> Result<String> {
         Ok(match object {
-            Object::Table(table) => table_body(&table.definition),
+            Object::Table(table) => match &table.materialized {
+                Some(materialized) => materialized.body(table),
+                None => table_body(&table.definition),
+            },
             Object::View(view) => {
                 let fields = self.view_columns(view, binder)?;
                 let columns = block(fields.iter().map(|field| quote_name(&field.name)));

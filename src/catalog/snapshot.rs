@@ -93,12 +93,7 @@ impl Catalog {
                 StatementKind::Catalog(CatalogStatement::CreateTable(create)) => {
                     let mut table = match self.visible(path) {
                         Some(Object::Table(now)) => Table::clone(now),
-                        _ => Table {
-                            name,
-                            definition: TableDefinition::default(),
-                            log: Arc::default(),
-                            supplied: None,
-                        },
+                        _ => Table::new(name, TableDefinition::default()),
                     };
                     let options = std::mem::take(&mut table.definition.options);
                     table.definition = TableDefinition { options, ..create.definition.clone() };

@@ -32,6 +32,7 @@ impl Lines {
             partitioned_by: &[],
             has_watermark: false,
             log: &Arc::default(),
+            stored: None,
             zone: &Zone::utc(),
             batch_mode: false,
             s3: &Default::default(),

@@ -61,6 +61,9 @@ struct Memory {
 
 pub(super) fn configure(spec: &TableSpec, _: &mut Options) -> Result<Box<dyn Connector>> {
     super::no_metadata(spec)?;
+    if let Some(table) = spec.stored {
+        return Ok(super::stored::configure(spec, table));
+    }
     Ok(Box::new(Memory {
         name: format!("table `{}`", spec.name),
         log: Arc::clone(spec.log),

@@ -32,6 +32,7 @@ mod shared;
 mod sink;
 mod source;
 mod stdin;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -52,6 +53,7 @@ pub(crate) use script::Script;
 pub(crate) use shared::Shared;
 pub(crate) use sink::*;
 pub(crate) use source::*;
+pub(crate) use stored::{Filling, Layout, Receipt, StoredTable, WrittenBy};
 pub(crate) use timing::Timing;
 pub(crate) use values::{Values, select};
 
@@ -73,16 +75,14 @@ pub(crate) struct TableSpec<'a> {
     /// Those of them that are not VIRTUAL.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka writes metadata"))]
     pub persisted: &'a [usize],
-    #[cfg_attr(
-        not(any(feature = "database", feature = "iceberg", feature = "kafka")),
-        expect(dead_code, reason = "no other connector has keys")
-    )]
     pub primary_key: &'a [usize],
     pub partitioned_by: &'a [String],
     #[cfg_attr(not(feature = "iceberg"), expect(dead_code, reason = "only Iceberg asks"))]
     pub has_watermark: bool,
     /// Where its rows are if it has no connector.
     pub log: &'a Arc<Log>,
+    /// Present if they are kept there instead.
+    pub stored: Option<&'a Arc<StoredTable>>,
     pub zone: &'a Zone,
     pub batch_mode: bool,
     pub s3: &'a S3Settings,
@@ -235,9 +235,13 @@ fn with_current_names(options: &[Property]) -> Vec<Property> {
     options.iter().map(rename).collect()
 }
 
+/// Any other option without a connector is more likely a slip than a table whose rows plimsoll keeps.
+pub(crate) fn lacks_connector(options: &[Property]) -> bool {
+    options.iter().all(|it| it.key.starts_with("scan.watermark."))
+}
+
 fn configure(spec: &TableSpec, options: &mut Options) -> Result<(Box<dyn Connector>, Timing)> {
-    // Any other option without a connector is more likely a slip than a table in memory.
-    let configure = match spec.options.iter().all(|it| it.key.starts_with("scan.watermark.")) {
+    let configure = match lacks_connector(spec.options) {
         true => memory::configure,
         false => options.implementation("connector", CONNECTORS, LACKING)?,
     };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Changelog, Console};
+use super::{Changelog, Console, StoredTable, Waker};
 use crate::error::Result;
 use crate::sync::StopCheck;
 use crate::types::{Blob, DataType};
@@ -25,6 +25,10 @@ pub(crate) trait Sink: Send + Sync {
     /// Whether what it is given ends with the process, and is read by later jobs.
     fn is_in_memory(&self) -> bool {
         false
+    }
+
+    fn stored_table(&self) -> Option<&std::sync::Arc<StoredTable>> {
+        None
     }
 
     fn reads_watermark(&self) -> bool {
@@ -83,6 +87,8 @@ pub(crate) struct SinkContext {
     pub workers: Range<usize>,
     pub all_workers: usize,
     pub console: Console,
+    /// Has the job ask again whether a writer [wants a checkpoint](Writer::wants_checkpoint).
+    pub waker: Waker,
     /// Whether the job has been told to stop, so that nothing should be waited for without end.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka makes a job wait"))]
     pub is_stopping: StopCheck,
@@ -128,6 +134,11 @@ pub(crate) trait Writer: Send {
     /// Ends an epoch, or a turn of one with many rows, at this watermark and processing time. What has been
     /// written should not linger in a buffer.
     fn flush(&mut self, _watermark: i64, _now: i64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Follows the last [`flush`](Self::flush) of an epoch.
+    fn end_epoch(&mut self) -> Result<()> {
         Ok(())
     }
 

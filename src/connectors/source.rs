@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::{Console, Gate, Provenance, SavedPartition, SavedSource, Script};
+use super::{Console, Gate, Provenance, SavedPartition, SavedSource, Script, StoredTable};
 use crate::error::{Error, Result};
 use crate::formats::{Bounds, Fault, Nth, Rows};
 use crate::types::{Batch, Value};
@@ -82,6 +82,15 @@ pub(crate) trait Source: Send + Sync {
         None
     }
 
+    fn stored_table(&self) -> Option<&Arc<StoredTable>> {
+        None
+    }
+
+    /// At least its rows within `bounds`, if those are few and can be had without a job.
+    fn rows_at_once(&self, _columns: &[usize], _bounds: &[Bounds]) -> Result<Option<Batch>> {
+        Ok(None)
+    }
+
     /// For a table that makes up a row for any key: how it makes a column's value from the key.
     fn invention(&self, _column: usize) -> Option<Invention> {
         None
@@ -147,6 +156,9 @@ pub(crate) struct Request<'a> {
     pub is_resumable: bool,
     #[cfg_attr(not(feature = "database"), expect(dead_code, reason = "only a database asks"))]
     pub shared: &'a super::Shared,
+    /// For a job that resumes from checkpoints, a name of this scan that is the same in every run. It begins with the
+    /// name of the job's state folder.
+    pub holder: Option<&'a str>,
     /// Present if the job resumes.
     pub saved: Option<&'a SavedSource>,
     /// Whether it is for rows that the job has had before. They are wanted at once, and nobody is to hear that they
@@ -193,6 +205,7 @@ impl Request<'_> {
             has_checkpoints: false,
             is_resumable: false,
             shared: &super::Shared::default(),
+            holder: None,
             saved: None,
             rereads: false,
             is_first_process: true,
@@ -346,6 +359,11 @@ pub(crate) trait Partition: Send {
         Ok(())
     }
 
+    /// What must have returned before a checkpoint with its present offset may become current.
+    fn prerequisite(&self) -> Option<Prerequisite> {
+        None
+    }
+
     /// A checkpoint holds this offset. Only for the last of a run may telling others of that wait.
     fn commit(&mut self, _offset: u64, _is_last: bool) {}
 
@@ -359,6 +377,8 @@ pub(crate) trait Partition: Send {
         None
     }
 }
+
+pub(crate) type Prerequisite = Box<dyn FnOnce() -> Result<()> + Send>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Lag {

@@ -2,6 +2,7 @@
 
 use super::{Chunk, Opened, Partition, Readiness, Request, SavedPartition, SavedSource, Source};
 use crate::error::{Error, Result};
+use crate::formats::Bounds;
 use crate::types::{Batch, Column, DataType, Value};
 
 pub(crate) struct Values(pub Batch);
@@ -21,6 +22,10 @@ impl Source for Values {
 
     fn estimated_rows(&self) -> Option<u64> {
         Some(self.0.len as u64)
+    }
+
+    fn rows_at_once(&self, columns: &[usize], _: &[Bounds]) -> Result<Option<Batch>> {
+        Ok(Some(select(&self.0, columns)))
     }
 
     fn recognize(&self, saved: &SavedSource, _: bool) -> Result<()> {

@@ -30,7 +30,7 @@ impl JobPlan {
 }
 
 /// Those of a comparison of a column with a constant. They include the constant even if the comparison does not.
-fn bounds_of(condition: &Expr) -> Option<Bounds> {
+pub(crate) fn bounds_of(condition: &Expr) -> Option<Bounds> {
     let (symbol, [left, right]) = condition.as_call()? else { return None };
     let comparison = Comparison::from_symbol(symbol)?;
     let (column, comparison, constant) = match left.as_column() {

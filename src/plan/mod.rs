@@ -34,6 +34,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub(crate) use asking::Asking;
+pub(crate) use bounds::bounds_of;
 pub(crate) use change::{
     Change, Correction, Difference, Fate, OutputChange, Past, PastTable, Reading,
 };
@@ -50,7 +51,7 @@ pub(crate) use side::Side;
 pub(crate) use windows::{Shape, Windows};
 
 use crate::catalog::{Settings, Snapshot};
-use crate::connectors::{Sink, Spread};
+use crate::connectors::{Sink, Spread, StoredTable};
 use crate::error::{Error, Result, Span};
 use crate::sql::ast::OnConflict;
 use crate::types::SortKey;
@@ -108,6 +109,18 @@ pub(crate) struct RejectsTable {
     pub table: SinkTable,
     /// For each of its columns, the place in [`REJECT_FIELDS`].
     pub columns: Vec<usize>,
+}
+
+pub(crate) fn stored_inputs<'a>(
+    roots: impl IntoIterator<Item = &'a Plan>,
+) -> Vec<Arc<StoredTable>> {
+    let mut tables = Vec::new();
+    for node in post_order(roots) {
+        if let Operator::Scan(scan) = &node.op {
+            tables.extend(scan.source.stored_table().cloned());
+        }
+    }
+    tables
 }
 
 fn ends_in_limit(node: &Node) -> bool {
@@ -278,6 +291,17 @@ impl JobPlan {
     pub fn can_be_resumed(&self) -> bool {
         let mut tables = self.outputs.iter().flat_map(|output| &output.table);
         !self.digest.is_empty() && !self.is_analysis && !tables.any(|it| it.sink.is_in_memory())
+    }
+
+    /// The stored tables that it reads.
+    pub fn stored_inputs(&self) -> Vec<Arc<StoredTable>> {
+        stored_inputs(self.outputs.iter().map(|output| &output.plan))
+    }
+
+    pub fn stored_outputs(&self) -> Vec<Arc<StoredTable>> {
+        let tables = self.outputs.iter().flat_map(|output| &output.table);
+        let tables = tables.chain(self.rejects.iter().map(|rejects| &rejects.table));
+        tables.filter_map(|table| table.sink.stored_table().cloned()).collect()
     }
 
     pub fn is_catch_up(&self) -> bool {

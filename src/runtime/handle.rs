@@ -131,6 +131,28 @@ impl Handle {
         }
     }
 
+    /// Gives a test for whether the job has written all that follows from its bounded tables, and from what the program
+    /// has given the others before this call.
+    pub fn catching_up(&self) -> impl FnMut() -> bool + use<> {
+        let (handle, mut job, mut epochs) = (self.clone(), self.job(), None);
+        move || {
+            if !Arc::ptr_eq(&job, &handle.job()) {
+                (job, epochs) = (handle.job(), None);
+            }
+            epochs = epochs.or_else(|| job.feed.epochs_for_present_input());
+            epochs.is_some_and(|epochs| job.closed_epochs.load(SeqCst) >= epochs)
+        }
+    }
+
+    pub fn has_completed(&self) -> bool {
+        self.job().has_completed.load(SeqCst)
+    }
+
+    /// How many rows its sinks have taken in the attempt in hand.
+    pub fn rows_written(&self) -> u64 {
+        self.job().usage.iter().flatten().map(|usage| lock(usage).rows).sum()
+    }
+
     pub fn watch(&self) {
         let job = self.job();
         job.feed.options.is_watched.store(true, SeqCst);

@@ -194,6 +194,9 @@ impl Launcher {
                 resumption.admit(&launcher.plan)?;
             }
         }
+        let state = launcher.options.state.as_ref().and_then(|state| state.file_name());
+        let state = state.unwrap_or_default().display();
+        launcher.options.holder = Some(format!("{state}/{}", claim.folder.name()));
         launcher.store = Some(Arc::new(Store::open(claim.folder, launcher.is_first())?));
         launcher.catalog = Some(catalog);
         launcher.remarks.extend(claim.notes.into_iter().map(Remark::Note));
@@ -350,6 +353,7 @@ impl Launcher {
                 tables = recognize(plan, &start.manifest.tables, is_finished)?;
             }
             if is_finished {
+                job.has_completed.store(true, SeqCst);
                 return Ok(None);
             }
             if start.as_ref().is_some_and(StartingPoint::has_corrections) {
@@ -393,6 +397,8 @@ fn new_job(
         feed,
         postpones_checkpoints: false.into(),
         stuck: Mutex::default(),
+        closed_epochs: 0.into(),
+        has_completed: false.into(),
         spill_epoch: 0.into(),
     })
 }

@@ -5,6 +5,7 @@ mod bookmarks;
 mod catch_up;
 mod checkpoint;
 mod cluster;
+mod direct;
 mod event_time;
 mod feed;
 mod generator;
@@ -38,6 +39,7 @@ use std::sync::{Arc, Mutex};
 pub use checkpoint::{Position, SavedJob, SavedOperator, SavedPartition, SavedTable, StateFolder};
 pub(crate) use checkpoint::{Roster, explain};
 pub(crate) use cluster::{Cluster, Secret};
+pub(crate) use direct::rows_at_once;
 pub(crate) use feed::WallClock;
 pub(crate) use handle::Handle;
 pub use handle::Phase;
@@ -68,6 +70,8 @@ pub(crate) struct RunOptions {
     pub rejects: bool,
     /// Where checkpoints go, whatever the settings say.
     pub state: Option<PathBuf>,
+    /// What stored tables call a job with a state folder, which the job itself sets.
+    pub holder: Option<String>,
     pub cluster: Option<Cluster>,
     pub should_stop_waiting: StopCheck,
     /// How many of the session's jobs have had peers, which know each by its number.
@@ -80,6 +84,15 @@ pub(crate) struct RunOptions {
     pub spills_always: bool,
     /// Each job has one of its own, which is set once it has a [`Monitor`](crate::Monitor).
     pub is_watched: Arc<AtomicBool>,
+}
+
+impl RunOptions {
+    /// For jobs that know nothing of those that have had these options, and that no client's cancelling stops.
+    pub fn for_another_script(&self) -> RunOptions {
+        let script = Arc::<Script>::default();
+        script.reserve_stdin();
+        RunOptions { script, should_stop_waiting: Arc::new(|| false), ..self.clone() }
+    }
 }
 
 /// What the workers tell the caller. The channel closes when all of them have ended.
@@ -110,6 +123,10 @@ struct Job {
     gathering: Option<Gathering>,
     /// See [`Handle::postpone_checkpoints`].
     postpones_checkpoints: AtomicBool,
+    /// How many epochs have had all their results written.
+    closed_epochs: AtomicU64,
+    /// Whether it has come to the end of its input, in this run or an earlier one.
+    has_completed: AtomicBool,
     /// Before this epoch, all the workers of the process spill.
     spill_epoch: AtomicU64,
     /// The operators that hold results while their watermark stands still.
@@ -130,5 +147,5 @@ impl Job {
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     /// Pages that are not touched cost nothing.
     const STACK_SIZE: usize = 64 << 20;
-    stacker::grow(STACK_SIZE, || catching_panics(work)).map_err(Error::concealed)
+    stacker::maybe_grow(STACK_SIZE, STACK_SIZE, || catching_panics(work)).map_err(Error::concealed)
 }

@@ -112,6 +112,10 @@ impl Writer for Outlet {
         self.timed(|writer| writer.flush(watermark, now))
     }
 
+    fn end_epoch(&mut self) -> Result<()> {
+        self.timed(|writer| writer.end_epoch())
+    }
+
     fn timer(&self) -> Option<i64> {
         self.writer.timer()
     }

@@ -25,10 +25,12 @@ pub(super) fn open_writers(
 ) -> Result<Vec<Writers>> {
     let (plan, feed) = (&job.shared.plan, Arc::clone(&job.feed));
     let (workers, process) = (job.feed.options.workers, job.feed.process());
+    let control = Arc::clone(&job.shared.control);
     let everywhere = SinkContext {
         workers: process * workers..(process + 1) * workers,
         all_workers: job.feed.all_workers(),
         console: console(caller),
+        waker: Arc::new(move || control.wake()),
         is_stopping: Arc::new(move || feed.is_halted()),
         recovery: None,
         is_resumable: job.feed.options.state.is_some(),

@@ -17,7 +17,7 @@ use crate::types::NO_WATERMARK;
 const MOST_PARTITIONS: usize = 200;
 
 /// How a [`Job`](crate::Job) stands. Unlike a [`Sample`](crate::Sample), it quotes the query and its rows.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Overview {
     /// Each after its inputs.

@@ -381,6 +381,19 @@ impl Readers {
         })
     }
 
+    /// Whether a partition that is still read is of a scan that `is_awaited`, which is told whether it is ready.
+    pub fn any_open(&mut self, is_awaited: impl Fn(usize, bool) -> bool) -> bool {
+        let mut open = self.groups.iter().flat_map(|group| &group.members);
+        open.any(|&(_, index)| {
+            let reader = reader(&mut self.readers, index);
+            is_awaited(reader.scan, reader.partition.readiness() == Readiness::Ready)
+        })
+    }
+
+    pub fn prerequisites(&self) -> Vec<crate::connectors::Prerequisite> {
+        self.readers.values().filter_map(|reader| reader.partition.prerequisite()).collect()
+    }
+
     pub fn has_endings(&self) -> bool {
         !self.ended.is_empty()
     }

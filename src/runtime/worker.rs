@@ -231,6 +231,7 @@ fn lead(
         None => false,
     };
     if has_ended {
+        job.has_completed.store(is_complete, SeqCst);
         job.feed.conclude();
     }
     Ok(has_ended)
@@ -275,6 +276,7 @@ impl<'a> Reporter<'a> {
         warnings.into_iter().map(Remark::Warning).map(Message::Remark).for_each(send);
         if has_closed_epoch {
             self.closed = open;
+            job.closed_epochs.store(open, SeqCst);
             send(Message::Closed(open - 1));
         }
         let of_rejects =

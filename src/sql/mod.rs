@@ -38,6 +38,21 @@ pub(crate) fn words(text: &str) -> Vec<String> {
     }
 }
 
+/// The `n` of `$n`, which counts from 1.
+pub(crate) fn parameter_number(word: &str) -> Option<usize> {
+    word.strip_prefix('$')?.parse::<u16>().ok().filter(|number| *number > 0).map(usize::from)
+}
+
+/// The greatest number of a parameter.
+pub(crate) fn parameter_count(text: &str) -> usize {
+    if !text.contains('$') {
+        return 0;
+    }
+    let tokens = lexer::tokenize(&Source::new("", text), 0..text.len()).unwrap_or_default();
+    let words = tokens.iter().filter(|token| token.kind == lexer::TokenKind::Word);
+    words.filter_map(|word| parameter_number(&word.text)).max().unwrap_or(0)
+}
+
 /// Tells texts apart by their [`words`], and gives away no password among them. Checkpoints hold it.
 pub(crate) fn digest(text: &str) -> String {
     let digest = Sha256::digest(words(text).join("\0"));

@@ -12,6 +12,7 @@ use crate::failure::Failure;
 use crate::log::LogFormat;
 use crate::nexmark::{self, NexmarkArgs};
 use crate::run::RunArgs;
+use crate::serve::ServeArgs;
 use crate::state::{self, StateCommand};
 
 /// Every pair of workers has channels, so their cost grows with the square of this.
@@ -23,6 +24,7 @@ Examples:
   plimsoll run -e \"SELECT UPPER('hello'), 6 * 7\"
   plimsoll explain report.sql
   plimsoll shell -i tables.sql
+  plimsoll serve --state state
   plimsoll state show state
   plimsoll nexmark q5 q8 --workers 1,2
 
@@ -49,6 +51,12 @@ Examples:
   plimsoll shell
   plimsoll shell -i tables.sql --format changelog
   echo 'SHOW TABLES;' | plimsoll shell -i tables.sql";
+
+const SERVE_EXAMPLES: &str = "\
+Examples:
+  plimsoll serve --state state
+  plimsoll serve --state state -i tables.sql --files data
+  plimsoll serve --state state --listen 0.0.0.0:8083 --postgres 0.0.0.0:5433 --tls-certificate cert.pem --tls-key key.pem";
 
 const COMPLETIONS_EXAMPLES: &str = "\
 Examples:
@@ -89,6 +97,9 @@ pub enum Command {
     /// Type statements, and watch their results
     #[command(after_help = SHELL_EXAMPLES)]
     Shell(ShellArgs),
+    /// Keep tables and jobs, and serve them to Postgres clients, Flink's clients and browsers
+    #[command(after_help = SERVE_EXAMPLES)]
+    Serve(ServeArgs),
     /// Measure speed, memory and latency on the Nexmark benchmark
     #[command(after_help = nexmark::EXAMPLES)]
     Nexmark(NexmarkArgs),

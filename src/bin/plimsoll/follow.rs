@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use plimsoll::{Event, Job};
+use plimsoll::{Engine, Event, Job};
 
 use crate::control::{Control, lock};
 use crate::failure::Failure;
@@ -169,4 +169,17 @@ impl Follower {
             self.screen.note(&format!("stopped before {before}"));
         }
     }
+}
+
+/// Shows what the jobs of an engine have to say, since nobody follows them. A job's failure ends the run of `control`.
+pub fn log_jobs(engine: &Engine, screen: &Screen, control: Option<Control>) {
+    let screen = screen.without_progress();
+    engine.listen(move |job, event| match (event, &control) {
+        (Ok(Event::Note(note)), _) => screen.note(&format!("{job}: {note}")),
+        (Ok(Event::Warning(warning)), _) => screen.warning(&format!("{job}: {warning}")),
+        (Ok(Event::Printed { text, .. }), _) => _ = screen.print(text),
+        (Ok(_), _) => {}
+        (Err(error), Some(control)) => control.record(Err(error.clone().into())),
+        (Err(error), None) => screen.warning(&format!("{job} has failed\n{error}")),
+    });
 }

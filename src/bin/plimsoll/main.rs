@@ -1,6 +1,6 @@
 //! The command line, which uses the public library alone.
 //!
-//! [`args`] and [`script`] turn the call into statements, and [`run`] or [`shell`] executes them. [`results`]
+//! [`args`] and [`script`] turn the call into statements, and [`run`], [`shell`] or [`serve`] executes them. [`results`]
 //! gives each query's changes their format, and everything is printed through one [`screen`].
 
 mod args;
@@ -16,6 +16,7 @@ mod results;
 mod run;
 mod screen;
 mod script;
+mod serve;
 mod shell;
 #[cfg(unix)]
 mod signals;
@@ -64,6 +65,9 @@ fn main() -> ExitCode {
         Command::State(command) => on_screen(false, None, |screen| state::run(command, screen)),
         Command::Shell(args) => {
             in_session(&args.common, |session, screen| shell::run(session, &args, screen))
+        }
+        Command::Serve(args) => {
+            in_session(&args.common, |session, screen| serve::run(session, &args, screen))
         }
         Command::Nexmark(args) => {
             in_session(&args.common(), |session, screen| nexmark::run(session, &args, screen))

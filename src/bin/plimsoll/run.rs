@@ -11,7 +11,7 @@ use plimsoll::{ErrorKind, Outcome, Session, Statement};
 use crate::args::{EngineArgs, Format, ScriptArgs, StateArgs, duration};
 use crate::control::Control;
 use crate::failure::Failure;
-use crate::follow::Follower;
+use crate::follow::{Follower, log_jobs};
 use crate::listen::Watched;
 use crate::rejects::RejectsFile;
 use crate::results::Results;
@@ -121,9 +121,10 @@ pub fn run(
     if let Some(limit) = args.time_limit {
         control.stop_after(limit)?;
     }
+    let (engine, of_waits) = (session.engine(), control.clone());
+    log_jobs(&engine, screen, Some(control.clone()));
+    session.stop_waiting_when(move || of_waits.is_stopped());
     if let Some(process) = args.process {
-        let control = control.clone();
-        session.stop_waiting_when(move || control.is_stopped());
         screen.note(&format!("process {process} of {} waits for the others", args.hosts.len()));
     }
     let follower = Follower { screen: screen.clone(), control, rejects: rejects.transpose()? };
@@ -137,6 +138,8 @@ pub fn run(
             scope,
         ))
     });
+    // Nobody is left to read the materialized tables.
+    engine.shut_down();
     match args.state.folder {
         Some(_) => follower.control.outcome().map_err(Failure::minding_closed_pipe),
         None => follower.control.outcome(),
@@ -162,7 +165,10 @@ fn execute<'scope>(
         }
         let outcome = match session.execute(statement) {
             Err(error) if error.kind() == ErrorKind::Stopped => {
-                follower.note_stop("the other processes had come");
+                follower.note_stop(match error.message().contains("catching up") {
+                    true => "a materialized table had caught up",
+                    false => "the other processes had come",
+                });
                 break;
             }
             outcome => outcome?,

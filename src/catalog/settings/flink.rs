@@ -143,7 +143,7 @@ pub(super) const TUNING: &[&str] = &[
     "execution.state-recovery.ignore-unclaimed-state",
     "execution.state-recovery.without-channel-state.*",
     "state.savepoints.dir",
-    // These apply only to materialized tables, which are refused.
+    // A materialized table follows its input at once, whatever these say.
     "materialized-table.*",
     "workflow-scheduler.*",
     // These let Flink give changes later, or fewer of them. The table that they add up to is the same.
@@ -191,6 +191,6 @@ pub(super) fn covers(pattern: &str, key: &str) -> bool {
     }
 }
 
-pub(super) fn current_name(key: &str) -> &str {
+pub(crate) fn current_name(key: &str) -> &str {
     OLDER_NAMES.iter().find(|(older, _)| *older == key).map_or(key, |(_, current)| current)
 }

@@ -8,8 +8,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use self::flink::{FIXED, OLDER_NAMES, REFUSED, TUNING, covers, current_name};
+pub(super) use self::flink::current_name;
+use self::flink::{FIXED, OLDER_NAMES, REFUSED, TUNING, covers};
 pub(crate) use self::restart::{RestartKind, RestartStrategy};
+use super::confinement::OPERATORS_SETTINGS;
 use crate::error::{Error, Result};
 use crate::formats::parse_size;
 use crate::sql::ast::ObjectName;
@@ -68,6 +70,7 @@ pub(crate) struct Settings {
     pub drop_null_in_not_null: bool,
     pub nested_not_null: NestedNotNull,
     pub awaits_inserts: bool,
+    pub job_name: Option<String>,
     pub force_differential: bool,
     pub max_rounds: u64,
     pub max_open_runs: usize,
@@ -127,6 +130,7 @@ impl Default for Settings {
             drop_null_in_not_null: false,
             nested_not_null: NestedNotNull::Ignore,
             awaits_inserts: false,
+            job_name: None,
             force_differential: false,
             max_rounds: 1000,
             max_open_runs: 10_000,
@@ -221,6 +225,10 @@ settings! {
     "table.dml-sync",
     "`true` makes later statements wait for an INSERT from a stream, as they always do for a bounded one; `false` by default",
     awaits_inserts = boolean;
+
+    "pipeline.name",
+    "The name of a server's job; by default, it is made of the names of the tables that the job writes",
+    job_name = unless_empty;
 
     "plimsoll.operators",
     "`auto` (the default), or `differential` to use differential dataflow's wherever they can run",
@@ -386,7 +394,7 @@ impl Settings {
         self.assign(&property.key, &property.value).map_err(|error| error.at(&property.span))
     }
 
-    fn assign(&mut self, key: &str, written: &str) -> Result<Option<String>> {
+    pub fn assign(&mut self, key: &str, written: &str) -> Result<Option<String>> {
         let (value, mut note) = (written.trim(), None);
         match support(current_name(key))? {
             Support::Full(setting) => (setting.apply)(self, value).map_err(|error| {
@@ -482,6 +490,36 @@ impl Settings {
         };
         let given = self.given.clone().into_iter().filter(|(key, _)| shapes_plans(key));
         given.chain([("table.local-time-zone".to_owned(), self.zone.id())]).collect()
+    }
+
+    /// Those that a server keeps with a job. The operator's are left out, since each start gives them anew.
+    pub(super) fn for_job(&self) -> Vec<(String, String)> {
+        let is_kept = |key: &str| {
+            matches!(support(key), Ok(Support::Full(_)))
+                && !OPERATORS_SETTINGS.iter().any(|start| key.starts_with(start))
+        };
+        self.given.clone().into_iter().filter(|(key, _)| is_kept(key)).collect()
+    }
+
+    /// Makes the zone a given one, so that a job that is kept does not change with the machine's.
+    pub fn pin_zone(&mut self) {
+        self.given.insert("table.local-time-zone".to_owned(), self.zone.id());
+    }
+
+    /// Takes from `other` the settings that concern a whole server, and those for S3 that it lacks.
+    pub fn take_operators(&mut self, other: &Settings) -> Result<()> {
+        for (key, value) in other.given() {
+            let is_default = key.starts_with("s3.") && !self.given.contains_key(key);
+            if is_default || OPERATORS_SETTINGS.iter().any(|start| key.starts_with(start)) {
+                self.assign(key, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// As it was written, if it has been set.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.given.get(key).map(String::as_str)
     }
 
     pub(super) fn of_snapshot(given: &[(String, String)]) -> Result<Settings> {

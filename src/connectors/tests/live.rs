@@ -113,6 +113,7 @@ fn print_marks_its_lines() {
         workers: 0..1,
         all_workers: 1,
         console,
+        waker: Arc::new(|| ()),
         is_stopping: Arc::new(|| false),
         recovery: None,
         is_resumable: false,

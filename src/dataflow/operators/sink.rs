@@ -51,7 +51,8 @@ impl Sink {
                 writer.write(&part)?;
             }
         }
-        writer.flush(tick.watermark().millis(), tick.now)
+        writer.flush(tick.watermark().millis(), tick.now)?;
+        if tick.is_last_turn { writer.end_epoch() } else { Ok(()) }
     }
 }
 

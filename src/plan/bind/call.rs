@@ -107,7 +107,10 @@ impl ExprBinder<'_, '_> {
         if !is_scalar {
             return self.group_call(call, span);
         }
-        let args = self.bind_all(&call.args)?;
+        let is_operator = !name.starts_with(char::is_alphabetic)
+            || ["IS DISTINCT FROM", "COALESCE", "NULLIF"].contains(&name);
+        let args =
+            if is_operator { self.bind_operands(&call.args)? } else { self.bind_all(&call.args)? };
         if let Some(function) = own {
             return self.binder.user_call(function, call, args, span);
         }

@@ -160,7 +160,10 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
     fn bind_kind(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let (span, zone) = (&expr.span, self.binder.context.zone.clone());
         match &expr.kind {
-            ExprKind::Column(path) => self.column(path),
+            ExprKind::Column(path) => match self.binder.parameter(expr) {
+                Some(parameter) => parameter,
+                None => self.column(path),
+            },
             ExprKind::Literal(value) => literal::bind(value, &zone).map_err(|error| error.at(span)),
             ExprKind::Call(call) => self.call(call, span),
             ExprKind::And(operands) | ExprKind::Or(operands) => {
@@ -198,7 +201,8 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
                 self.binder.time_difference(operands, *in_months, fields, span)
             }
             ExprKind::InList { operand, list } => {
-                self.bind(operand)?.in_list(self.bind_all(list)?, &zone, span)
+                let mut list = self.bind_operands([&**operand].into_iter().chain(list))?;
+                list.remove(0).in_list(list, &zone, span)
             }
             ExprKind::Subquery(query) => self.scalar_subquery(query, span),
             ExprKind::Exists(query) => self.exists(query, span),

@@ -28,6 +28,20 @@ impl Binder<'_> {
             ))
             .at(&name.span));
         };
+        if table.materialized.is_some() {
+            let message =
+                format!("`{}` is a materialized table, which only its query writes", table.name);
+            return Err(Error::sql(message).at(&name.span));
+        }
+        if !self.catalog.parameters.given.is_empty() {
+            let mut fields = table.physical_fields();
+            if !columns.is_empty() {
+                let named =
+                    |name: &ast::Name| fields.iter().find(|it| it.name == name.text).cloned();
+                fields = columns.iter().map_while(named).collect();
+            }
+            self.expect_columns(query, &Vec::from_iter(fields.into_iter().map(|field| field.ty)));
+        }
         let plan = self.query(query, true)?;
         self.write(
             &plan,

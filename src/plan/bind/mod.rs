@@ -11,8 +11,11 @@ mod group;
 mod insert;
 mod limits;
 mod literal;
+mod materialized;
+mod modify;
 mod nested_not_null;
 mod over;
+mod parameters;
 mod pattern;
 mod query;
 mod rejects;
@@ -27,6 +30,8 @@ mod window;
 use std::sync::Arc;
 
 use self::limits::{Terms, check_plan, check_width};
+pub(crate) use self::materialized::materialized;
+pub(crate) use self::modify::modification;
 pub(crate) use self::rejects::rejects_table;
 use self::scope::{Enclosing, Scope};
 use super::*;
@@ -40,6 +45,21 @@ pub(crate) fn query(catalog: &Catalog, query: &ast::Query) -> Result<JobPlan> {
     let mut binder = Binder::new(catalog);
     let plan = binder.query(query, true)?;
     binder.finish(vec![Output::new(plan, None)])
+}
+
+/// A query as it was written, which may be all that it takes to answer it.
+pub(crate) fn as_written(catalog: &Catalog, query: &ast::Query) -> Result<Plan> {
+    Binder::new(catalog).query(query, true)
+}
+
+/// Likewise the rows that an INSERT would write, with its table.
+pub(crate) fn insert_as_written(catalog: &Catalog, insert: &ast::Insert) -> Result<Output> {
+    Binder::new(catalog).insert(insert)
+}
+
+/// A job that gives the rows of a plan as it was written.
+pub(crate) fn job_of(catalog: &Catalog, plan: Plan) -> Result<JobPlan> {
+    Binder::new(catalog).finish(vec![Output::new(plan, None)])
 }
 
 /// One INSERT, or a statement set, whose queries share their sources.
@@ -81,8 +101,11 @@ pub(crate) fn create_table_as(
 pub(crate) fn saved(catalog: &Catalog, script: &Snapshot, planning: &Planning) -> Result<JobPlan> {
     let (mut catalog, statement) = catalog.as_in(script)?;
     catalog.settings.plan_as(planning);
+    catalog.settings.batch_mode &= !matches!(statement.kind, ast::StatementKind::Subscribe(_));
     let mut plan = match &statement.kind {
-        ast::StatementKind::Query(statement) => query(&catalog, statement)?,
+        ast::StatementKind::Query(statement) | ast::StatementKind::Subscribe(statement) => {
+            query(&catalog, statement)?
+        }
         ast::StatementKind::Insert(statements) => inserts(&catalog, statements)?,
         _ => return Err(Error::data("the checkpoint has no query")),
     };
@@ -92,8 +115,7 @@ pub(crate) fn saved(catalog: &Catalog, script: &Snapshot, planning: &Planning) -
 
 /// A job that gives these rows.
 pub(crate) fn rows(catalog: &Catalog, fields: Vec<Field>, rows: &[Vec<Value>]) -> Result<JobPlan> {
-    let plan = table::constant(fields, rows, &Span::default());
-    Binder::new(catalog).finish(vec![Output::new(plan, None)])
+    job_of(catalog, table::constant(fields, rows, &Span::default()))
 }
 
 /// Checks definitions for the catalog.

@@ -179,8 +179,11 @@ impl Binder<'_> {
             .options
             .iter()
             .filter(|option| hints.iter().all(|hint| hint.key != option.key));
-        let options =
-            connectors::with_references_resolved(&Vec::from_iter(kept.chain(hints).cloned()))?;
+        let mut written = Vec::from_iter(kept.chain(hints).cloned());
+        if !hints.is_empty() {
+            self.catalog.confine(&mut written)?;
+        }
+        let options = connectors::with_references_resolved(&written)?;
         let partitioned_by: Vec<_> =
             definition.partitioned_by.iter().map(|name| name.text.clone()).collect();
         let spec = TableSpec {
@@ -194,6 +197,7 @@ impl Binder<'_> {
             partitioned_by: &partitioned_by,
             has_watermark: definition.watermark.is_some(),
             log: &table.log,
+            stored: table.stored.as_ref(),
             zone: &self.context.zone,
             batch_mode: self.catalog.settings.batch_mode,
             s3: &self.catalog.settings.s3,
@@ -265,11 +269,15 @@ impl Binder<'_> {
         let is_flinks = source.is_upsert() || settings.cdc_events_duplicate.is_some();
         let is_for_ever = source.is_database_log() || !is_flinks;
         let keeping = Keeping { ttl: is_for_ever.then_some(0), ..Keeping::default() };
+        let source_is_stored = source.stored_table().is_some();
         let scan = Scan {
             table: table.name.clone(),
             source,
             columns: stored.into_iter().enumerate().collect(),
-            primary_key: (!key.is_empty() && checks == Checks::None).then(|| key.clone()),
+            primary_key: match table.stored.as_ref().filter(|_| source_is_stored) {
+                Some(stored) => stored.layout.key.clone(),
+                None => (!key.is_empty() && checks == Checks::None).then(|| key.clone()),
+            },
             event_time,
             metadata_keys,
             variant: (!hints.is_empty()).then(|| Digest::of(&hints)),

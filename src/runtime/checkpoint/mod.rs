@@ -259,12 +259,14 @@ impl<'a> Checkpointer<'a> {
         };
         let unsaved_since = self.job.feed.ledger().unsaved_since.take();
         lock(&self.job.checkpoints).get_or_insert_default().unsaved_since = unsaved_since;
+        let prerequisites = self.job.feed.prerequisites();
         self.job.feed.leave_checkpoint();
         if let Some(store) = self.store {
             let (synced, control) =
                 (std::mem::take(&mut self.synced), Arc::clone(&self.job.shared.control));
+            let (store, manifest) = (Arc::clone(store), self.last.clone());
             self.publishing =
-                Some(Publishing::start(Arc::clone(store), self.last.clone(), synced, control)?);
+                Some(Publishing::start(store, manifest, synced, control, prerequisites)?);
         }
         let is_last = call.occasion != Occasion::Checkpoint;
         if is_last || self.publishing.is_none() {

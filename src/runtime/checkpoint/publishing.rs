@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use super::manifest::Manifest;
 use super::store::{Segments, Store};
+use crate::connectors::Prerequisite;
 use crate::dataflow::Control;
 use crate::error::{Error, Result};
 use crate::runtime::guarded;
@@ -23,13 +24,17 @@ impl Publishing {
         manifest: Manifest,
         synced: Segments,
         control: Arc<Control>,
+        prerequisites: Vec<Prerequisite>,
     ) -> Result<Self> {
         let is_done = Arc::new(AtomicBool::new(false));
         let done = Arc::clone(&is_done);
         let listener = Listener::current();
         let publish = move || {
             Listener::enter(listener);
-            let segments = guarded(|| store.publish(&manifest, &synced));
+            let segments = guarded(|| {
+                prerequisites.into_iter().try_for_each(|wait| wait())?;
+                store.publish(&manifest, &synced)
+            });
             done.store(true, SeqCst);
             control.wake();
             segments

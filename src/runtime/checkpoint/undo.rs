@@ -363,6 +363,10 @@ impl Writer for UndoingWriter {
     }
 
     /// The undoing must not wait for input.
+    fn end_epoch(&mut self) -> Result<()> {
+        self.writer.end_epoch()
+    }
+
     fn timer(&self) -> Option<i64> {
         if self.arrears.is_some() { Some(0) } else { self.writer.timer() }
     }

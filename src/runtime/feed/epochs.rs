@@ -12,8 +12,10 @@ use std::time::{Duration, Instant};
 use super::{Feed, ReadState};
 use crate::connectors::Chunk;
 use crate::error::Result;
+use crate::plan::{Operator, Plan};
 use crate::runtime::ledger::{Ledger, Summary};
 use crate::runtime::readers::{Choice, Due};
+use crate::runtime::watermarks::Table;
 use crate::runtime::{RunOptions, event_time};
 use crate::sync::lock;
 
@@ -251,6 +253,24 @@ impl Feed {
             self.compare_reports(&mut reading, &mut self.ledger());
         }
         self.control.wake();
+    }
+
+    /// How many epochs it takes to be through with the bounded tables, and with what the program has given the others so
+    /// far. None while some of that has yet to be handed out.
+    pub fn epochs_for_present_input(&self) -> Option<u64> {
+        let (mut reading, ledger) = (lock(&self.reading), self.ledger());
+        let is_listing = |(scan, table): (&Plan, &Table)| scan.bounded && table.is_discovering;
+        let is_awaited = |number: usize, is_ready: bool| {
+            let node = &self.scans[number];
+            let is_fed =
+                matches!(&node.op, Operator::Scan(scan) if scan.source.is_fed_by_program());
+            node.bounded || is_fed && is_ready
+        };
+        let is_behind = ledger.started == 0
+            || self.scans.iter().zip(&ledger.tables).any(is_listing)
+            || reading.readers.has_endings()
+            || reading.readers.any_open(is_awaited);
+        if is_behind { None } else { Some(ledger.started) }
     }
 
     /// Whether `epoch` is the last, until more input comes or the clock moves.

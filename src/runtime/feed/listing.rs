@@ -136,6 +136,7 @@ impl Feed {
                 has_checkpoints: self.has_checkpoints,
                 is_resumable: self.has_checkpoints && self.options.state.is_some(),
                 shared,
+                holder: self.holder(number).as_deref(),
                 saved: saved.map(SavedTable::of_source).as_ref(),
                 is_first_process: self.process() == 0,
             })?;
@@ -161,6 +162,11 @@ impl Feed {
             reading.bookmarks.retain(|(scan, _), _| *scan != number);
         }
         Ok(())
+    }
+
+    /// See [`Request::holder`].
+    fn holder(&self, scan: usize) -> Option<String> {
+        Some(format!("{}/{scan}", self.options.holder.as_ref()?))
     }
 
     fn is_sequential(&self, scan: usize) -> bool {

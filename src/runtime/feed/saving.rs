@@ -2,6 +2,7 @@
 
 use super::listing::Lister;
 use super::{Feed, Signal};
+use crate::connectors::Prerequisite;
 use crate::error::Result;
 use crate::runtime::bookmarks::SavedTable;
 use crate::runtime::checkpoint::Order;
@@ -46,6 +47,10 @@ impl Feed {
             ledger.tables[*scan].memory.0 = discovery.memory()?;
         }
         Ok(ledger.save())
+    }
+
+    pub fn prerequisites(&self) -> Vec<Prerequisite> {
+        lock(&self.reading).readers.prerequisites()
     }
 
     /// Lets epochs start again, and remembers how far the checkpoint has the sources.

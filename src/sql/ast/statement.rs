@@ -16,6 +16,11 @@ pub(crate) struct Statement {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum StatementKind {
     Query(Box<Query>),
+    /// `SUBSCRIBE query`, which runs as a stream whatever the settings say.
+    Subscribe(Box<Query>),
+    Modify(Box<Modify>),
+    Materialized(MaterializedStatement),
+    Job(JobStatement),
     /// One INSERT, or those of a statement set.
     Insert(Vec<Insert>),
     /// `CREATE [OR REPLACE] TABLE .. AS` or `REPLACE TABLE .. AS`.
@@ -23,7 +28,7 @@ pub(crate) enum StatementKind {
         table: Box<CreateTable>,
         query: Box<Query>,
     },
-    /// Of one of the three above.
+    /// Of a query, an INSERT or a CREATE TABLE AS.
     Explain(Box<Statement>),
     ExplainAnalyze(Box<Statement>),
     Catalog(CatalogStatement),
@@ -41,6 +46,55 @@ pub(crate) struct Insert {
     pub query: Query,
     pub on_conflict: Option<OnConflict>,
     pub span: Span,
+}
+
+/// UPDATE or DELETE.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Modify {
+    pub table: ObjectName,
+    /// None for a DELETE.
+    pub assignments: Option<Vec<(Name, Expr)>>,
+    pub filter: Option<Expr>,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum MaterializedStatement {
+    Create(Box<CreateMaterialized>),
+    Alter { name: ObjectName, change: MaterializedChange },
+    Drop { name: ObjectName, if_exists: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CreateMaterialized {
+    /// `CREATE OR ALTER` is [`CreateMode::OrReplace`].
+    pub table: CreateTable,
+    /// In milliseconds.
+    pub freshness: Option<i64>,
+    pub refresh_mode: Option<RefreshMode>,
+    pub query: Query,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RefreshMode {
+    Continuous,
+    Full,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum MaterializedChange {
+    Suspend,
+    Resume,
+    Refresh,
+    Query(Box<Query>),
+}
+
+/// Each name is the id of a job.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum JobStatement {
+    Show,
+    Describe(Name),
+    Stop { id: Name, with_savepoint: bool },
 }
 
 /// What becomes of rows that share the primary key of a sink.
@@ -266,6 +320,7 @@ pub(crate) enum Listing {
     Databases(Option<ObjectName>),
     Tables(Option<ObjectName>),
     Views(Option<ObjectName>),
+    MaterializedTables(Option<ObjectName>),
     Functions { user_only: bool, database: Option<ObjectName> },
     Columns(ObjectName),
 }

@@ -38,14 +38,8 @@ const FEATURES: [(&str, Feature); 8] = [
 
 impl Parser {
     pub(super) fn object_kind(&mut self) -> Result<ObjectKind> {
-        self.refuse(&[
-            "MATERIALIZED TABLE",
-            "MATERIALIZED VIEW",
-            "MODEL",
-            "CONNECTION",
-            "SYSTEM CONNECTION",
-            "JOB",
-        ])?;
+        self.refuse(&["MATERIALIZED VIEW"]).map_err(|it| it.help("write MATERIALIZED TABLE"))?;
+        self.refuse(&["MODEL", "CONNECTION", "SYSTEM CONNECTION"])?;
         self.choose(&OBJECT_KINDS).ok_or_else(|| {
             self.expected_keyword("TABLE, VIEW, DATABASE or CATALOG", "TABLE VIEW DATABASE CATALOG")
         })
@@ -53,7 +47,6 @@ impl Parser {
 
     pub(super) fn create(&mut self) -> Result<StatementKind> {
         let start = self.start();
-        self.refuse(&["CREATE OR ALTER MATERIALIZED TABLE"])?;
         let mut mode = match self.eat_any(&["CREATE OR REPLACE", "REPLACE", "CREATE"]) {
             Some("CREATE OR REPLACE") => CreateMode::OrReplace,
             Some("REPLACE") => CreateMode::Replace,
@@ -106,12 +99,13 @@ impl Parser {
         })
     }
 
-    fn create_table(
+    /// From the columns to the options.
+    pub(super) fn table_head(
         &mut self,
         name: ObjectName,
         mode: CreateMode,
         temporary: bool,
-    ) -> Result<StatementKind> {
+    ) -> Result<CreateTable> {
         let mut definition = TableDefinition { span: name.span.clone(), ..Default::default() };
         let mut column_order = Vec::new();
         if self.at("(") && self.peek(2).is_any(", )") {
@@ -126,8 +120,17 @@ impl Parser {
         self.refuse(&["DISTRIBUTED BY", "DISTRIBUTED INTO"])?;
         definition.partitioned_by = self.after("PARTITIONED BY", Self::names)?.unwrap_or_default();
         definition.options = self.after("WITH", Self::properties)?.unwrap_or_default();
-        let like = self.after("LIKE", Self::like)?;
-        let table = Box::new(CreateTable { name, mode, temporary, definition, column_order, like });
+        Ok(CreateTable { name, mode, temporary, definition, column_order, like: None })
+    }
+
+    fn create_table(
+        &mut self,
+        name: ObjectName,
+        mode: CreateMode,
+        temporary: bool,
+    ) -> Result<StatementKind> {
+        let mut table = Box::new(self.table_head(name, mode, temporary)?);
+        table.like = self.after("LIKE", Self::like)?;
         if table.like.is_none() && self.eat("AS") {
             return Ok(StatementKind::CreateTableAs { table, query: Box::new(self.query()?) });
         }

@@ -12,6 +12,7 @@ mod expr;
 mod group_by;
 mod interval;
 mod json;
+mod materialized;
 mod pattern;
 mod query;
 mod statement;

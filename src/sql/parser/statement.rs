@@ -3,8 +3,8 @@
 use super::{Parser, unsupported};
 use crate::error::{Error, Result};
 use crate::sql::ast::{
-    CatalogStatement, Insert, Listing, Name, NameFilter, ObjectKind, ObjectName, OnConflict,
-    Property, Statement, StatementKind,
+    CatalogStatement, Insert, Listing, Modify, Name, NameFilter, ObjectKind, ObjectName,
+    OnConflict, Property, Statement, StatementKind,
 };
 use crate::sql::lexer::TokenKind;
 
@@ -15,8 +15,6 @@ const CLAUSES: &str = "FROM WHERE GROUP HAVING ORDER LIMIT JOIN UNION WITH";
 
 /// Flink's statements that have no counterpart here. Those on other objects are in `object_kind`.
 const REFUSED: &[&str] = &[
-    "UPDATE",
-    "DELETE",
     "MERGE",
     "UPSERT",
     "TRUNCATE TABLE",
@@ -31,8 +29,6 @@ const REFUSED: &[&str] = &[
     "SHOW CONNECTIONS",
     "SHOW PROCEDURES",
     "SHOW PARTITIONS",
-    "SHOW MATERIALIZED TABLES",
-    "SHOW CREATE OR ALTER MATERIALIZED TABLE",
     "COMPILE PLAN",
     "COMPILE AND EXECUTE PLAN",
     "EXECUTE PLAN",
@@ -88,7 +84,13 @@ impl Parser {
         self.eat("PLAN FOR");
         let start = self.start();
         let (kind, span) = (self.statement_kind()?, self.since(start));
-        if let StatementKind::Catalog(_) = kind {
+        if !matches!(
+            kind,
+            StatementKind::Query(_)
+                | StatementKind::Subscribe(_)
+                | StatementKind::Insert(_)
+                | StatementKind::CreateTableAs { .. }
+        ) {
             return Err(Error::sql("EXPLAIN needs a statement that runs a query").at(&span));
         }
         let explain = if analyzes { StatementKind::ExplainAnalyze } else { StatementKind::Explain };
@@ -97,11 +99,21 @@ impl Parser {
 
     fn statement_kind(&mut self) -> Result<StatementKind> {
         self.refuse(REFUSED)?;
-        self.refuse(&["SHOW JOBS", "STOP JOB"])
-            .map_err(|it| it.help("that is a command of `plimsoll shell`"))?;
         self.eat("EXECUTE");
         if self.peek(0).is_any("SELECT WITH VALUES TABLE (") {
             return Ok(StatementKind::Query(Box::new(self.query()?)));
+        }
+        if self.eat("SUBSCRIBE") {
+            return Ok(StatementKind::Subscribe(Box::new(self.query()?)));
+        }
+        if self.peek(0).is_any("UPDATE DELETE") {
+            return Ok(StatementKind::Modify(Box::new(self.modify()?)));
+        }
+        if let Some(statement) = self.materialized_statement()? {
+            return Ok(StatementKind::Materialized(statement));
+        }
+        if let Some(statement) = self.job_statement()? {
+            return Ok(StatementKind::Job(statement));
         }
         if self.at("INSERT") {
             return Ok(StatementKind::Insert(vec![self.insert()?]));
@@ -185,6 +197,25 @@ impl Parser {
         Ok(Insert { table, options, columns, partition, overwrite, query, on_conflict, span })
     }
 
+    fn modify(&mut self) -> Result<Modify> {
+        let start = self.start();
+        let is_update = self.eat("UPDATE");
+        if !is_update {
+            self.expect("DELETE FROM")?;
+        }
+        let (table, mut assignments) = (self.object_name()?, None);
+        if is_update {
+            self.expect("SET")?;
+            assignments = Some(self.list(|this| {
+                let column = this.name()?;
+                this.expect("=")?;
+                Ok((column, this.expr()?))
+            })?);
+        }
+        let filter = self.after("WHERE", Self::expr)?;
+        Ok(Modify { table, assignments, filter, span: self.since(start) })
+    }
+
     fn on_conflict(&mut self) -> Result<OnConflict> {
         self.expect("DO")?;
         if self.eat("NOTHING") {
@@ -233,13 +264,15 @@ impl Parser {
 
     /// A word such as `CATALOG`, unless it is itself the name.
     fn kind_before_name(&mut self) -> Result<Option<ObjectKind>> {
-        let is_kind =
-            self.peek(0).is_any("CATALOG DATABASE TABLE VIEW FUNCTION MODEL CONNECTION JOB")
-                && matches!(
-                    self.peek(1).kind,
-                    TokenKind::Word | TokenKind::QuotedName | TokenKind::Text
-                );
-        (is_kind || self.at("MATERIALIZED TABLE")).then(|| self.object_kind()).transpose()
+        if self.eat("MATERIALIZED TABLE") {
+            return Ok(Some(ObjectKind::Table));
+        }
+        let is_kind = self.peek(0).is_any("CATALOG DATABASE TABLE VIEW FUNCTION MODEL CONNECTION")
+            && matches!(
+                self.peek(1).kind,
+                TokenKind::Word | TokenKind::QuotedName | TokenKind::Text
+            );
+        is_kind.then(|| self.object_kind()).transpose()
     }
 
     fn describe(&mut self) -> Result<CatalogStatement> {
@@ -258,6 +291,11 @@ impl Parser {
             _ if self.eat("CURRENT DATABASE") => {
                 return Ok(CatalogStatement::ShowCurrent(ObjectKind::Database));
             }
+            _ if self.eat("CREATE MATERIALIZED TABLE")
+                || self.eat("CREATE OR ALTER MATERIALIZED TABLE") =>
+            {
+                return Ok(CatalogStatement::ShowCreate(ObjectKind::Table, self.object_name()?));
+            }
             _ if self.eat("CREATE") => {
                 return Ok(CatalogStatement::ShowCreate(self.object_kind()?, self.object_name()?));
             }
@@ -266,6 +304,7 @@ impl Parser {
             _ if self.eat("DATABASES") => Listing::Databases(self.container()?),
             _ if self.eat("TABLES") => Listing::Tables(self.container()?),
             _ if self.eat("VIEWS") => Listing::Views(self.container()?),
+            _ if self.eat("MATERIALIZED TABLES") => Listing::MaterializedTables(self.container()?),
             _ if self.eat("COLUMNS") => {
                 Listing::Columns(self.container()?.ok_or_else(|| self.expected("`FROM`"))?)
             }

@@ -1,7 +1,7 @@
 //! `--listen`: serves the jobs' figures to Prometheus, their health to whoever asks, and a [`page`] to a browser.
 
 mod page;
-mod password;
+pub mod password;
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;

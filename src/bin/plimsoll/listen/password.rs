@@ -14,8 +14,7 @@ const FILE: &str = ".plimsoll_password";
 
 #[derive(Clone)]
 pub struct Password {
-    /// Digests are compared, so that the time which that takes tells nothing of the password.
-    digest: [u8; 32],
+    text: String,
     /// Where its owner finds it.
     pub place: String,
 }
@@ -23,10 +22,15 @@ pub struct Password {
 impl Password {
     /// That of the variable, or else that of the user's file, which is made if it is missing. The error is a cause.
     pub fn find() -> Result<Password, String> {
+        Password::find_or_make(default_file())
+    }
+
+    /// Likewise with another file.
+    pub fn find_or_make(file: Option<PathBuf>) -> Result<Password, String> {
         let (text, place) = match std::env::var_os(VARIABLE) {
             Some(text) => (text.to_string_lossy().into_owned(), VARIABLE.to_owned()),
             None => {
-                let path = default_file().ok_or(format!("{VARIABLE} is not set"))?;
+                let path = file.ok_or(format!("{VARIABLE} is not set"))?;
                 let text = read_or_make(&path).map_err(|cause| {
                     format!("{VARIABLE} is not set, and {} cannot be used: {cause}", path.display())
                 })?;
@@ -39,11 +43,16 @@ impl Password {
                 "the password in {place} is empty, or has more than printable ASCII"
             ));
         }
-        Ok(Password { digest: Sha256::digest(text).into(), place })
+        Ok(Password { text: text.to_owned(), place })
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Digests are compared, so that the time which that takes tells nothing of the password.
     pub fn matches(&self, given: &[u8]) -> bool {
-        self.digest == <[u8; 32]>::from(Sha256::digest(given))
+        Sha256::digest(&self.text) == Sha256::digest(given)
     }
 }
 
