@@ -46,6 +46,11 @@
 //! # Ok::<(), plimsoll::Error>(())
 //! ```
 //!
+//! ## Tables that last
+//!
+//! An [`Engine`] keeps a catalog, materialized tables and jobs in a folder, for any number of sessions. `plimsoll serve` is
+//! one behind its protocols.
+//!
 //! ## Your own code in a query
 //!
 //! | To write | See | In `examples/` |

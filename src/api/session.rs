@@ -75,6 +75,7 @@ impl Session {
             cluster: None,
             should_stop_waiting: Arc::new(|| false),
             jobs: Arc::default(),
+            neighbours: Arc::default(),
             most_epochs: None,
             after_spill: Arc::new(|| {}),
             spills_always: false,

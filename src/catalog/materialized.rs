@@ -23,6 +23,9 @@ pub(crate) struct Materialized {
 pub(crate) struct RefreshFacts {
     /// The columns of the table that those of the query go to.
     pub columns: Vec<String>,
+    /// The columns that its statement has declared, and those that it has listed only to order them.
+    pub declared: Vec<String>,
+    pub order: Vec<String>,
     /// In milliseconds.
     pub freshness: Option<i64>,
     pub is_suspended: bool,

@@ -119,7 +119,7 @@ fn replies() {
             "result\nCREATE VIEW `default_catalog`.`default_database`.`v` (\n  `x`,\n  `y`\n)\n\
              AS SELECT * FROM u\n",
         ),
-        ("SET 'pipeline.name' = 'a'", "`pipeline.name` only tunes Flink, and has no effect"),
+        ("SET 'pipeline.jars' = 'a'", "`pipeline.jars` only tunes Flink, and has no effect"),
         (
             "SET 'table.exec.source.idle-timeout' = '0 ms'; RESET; SET 'state.backend' = 'a'; SET",
             "key|value\nstate.backend|a",

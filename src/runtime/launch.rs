@@ -387,7 +387,7 @@ fn new_job(
     };
     let faults = RowFaults::new(feed.sets_aside, plan.settings.zone.clone(), Box::new(locate));
     let usage_of_output = |_| (0..options.workers).map(|_| Arc::default()).collect();
-    Arc::new(Job {
+    let job = Arc::new(Job {
         rejects: feed.sets_aside.then(Rejects::default),
         usage: plan.outputs.iter().map(usage_of_output).collect(),
         checkpoints: Mutex::default(),
@@ -400,7 +400,10 @@ fn new_job(
         closed_epochs: 0.into(),
         has_completed: false.into(),
         spill_epoch: 0.into(),
-    })
+        measures: Mutex::new(vec![Default::default(); options.workers]),
+    });
+    options.neighbours.add(&job);
+    job
 }
 
 /// `open` is given the channel to the caller, and gives the workers unless there is nothing to do.

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
+use super::neighbours::Measure;
 use super::{Job, metrics, report};
 use crate::dataflow::Registry;
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 /// The default limit, as a share of the memory that the process may have.
 const DEFAULT_SHARE: f64 = 0.8;
@@ -73,6 +75,8 @@ impl Gauge {
 /// the others wait for it.
 pub(super) struct Spiller<'a> {
     job: &'a Job,
+    /// Among those of the process.
+    worker: usize,
     gauge: Gauge,
     next_look: Instant,
     last: Option<Spill>,
@@ -87,8 +91,8 @@ struct Spill {
 }
 
 impl<'a> Spiller<'a> {
-    pub fn new(job: &'a Job) -> Self {
-        Spiller { job, gauge: Gauge::new(job), next_look: Instant::now(), last: None }
+    pub fn new(job: &'a Job, worker: usize) -> Self {
+        Spiller { job, worker, gauge: Gauge::new(job), next_look: Instant::now(), last: None }
     }
 
     /// How much of a checkpoint this worker may read into memory as it resumes.
@@ -116,15 +120,16 @@ impl<'a> Spiller<'a> {
         }
         registry.tidy()?;
         let resident = self.gauge.resident();
-        let state = if resident > SPILL_SHARE * self.gauge.limit {
-            registry.sizes()?.iter().sum()
-        } else {
-            0
-        };
+        let (mut state, mut jobs) = (0, 1);
+        if resident > SPILL_SHARE * self.gauge.limit {
+            state = registry.sizes()?.iter().sum();
+            lock(&self.job.measures)[self.worker] = Measure { bytes: state as u64, epoch };
+            jobs = self.job.feed.options.neighbours.rouse(self.job);
+        }
         // Measuring the state of a huge key takes long.
         self.next_look =
             Instant::now() + (10 * start.elapsed()).clamp(SPILLER_PERIOD, 100 * SPILLER_PERIOD);
-        if self.is_due(state, resident) {
+        if self.is_due(state, resident, jobs) {
             // Another worker may have begun `epoch`, and none can begin the next without this one.
             self.job.spill_epoch.store(epoch + 1, SeqCst);
             // The input may have just gone quiet.
@@ -138,15 +143,17 @@ impl<'a> Spiller<'a> {
         // Small state, such as that of a table of currencies, stays.
         registry.spill(sizes.iter().max().map_or(0, |largest| largest / 16).max(1))?;
         (self.job.feed.options.after_spill)();
+        lock(&self.job.measures)[self.worker].bytes =
+            registry.sizes()?.iter().sum::<usize>() as u64;
         self.last = Some(Spill { state: sizes.iter().sum(), resident: None, was_futile: false });
         self.next_look = Instant::now();
         Ok(())
     }
 
-    fn is_due(&mut self, state: usize, resident: f64) -> bool {
+    fn is_due(&mut self, state: usize, resident: f64, jobs: usize) -> bool {
         let limit = self.gauge.limit;
         // A smaller spill would free nothing to speak of.
-        let is_worthwhile = state > (limit / 32.0) as usize / self.job.feed.options.workers;
+        let is_worthwhile = state > (limit / 32.0) as usize / self.job.feed.options.workers / jobs;
         let Some(last) = &mut self.last else { return is_worthwhile };
         let resident_after = *last.resident.get_or_insert_with(|| {
             last.was_futile = state > last.state / 2;
@@ -159,7 +166,7 @@ impl<'a> Spiller<'a> {
     }
 }
 
-/// Stops a job whose memory cannot be spilled, and says which operator has grown.
+/// Stops the job whose memory cannot be spilled, which may be another, and says which operator has grown.
 pub(super) struct MemoryGuard {
     gauge: Gauge,
     next_look: Instant,
@@ -183,9 +190,15 @@ impl MemoryGuard {
             return Ok(());
         }
         let is_far_beyond = resident > (2.0 * limit).min(DANGER_SHARE * available);
-        if is_far_beyond || now >= *self.too_large_since.get_or_insert(now) + GRACE {
-            return Err(too_large(job, *limit as u64));
+        if !is_far_beyond && now < *self.too_large_since.get_or_insert(now) + GRACE {
+            return Ok(());
         }
+        let Some(culprit) = job.feed.options.neighbours.blame(GRACE) else { return Ok(()) };
+        let error = too_large(&culprit, *limit as u64);
+        if std::ptr::eq(&*culprit, job) {
+            return Err(error);
+        }
+        culprit.shared.control.fail(error);
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ mod launch;
 mod ledger;
 mod memory;
 mod metrics;
+mod neighbours;
 mod outlet;
 mod outputs;
 mod overview;
@@ -45,6 +46,7 @@ pub(crate) use handle::Handle;
 pub use handle::Phase;
 pub(crate) use launch::{Durable, savepoint_folder, state_folder};
 pub use metrics::Metrics;
+pub(crate) use neighbours::Neighbours;
 pub use overview::{EventTime, OperatorOverview, Overview, PartitionOverview, TableOverview, Wait};
 pub(crate) use running::{Received, Running};
 pub use samples::Sample;
@@ -76,6 +78,7 @@ pub(crate) struct RunOptions {
     pub should_stop_waiting: StopCheck,
     /// How many of the session's jobs have had peers, which know each by its number.
     pub jobs: Arc<AtomicUsize>,
+    pub neighbours: Arc<Neighbours>,
     /// After how many epochs a job stops. Tests take a checkpoint at a known place with it.
     pub most_epochs: Option<u64>,
     /// See [`Session::after_spill`](crate::Session::after_spill).
@@ -127,6 +130,8 @@ struct Job {
     closed_epochs: AtomicU64,
     /// Whether it has come to the end of its input, in this run or an earlier one.
     has_completed: AtomicBool,
+    /// For each worker of the process, the last, which is taken only while memory is short.
+    measures: Mutex<Vec<neighbours::Measure>>,
     /// Before this epoch, all the workers of the process spill.
     spill_epoch: AtomicU64,
     /// The operators that hold results while their watermark stands still.

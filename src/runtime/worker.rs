@@ -92,7 +92,8 @@ fn work(
     let mut worker =
         Worker::new(WorkerConfig::default(), allocator, Some(std::time::Instant::now()));
     let store = start.as_ref().and_then(|start| start.store.as_ref());
-    let (mut spiller, mut surveyor) = (Spiller::new(job), Surveyor::new());
+    let mut spiller = Spiller::new(job, worker.index() % job.feed.options.workers);
+    let mut surveyor = Surveyor::new();
     let stopwatch = Stopwatch::start(&worker);
     let progress = Progress::new(&job.shared.plan);
     let writers: Vec<Option<SharedWriter>> =

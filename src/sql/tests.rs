@@ -212,8 +212,8 @@ fn errors_name_the_cause() {
         ("TABLE t /*+ OPTIONS('a') */", "expected `=`, found `)`"),
         ("SELECT 1 GROUP BY CUBE(a,b,c,d,e,f,g,h,i,j,k,l,m)", "more than 4096 grouping sets"),
         ("CREATE TABLE t (a INT PRIMARY KEY)", "write NOT ENFORCED"),
-        ("CREATE MATERIALIZED TABLE t AS VALUES 1", "MATERIALIZED TABLE is not supported"),
-        ("DELETE FROM t", "DELETE is not supported"),
+        ("CREATE MATERIALIZED VIEW t AS VALUES 1", "MATERIALIZED VIEW is not supported"),
+        ("TRUNCATE TABLE t", "TRUNCATE TABLE is not supported"),
     ] {
         let error = parse("test", sql).unwrap_err().to_string();
         assert!(error.contains(report), "{sql}\n{error}");

@@ -54,10 +54,11 @@ def serve(tmp_path):
     """Each call starts a server on the test's one state folder."""
     servers = []
 
-    def start(*flags, **variables):
+    def start(*flags, awaited=True, **variables):
         log = tmp_path / f"server-{len(servers)}.log"
         servers.append(Server(tmp_path, log, [str(flag) for flag in flags], variables))
-        servers[-1].await_start()
+        if awaited:
+            servers[-1].await_start()
         return servers[-1]
 
     yield start

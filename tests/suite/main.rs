@@ -10,6 +10,7 @@ mod databases;
 #[cfg(target_os = "linux")]
 mod delivery;
 mod dependencies;
+mod engine;
 mod examples;
 mod faults;
 mod files;

@@ -167,9 +167,10 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn every_flag_is_described() {
-    let page = Page::read(Path::new(ROOT).join("docs/command-line.md"));
     let flag = Regex::new("--[a-z-]+").unwrap();
-    for command in ["run", "explain", "shell"] {
+    for command in ["run", "explain", "shell", "serve"] {
+        let name = if command == "serve" { "docs/serve.md" } else { "docs/command-line.md" };
+        let page = Page::read(Path::new(ROOT).join(name));
         let help = Folder::new().call(&[command, "--help"]).output();
         for flag in flag.find_iter(&help) {
             assert!(page.text.contains(&format!("`{}", flag.as_str())), "{}", flag.as_str());

@@ -32,7 +32,7 @@ use crate::sync::lock;
 const MOST_ENDED_JOBS: usize = 100;
 
 /// The catalog, the stored tables and the jobs that sessions share. They stop when the last clone of it has been
-/// dropped, with its sessions and their queries.
+/// dropped, with its sessions and their queries. Its folder is free once its [`NamedJob`]s have been dropped too.
 ///
 /// ```
 /// use plimsoll::{ClientRights, Engine, Session};

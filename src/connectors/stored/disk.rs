@@ -15,7 +15,7 @@ use crate::storage::{cannot, sync_folder};
 const FILE: &str = "rows.redb";
 
 /// The system caches the file as well, so this only spares system calls.
-const CACHE_BYTES: usize = 16 << 20;
+const CACHE_BYTES: usize = 4 << 20;
 
 type RowValue = (u64, &'static [u8]);
 

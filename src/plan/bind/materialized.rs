@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::catalog::{Materialized, Path, QueryTraits, RefreshFacts};
 use crate::connectors::WrittenBy;
-use crate::sql::ast::{ColumnKind, MaterializedChange, MaterializedStatement, RefreshMode};
+use crate::sql::ast::{MaterializedChange, MaterializedStatement, RefreshMode};
 
 /// From this FRESHNESS on, Flink refreshes a table by batch jobs.
 const FULL_FRESHNESS: i64 = 30 * 60_000;
@@ -92,8 +92,6 @@ fn alter(catalog: &mut Catalog, name: &ast::ObjectName, change: &MaterializedCha
             (new.facts.is_suspended, new.facts.starts) = (false, old.facts.starts + 1);
         }
         MaterializedChange::Query(query) => {
-            let columns = &mut draft.table.definition.columns;
-            columns.retain(|column| matches!(column.kind, ColumnKind::Computed(_)));
             draft.table.column_order.clear();
             return define(
                 catalog,
@@ -108,8 +106,9 @@ fn alter(catalog: &mut Catalog, name: &ast::ObjectName, change: &MaterializedCha
 /// The table as it is, on the present definitions of what it reads.
 fn draft_of(catalog: &Catalog, path: &Path, table: &Table, old: &Materialized) -> Draft {
     let is_full = table.stored.as_ref().is_some_and(|it| it.layout.writer == WrittenBy::Batches);
-    let definition = table.definition.clone();
-    let filled = definition.columns.iter().filter(|it| old.facts.columns.contains(&it.name.text));
+    let mut definition = table.definition.clone();
+    definition.columns.retain(|column| old.facts.declared.contains(&column.name.text));
+    let name = |text: &String| ast::Name { text: text.clone(), span: definition.span.clone() };
     Draft {
         path: path.clone(),
         table: ast::CreateTable {
@@ -119,7 +118,7 @@ fn draft_of(catalog: &Catalog, path: &Path, table: &Table, old: &Materialized) -
             },
             mode: ast::CreateMode::OrReplace,
             temporary: false,
-            column_order: filled.map(|column| column.name.clone()).collect(),
+            column_order: old.facts.order.iter().map(name).collect(),
             like: None,
             definition,
         },
@@ -153,6 +152,8 @@ fn define(catalog: &mut Catalog, mut draft: Draft) -> Result<()> {
     let is_other_input = |node: &Plan| matches!(&node.op, Operator::Scan(scan) if !scan.is_literal && scan.source.stored_table().is_none());
     let facts = RefreshFacts {
         columns: root.fields.iter().map(|field| field.name.clone()).collect(),
+        declared: draft.table.definition.columns.iter().map(|it| it.name.text.clone()).collect(),
+        order: draft.table.column_order.iter().map(|name| name.text.clone()).collect(),
         freshness: draft.freshness,
         inputs: plan.stored_inputs().iter().map(|table| table.id.clone()).collect(),
         has_other_inputs: plan.nodes().iter().any(is_other_input),

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::catalog::Object;
+use crate::connectors::WrittenBy;
 
 /// The table of `plimsoll.rejects.table`, if that is set.
 pub(crate) fn rejects_table(catalog: &Catalog) -> Result<Option<RejectsTable>> {
@@ -19,7 +20,9 @@ impl Binder<'_> {
         };
         let (schema, span) = (self.schema(&table)?, &table.definition.span);
         let sink = self.sink(&table, &schema, &[], false, span)?;
-        if !sink.metadata().is_empty() {
+        if sink.stored_table().is_some_and(|it| it.layout.writer != WrittenBy::Clients) {
+            return Err(Error::sql(format!("`{}` is a materialized table", table.name)));
+        } else if !sink.metadata().is_empty() {
             return Err(Error::sql(format!("table `{}` has metadata to write", table.name))
                 .at(span)
                 .help("declare those columns as METADATA VIRTUAL"));
