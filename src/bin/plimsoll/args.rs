@@ -50,6 +50,7 @@ const SHELL_EXAMPLES: &str = "\
 Examples:
   plimsoll shell
   plimsoll shell -i tables.sql --format changelog
+  plimsoll shell --connect http://127.0.0.1:8083
   echo 'SHOW TABLES;' | plimsoll shell -i tables.sql";
 
 const SERVE_EXAMPLES: &str = "\
@@ -201,6 +202,14 @@ pub struct ShellArgs {
     /// Run this file first; may be repeated
     #[arg(short, long, value_name = "INIT.sql")]
     pub init: Vec<PathBuf>,
+
+    /// Run the statements on the `plimsoll serve` at URL, with the password in PLIMSOLL_PASSWORD
+    #[arg(long, value_name = "URL", conflicts_with_all = ["workers", "batch_size"])]
+    pub connect: Option<String>,
+
+    /// Send that password without TLS even to another machine
+    #[arg(long, requires = "connect")]
+    pub no_tls: bool,
 
     /// How to print results [default: table on a terminal, else changelog]
     #[arg(long, value_enum)]

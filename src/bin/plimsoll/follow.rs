@@ -14,7 +14,7 @@ use crate::screen::{Screen, Stream};
 use crate::status::StatusLine;
 
 /// The time between two drawings of a progress bar or a table. A shorter job draws neither.
-const FRAME: Duration = Duration::from_millis(125);
+pub const FRAME: Duration = Duration::from_millis(125);
 
 /// How long a checkpoint waits for the reader of a pipe before it says so.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -103,7 +103,7 @@ impl Follower {
             }
             let (outlet, outcome) = match (job.next_event(timeout)?, &mut results) {
                 (Event::Changes(changes), Some(results)) => {
-                    (Outlet::Screen(Stream::Stdout), results.add(&changes, screen))
+                    (Outlet::Screen(Stream::Stdout), results.add(changes.iter(), screen))
                 }
                 (Event::Printed { text, to_stderr: true, .. }, _) => {
                     (Outlet::Screen(Stream::Stderr), screen.print_to_stderr(&text))

@@ -63,9 +63,12 @@ fn main() -> ExitCode {
             })
         }
         Command::State(command) => on_screen(false, None, |screen| state::run(command, screen)),
-        Command::Shell(args) => {
-            in_session(&args.common, |session, screen| shell::run(session, &args, screen))
-        }
+        Command::Shell(args) => match &args.connect {
+            Some(url) => on_screen(args.common.quiet, args.common.log_format, |screen| {
+                shell::connect(url, &args, screen)
+            }),
+            None => in_session(&args.common, |session, screen| shell::run(session, &args, screen)),
+        },
         Command::Serve(args) => {
             in_session(&args.common, |session, screen| serve::run(session, &args, screen))
         }

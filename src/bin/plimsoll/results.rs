@@ -1,8 +1,9 @@
 //! Prints the changes of one query in one of the four formats.
 
-use std::fmt::Write;
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
 
-use plimsoll::{Change, ChangeKind, Changes, escape_formula};
+use plimsoll::{Change, ChangeKind, escape_formula};
 
 use crate::args::Format;
 use crate::failure::Failure;
@@ -11,6 +12,42 @@ use crate::table::Table;
 
 /// A large epoch is printed in pieces of about this many bytes.
 const PIECE: usize = 64 << 10;
+
+/// A change from a job of this process, or from a server. It is shown as `+I[alice, 10]`.
+/// The methods are those of [`plimsoll::Row`].
+pub trait Printable: Display {
+    fn kind(&self) -> ChangeKind;
+    fn sort_key(&self) -> Vec<u8>;
+    fn texts(&self) -> impl Iterator<Item = Option<Cow<'_, str>>>;
+    fn write_json(&self, out: &mut String);
+
+    /// Without the types, a negative number is escaped too.
+    fn texts_for_spreadsheet(&self) -> impl Iterator<Item = Option<Cow<'_, str>>> {
+        self.texts().map(|text| Some(escape_formula(&text?).into_owned().into()))
+    }
+}
+
+impl Printable for Change {
+    fn kind(&self) -> ChangeKind {
+        self.kind
+    }
+
+    fn sort_key(&self) -> Vec<u8> {
+        self.row.sort_key()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = Option<Cow<'_, str>>> {
+        self.row.texts()
+    }
+
+    fn write_json(&self, out: &mut String) {
+        self.row.write_json(out);
+    }
+
+    fn texts_for_spreadsheet(&self) -> impl Iterator<Item = Option<Cow<'_, str>>> {
+        self.row.texts_for_spreadsheet()
+    }
+}
 
 pub enum Results {
     Lines(Lines),
@@ -22,7 +59,7 @@ pub struct Lines {
     header: String,
     /// What each line starts with.
     prefix: String,
-    write: fn(&Change, &mut String),
+    format: Format,
 }
 
 impl Results {
@@ -32,23 +69,23 @@ impl Results {
             number.map_or(String::new(), |number| format!("{before}{number}{after}"))
         };
         let mut header = String::new();
-        let (prefix, write): (_, fn(&Change, &mut String)) = match format {
-            Format::Changelog => (mark("query ", "> "), |change, out| _ = write!(out, "{change}")),
-            Format::Json => (format!("{{{}", mark("\"query\":", ",")), write_json),
+        let prefix = match format {
+            Format::Changelog => mark("query ", "> "),
+            Format::Json => format!("{{{}", mark("\"query\":", ",")),
             Format::Csv => {
                 header = csv_header(mark("", ","), columns);
-                (mark("", ","), write_csv)
+                mark("", ",")
             }
             Format::SpreadsheetCsv => {
                 header = csv_header(mark("", ","), columns.iter().map(|name| escape_formula(name)));
-                (mark("", ","), write_spreadsheet_csv)
+                mark("", ",")
             }
             Format::Table => {
                 let table = Table::new(mark("query ", "\n"), columns);
                 return Results::Table { table, panel: None, stale: true };
             }
         };
-        Results::Lines(Lines { header, prefix, write })
+        Results::Lines(Lines { header, prefix, format })
     }
 
     pub fn start(&self, screen: &Screen) -> Result<(), Failure> {
@@ -58,13 +95,17 @@ impl Results {
         }
     }
 
-    pub fn add(&mut self, changes: &Changes, screen: &Screen) -> Result<(), Failure> {
+    pub fn add(
+        &mut self,
+        changes: impl Iterator<Item: Printable>,
+        screen: &Screen,
+    ) -> Result<(), Failure> {
         match self {
             Results::Lines(lines) => lines.print(changes, screen),
             Results::Table { table, stale, .. } => {
-                changes.iter().for_each(|change| {
-                    table.apply(change.kind, change.row.sort_key(), change.row.texts())
-                });
+                for change in changes {
+                    table.apply(change.kind(), change.sort_key(), change.texts());
+                }
                 *stale = true;
                 Ok(())
             }
@@ -96,14 +137,23 @@ impl Results {
 }
 
 impl Lines {
-    fn print(&self, changes: &Changes, screen: &Screen) -> Result<(), Failure> {
+    fn print(
+        &self,
+        changes: impl Iterator<Item: Printable>,
+        screen: &Screen,
+    ) -> Result<(), Failure> {
         let mut text = String::new();
-        for change in changes.iter() {
+        for change in changes {
             text.push_str(&self.prefix);
-            (self.write)(&change, &mut text);
+            match self.format {
+                Format::Json => write_json(&change, &mut text),
+                Format::Csv => write_csv(&change, &mut text),
+                Format::SpreadsheetCsv => write_spreadsheet_csv(&change, &mut text),
+                Format::Changelog | Format::Table => _ = write!(text, "{change}"),
+            }
             text.push('\n');
             // Another query may print between two pieces, but not between -U and +U.
-            if text.len() >= PIECE && change.kind != ChangeKind::UpdateBefore {
+            if text.len() >= PIECE && change.kind() != ChangeKind::UpdateBefore {
                 screen.print(&text)?;
                 text.clear();
             }
@@ -113,9 +163,9 @@ impl Lines {
 }
 
 /// The prefix has opened the object.
-fn write_json(change: &Change, out: &mut String) {
-    out.extend(["\"op\":\"", change.kind.symbol(), "\",\"row\":"]);
-    change.row.write_json(out);
+fn write_json(change: &impl Printable, out: &mut String) {
+    out.extend(["\"op\":\"", change.kind().symbol(), "\",\"row\":"]);
+    change.write_json(out);
     out.push('}');
 }
 
@@ -125,15 +175,15 @@ fn csv_header(prefix: String, names: impl IntoIterator<Item: AsRef<str>>) -> Str
     header + "\n"
 }
 
-fn write_csv(change: &Change, out: &mut String) {
-    out.push_str(change.kind.symbol());
-    change.row.texts().for_each(|text| write_csv_field(text.as_deref(), out));
+fn write_csv(change: &impl Printable, out: &mut String) {
+    out.push_str(change.kind().symbol());
+    change.texts().for_each(|text| write_csv_field(text.as_deref(), out));
 }
 
 /// The kind of a change starts with a sign, so it is escaped too.
-fn write_spreadsheet_csv(change: &Change, out: &mut String) {
-    out.push_str(&escape_formula(change.kind.symbol()));
-    change.row.texts_for_spreadsheet().for_each(|text| write_csv_field(text.as_deref(), out));
+fn write_spreadsheet_csv(change: &impl Printable, out: &mut String) {
+    out.push_str(&escape_formula(change.kind().symbol()));
+    change.texts_for_spreadsheet().for_each(|text| write_csv_field(text.as_deref(), out));
 }
 
 /// Appends a comma and a field. Quotes tell the empty string from NULL.

@@ -108,7 +108,7 @@ pub fn run(
 
     let mut watched = None;
     if let Some(address) = &args.listen {
-        let served = watched.insert(Watched::default()).serve(address);
+        let served = watched.insert(Watched::default()).serve(address, session.engine());
         screen.note(&served.map_err(Failure::io(format!("cannot listen at {address}")))?);
     }
 

@@ -54,13 +54,22 @@ pub fn parse(
     variables: &[(String, String)],
     screen: &Screen,
 ) -> Result<Vec<Statement>, Failure> {
+    Ok(Statement::parse_all(name, &with_variables(name, text, variables, screen))?)
+}
+
+pub fn with_variables(
+    name: &str,
+    text: &str,
+    variables: &[(String, String)],
+    screen: &Screen,
+) -> String {
     let (text, unfilled) = fill(text.trim_start_matches('\u{feff}'), variables);
     for variable in unfilled {
         screen.note(&format!(
             "`${{{variable}}}` in {name} is left as it is; --var {variable}=VALUE fills it"
         ));
     }
-    Ok(Statement::parse_all(name, &text)?)
+    text
 }
 
 /// Also gives the names that have no value. They are no error, since `${name}` is valid in a

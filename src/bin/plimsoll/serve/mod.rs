@@ -1,6 +1,7 @@
 //! `plimsoll serve`: one engine behind Flink's gateway protocol, the Postgres protocol and a page.
 
 mod access;
+mod gateway;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -119,6 +120,7 @@ pub fn run(mut session: Session, args: &ServeArgs, screen: &Screen) -> Result<()
         let sessions = Arc::default();
         let server =
             Server { engine: engine.clone(), access, sessions, max_sessions: args.max_sessions };
+        gateway::start(http, server.clone()).map_err(Failure::io("cannot serve HTTP"))?;
         await_signal(|| {
             screen.note(&format!(
                 "serving browsers and Flink's clients at {scheme}://{http_address}\n  \

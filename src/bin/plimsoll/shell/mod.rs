@@ -1,21 +1,24 @@
-//! `plimsoll shell`: takes statements from a [`prompt`] or a pipe, and runs each as it is complete.
+//! `plimsoll shell`: takes statements from a [`prompt`] or a pipe, and runs each as it is complete, in this process
+//! ([`local`]) or on a server ([`remote`]).
 
+mod client;
+pub mod completion;
 mod jobs;
+mod local;
 mod prompt;
-mod splitting;
+mod remote;
+pub mod splitting;
 
 use std::io::{self, IsTerminal};
-use std::sync::{Arc, Mutex};
 
 use clap::ValueEnum;
-use plimsoll::{Outcome, Session, Statement};
+use plimsoll::Session;
 
-use self::jobs::Jobs;
+use self::local::Local;
 use self::prompt::Prompt;
+use self::remote::Remote;
 use crate::args::{Format, ShellArgs};
-use crate::control::{Control, lock};
 use crate::failure::Failure;
-use crate::results::Results;
 use crate::screen::Screen;
 use crate::script;
 
@@ -28,68 +31,102 @@ End each statement with `;`. Tab completes keywords, tables and columns. Ctrl-C 
   QUIT;                              Or Ctrl-D.
 ";
 
-struct Shell<'a> {
-    session: Session,
-    args: &'a ShellArgs,
-    screen: &'a Screen,
+/// Where the statements run.
+trait Backend {
+    /// Runs a statement, and shows what it gives. `name` is what an error calls its text.
+    fn take(&mut self, name: &str, text: &str, mode: Mode) -> Result<(), Failure>;
+
+    /// Of the tables and views in sight, and of their columns.
+    fn names(&mut self) -> Vec<String>;
+
+    /// Lets another thread stop the statement in the foreground.
+    fn interrupter(&self) -> impl Fn() + Send + 'static;
+
+    /// Lets another thread stop all that the shell follows, and wait for its end.
+    fn terminator(&self) -> impl Fn() + Send + 'static;
+
+    /// Waits for the end of what runs behind the prompt, which it brings about if it `stops` it.
+    fn finish(self, stops: bool);
+}
+
+#[derive(Clone, Copy)]
+struct Mode {
     format: Format,
     /// Whether a person is there to end a query that does not end by itself.
     is_interactive: bool,
-    /// That of the job in the foreground, while there is one.
-    foreground: Arc<Mutex<Option<Control>>>,
-    jobs: Jobs,
+}
+
+struct Shell<'a, B> {
+    backend: B,
+    args: &'a ShellArgs,
+    screen: &'a Screen,
+    mode: Mode,
     has_quit: bool,
 }
 
 pub fn run(mut session: Session, args: &ShellArgs, screen: &Screen) -> Result<(), Failure> {
     args.engine.configure(&mut session);
     session.reserve_stdin();
+    run_on(|| Ok(Local::new(session, screen)), args, screen)
+}
+
+pub fn connect(url: &str, args: &ShellArgs, screen: &Screen) -> Result<(), Failure> {
+    run_on(|| Remote::connect(url, args, screen), args, screen)
+}
+
+/// The backend is opened only once the signals have been arranged for, since it may start threads.
+fn run_on<B: Backend>(
+    open: impl FnOnce() -> Result<B, Failure>,
+    args: &ShellArgs,
+    screen: &Screen,
+) -> Result<(), Failure> {
     let is_interactive = io::stdin().is_terminal();
     let format = args.format.unwrap_or(if screen.size().is_some() {
         Format::Table
     } else {
         Format::Changelog
     });
-    let (foreground, jobs) = (Arc::default(), Jobs::default());
-    let mut shell =
-        Shell { session, args, screen, format, is_interactive, foreground, jobs, has_quit: false };
     #[cfg(unix)]
     let interruption = (!is_interactive).then(crate::signals::Interruption::watch).transpose()?;
+    let mode = Mode { format, is_interactive };
+    let mut shell = Shell { backend: open()?, args, screen, mode, has_quit: false };
     #[cfg(unix)]
     shell.listen_for_signals()?;
     #[cfg(unix)]
     let is_interrupted = || interruption.as_ref().is_some_and(|signal| signal.has_come());
     #[cfg(not(unix))]
     let is_interrupted = || false;
-    for path in &args.init {
-        let (name, mut text) = script::read(path)?;
-        shell.take_all(&name, &mut text)?;
-        shell.take_last(&name, &text)?;
+    let mut outcome = shell.read_init_files();
+    if outcome.is_ok() {
+        outcome = if is_interactive { shell.converse() } else { shell.read_pipe(is_interrupted) };
     }
-    let outcome = if is_interactive { shell.converse() } else { shell.read_pipe(is_interrupted) };
-    let Shell { session, jobs, has_quit, .. } = shell;
-    // That lets the tables in memory end, and the queries that follow them.
-    drop(session);
-    jobs.finish(is_interactive || has_quit || outcome.is_err());
+    shell.backend.finish(is_interactive || shell.has_quit || outcome.is_err());
     outcome
 }
 
-impl Shell<'_> {
+impl<B: Backend> Shell<'_, B> {
     #[cfg(unix)]
     fn listen_for_signals(&self) -> Result<(), Failure> {
-        let (foreground, jobs) = (Arc::clone(&self.foreground), self.jobs.clone());
-        let is_interactive = self.is_interactive;
+        let (interrupt, terminate) = (self.backend.interrupter(), self.backend.terminator());
+        let is_interactive = self.mode.is_interactive;
         crate::signals::on_signal(move |is_termination| {
-            let running = lock(&foreground).clone();
             if is_interactive && !is_termination {
-                running.inspect(|control| control.stop());
+                interrupt();
                 return true;
             }
             // The shell may be waiting for a line, so the jobs are seen to their end from here.
-            jobs.all.stop();
-            jobs.await_idle(|| lock(&foreground).is_none());
+            terminate();
             false
         })
+    }
+
+    fn read_init_files(&mut self) -> Result<(), Failure> {
+        for path in &self.args.init {
+            let (name, mut text) = script::read(path)?;
+            self.take_all(&name, &mut text)?;
+            self.take_last(&name, &text)?;
+        }
+        Ok(())
     }
 
     fn converse(&mut self) -> Result<(), Failure> {
@@ -98,7 +135,7 @@ impl Shell<'_> {
         let mut text = String::new();
         while !self.has_quit {
             if text.is_empty() {
-                prompt.learn(self.names());
+                prompt.learn(self.backend.names());
             }
             if !prompt.read(&mut text)? {
                 break;
@@ -162,8 +199,8 @@ impl Shell<'_> {
 
     fn sql(&mut self, name: &str, text: &str) -> Result<(), Failure> {
         let variables = &self.args.common.variables;
-        let statements = script::parse(name, text.trim_start(), variables, self.screen)?;
-        statements.iter().try_for_each(|statement| self.execute(statement, text))
+        let text = script::with_variables(name, text.trim_start(), variables, self.screen);
+        self.backend.take(name, &text, self.mode)
     }
 
     /// None if the text is none of the shell's own commands.
@@ -175,65 +212,11 @@ impl Shell<'_> {
                 self.has_quit = true;
                 Ok(())
             }
-            ["SHOW", "JOBS"] => {
-                let rows = self.jobs.as_query();
-                self.session.query(rows).map_err(Failure::from).and_then(|job| self.show(job))
-            }
-            ["STOP", "JOB", id] => match self.jobs.stop(id.trim_matches('\'')) {
-                true => Ok(()),
-                false => Err(Failure::Refusal(format!(
-                    "there is no running job {id}; SHOW JOBS lists them"
-                ))),
-            },
             ["SET", "'sql-client.execution.result-mode'", "=", mode] => {
-                result_mode(mode).map(|format| self.format = format)
+                result_mode(mode).map(|format| self.mode.format = format)
             }
             _ => return None,
         })
-    }
-
-    fn execute(&mut self, statement: &Statement, text: &str) -> Result<(), Failure> {
-        match self.session.execute(statement)? {
-            Outcome::Note(note) => self.screen.note(&note),
-            Outcome::Plan(plan) => self.screen.print(&format!("{}\n", plan.trim_end()))?,
-            Outcome::Job(job) => {
-                let is_watched = job.columns().is_some()
-                    || splitting::words(text).first().is_some_and(|it| it == "EXPLAIN");
-                if job.is_awaited() || is_watched && self.is_interactive {
-                    return self.show(job);
-                }
-                let results = job.columns().map(|columns| Results::new(self.format, columns, None));
-                let id = self.jobs.start(job, results, text, self.screen)?;
-                self.screen
-                    .note(&format!("job {id} runs in the background; STOP JOB '{id}' ends it"));
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Follows a job in the foreground.
-    fn show(&self, job: plimsoll::Job) -> Result<(), Failure> {
-        let follower = self.jobs.follower(&job, self.screen.clone());
-        *lock(&self.foreground) = Some(follower.control.clone());
-        let results = job.columns().map(|columns| Results::new(self.format, columns, None));
-        follower.follow(job, results);
-        *lock(&self.foreground) = None;
-        follower.control.outcome()
-    }
-
-    /// Of the tables and views in sight, and of their columns.
-    fn names(&mut self) -> Vec<String> {
-        let mut firsts = |sql: String| -> Vec<String> {
-            let rows =
-                self.session.query(sql).and_then(|mut job| job.final_table()).unwrap_or_default();
-            rows.iter().filter_map(|row| Some(row.texts().next()??.into_owned())).collect()
-        };
-        let tables = firsts("SHOW TABLES".to_owned());
-        let columns = tables
-            .iter()
-            .flat_map(|table| firsts(format!("DESCRIBE `{}`", table.replace('`', "``"))));
-        [columns.collect(), tables.clone()].concat()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Reads lines from a terminal, with history and completion.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -11,15 +10,8 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Context, Editor, Helper, highlight, hint, validate};
 
+use super::completion;
 use crate::failure::Failure;
-
-const KEYWORDS: &str = "ALTER ANALYZE AND AS ASC BETWEEN BIGINT BOOLEAN BY CASE CAST COUNT CREATE CROSS CUMULATE \
-    DATABASES DATE DECIMAL DEFINE DESC DESCRIBE DESCRIPTOR DISTINCT DOUBLE DROP ELSE END ENFORCED EXCEPT EXECUTE \
-    EXISTS EXPLAIN FOR FROM FULL FUNCTIONS GROUP HAVING HELP HOP HOUR INSERT INT INTERSECT INTERVAL INTO JOB JOBS \
-    JOIN KEY LATERAL LEFT LIKE LIMIT MATCH_RECOGNIZE MEASURES METADATA MINUTE NOT NULL ON OR ORDER OVER OVERWRITE \
-    PARTITION PATTERN PRIMARY PROCTIME QUIT RESET RIGHT ROW_NUMBER SECOND SELECT SESSION SET SHOW STATEMENT STOP \
-    STRING SUM SYSTEM_TIME TABLE TABLES TEMPORARY THEN TIMESTAMP TIMESTAMP_LTZ TUMBLE UNION UNNEST USE VALUES VIEW \
-    WATERMARK WHEN WHERE WITH WITHIN";
 
 /// A statement with the name of a secret, or a login in a URL, is kept out of the history file.
 static SECRET: LazyLock<Regex> = LazyLock::new(|| {
@@ -35,7 +27,7 @@ pub struct Prompt {
 }
 
 /// Those of tables and columns.
-struct Names(BTreeSet<String>);
+struct Names(Vec<String>);
 
 impl Completer for Names {
     type Candidate = String;
@@ -46,20 +38,8 @@ impl Completer for Names {
         at: usize,
         _: &Context,
     ) -> rustyline::Result<(usize, Vec<String>)> {
-        let start = line[..at].trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
-        let typed = &line[start..at];
-        let in_case = |word: &str| {
-            if typed.contains(char::is_lowercase) { word.to_lowercase() } else { word.to_owned() }
-        };
-        let keywords = KEYWORDS.split_whitespace().map(in_case).filter(|_| !typed.is_empty());
-        let all = self
-            .0
-            .iter()
-            .cloned()
-            .chain(["window_start", "window_end", "window_time"].map(String::from))
-            .chain(keywords);
-        let found: BTreeSet<_> = all.filter(|word| word.starts_with(typed)).collect();
-        Ok((start, found.into_iter().collect()))
+        let typed = completion::last_word(&line[..at]);
+        Ok((at - typed.len(), completion::candidates(typed, &self.0)))
     }
 }
 
@@ -89,7 +69,7 @@ impl Prompt {
     }
 
     pub fn learn(&mut self, names: Vec<String>) {
-        self.editor.set_helper(Some(Names(names.into_iter().collect())));
+        self.editor.set_helper(Some(Names(names)));
     }
 
     /// Appends a line to an unfinished statement, which Ctrl-C drops instead. False at Ctrl-D.

@@ -18,10 +18,15 @@ fn tokens(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
 
 /// Its tokens without comments and semicolons, and in upper case unless quoted.
 pub fn words(text: &str) -> Vec<String> {
+    first_words(text, usize::MAX)
+}
+
+/// At most so many of its [`words`], without reading further.
+pub fn first_words(text: &str, most: usize) -> Vec<String> {
     let word = |token: &str| {
         if token.starts_with(['\'', '`']) { token.to_owned() } else { token.to_uppercase() }
     };
-    tokens(text).map(|token| word(token.as_str())).filter(|word| word != ";").collect()
+    tokens(text).map(|token| word(token.as_str())).filter(|word| word != ";").take(most).collect()
 }
 
 /// The length of the first statement with its semicolon, if all of it is there.
