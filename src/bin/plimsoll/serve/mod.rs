@@ -2,6 +2,7 @@
 
 mod access;
 mod gateway;
+mod postgres;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -121,6 +122,7 @@ pub fn run(mut session: Session, args: &ServeArgs, screen: &Screen) -> Result<()
         let server =
             Server { engine: engine.clone(), access, sessions, max_sessions: args.max_sessions };
         gateway::start(http, server.clone()).map_err(Failure::io("cannot serve HTTP"))?;
+        postgres::start(postgres, server).map_err(Failure::io("cannot serve Postgres clients"))?;
         await_signal(|| {
             screen.note(&format!(
                 "serving browsers and Flink's clients at {scheme}://{http_address}\n  \
