@@ -102,8 +102,8 @@ impl Session {
         self.engine.clone()
     }
 
-    /// Has each `SELECT` run in batch mode, as a database's would: it gives the present rows, and ends. `SUBSCRIBE` still
-    /// gives a stream, and other statements follow `execution.runtime-mode`.
+    /// Has each `SELECT` run in batch mode, as a database's would: it gives the present rows, and ends. So does an `INSERT`
+    /// into an engine's table without a connector, if it can and `execution.runtime-mode` has not been set. `SUBSCRIBE` gives a stream.
     pub fn select_present_rows(&mut self) {
         self.selects_present_rows = true;
     }

@@ -141,6 +141,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_only_help(mut self, help: &str) -> Self {
+        self.0.help = vec![help.to_owned()];
+        self
+    }
+
     pub(crate) fn note(mut self, note: String) -> Self {
         self.0.notes.push(note);
         self
@@ -232,6 +237,16 @@ impl Error {
     /// The bytes of the SQL that it points at, in the text that held the statement or the view.
     pub fn span(&self) -> Option<Range<usize>> {
         self.0.span.as_ref().map(|span| span.range.clone())
+    }
+
+    /// The name of that text, as [`Statement::parse_all`](crate::Statement::parse_all) was given it.
+    pub fn script_name(&self) -> Option<&str> {
+        Some(&self.0.span.as_ref()?.source.as_ref()?.name)
+    }
+
+    /// What else there is to know of the cause, such as the row that it was found in.
+    pub fn notes(&self) -> &[String] {
+        &self.0.notes
     }
 
     /// The cause alone, without the quoted SQL and the advice.

@@ -150,7 +150,14 @@ impl Handle {
 
     /// How many rows its sinks have taken in the attempt in hand.
     pub fn rows_written(&self) -> u64 {
-        self.job().usage.iter().flatten().map(|usage| lock(usage).rows).sum()
+        let (job, mut rows) = (self.job(), 0);
+        for (output, usage) in job.shared.plan.outputs.iter().zip(&job.usage) {
+            rows += match output.table.as_ref().is_some_and(|table| table.sink.wants_rows()) {
+                true => usage.iter().map(|usage| lock(usage).rows).sum(),
+                false => metrics::of(&job, &output.plan).rows_out,
+            };
+        }
+        rows
     }
 
     pub fn watch(&self) {

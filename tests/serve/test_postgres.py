@@ -279,10 +279,10 @@ def test_inserts_that_run_as_jobs(db):
     db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
     db.execute("CREATE TABLE sink (n BIGINT); INSERT INTO sink VALUES (1), (2)")
     db.execute(ENDLESS.format("'rows-per-second' = '1'"))
-    db.execute("SET 'execution.runtime-mode' = 'batch'")
     assert db.execute("INSERT INTO sink SELECT n + 2 FROM sink").statusmessage == "INSERT 0 2"
     assert db.execute("SELECT SUM(n) FROM sink").fetchone() == (10,)
-    db.execute("RESET 'execution.runtime-mode'")
+    db.execute("CREATE TABLE nowhere (n INT) WITH ('connector' = 'blackhole')")
+    assert db.execute("INSERT INTO nowhere VALUES 1, 2, 3").statusmessage == "INSERT 0 3"
     db.execute(
         "EXECUTE STATEMENT SET BEGIN INSERT INTO sink VALUES (1); INSERT INTO sink VALUES (2); END"
     )

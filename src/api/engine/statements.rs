@@ -23,6 +23,9 @@ const POLL: Duration = Duration::from_millis(50);
 /// Rows that a stream writes to a table without a connector show with each checkpoint.
 const INTERVAL_FOR_STORED_TABLES: &str = "1 s";
 
+const FOLLOW_INSTEAD: &str =
+    "put SUBSCRIBE before the query to follow it, or make it a MATERIALIZED TABLE and ask that";
+
 impl Session {
     /// Takes up what other sessions have changed.
     pub(in crate::api) fn adopt_catalog(&mut self) {
@@ -46,10 +49,13 @@ impl Session {
             StatementKind::Modify(modify) => {
                 self.in_mode(true, |session| session.modify(statement, modify))
             }
-            StatementKind::Insert(inserts) => self.insert(statement, inserts),
-            StatementKind::CreateTableAs { table, query } => {
-                self.create_table_as(statement, table, query)
+            StatementKind::Insert(inserts) => {
+                self.in_mode_of_writes(statement, |session| session.insert(statement, inserts))
             }
+            StatementKind::CreateTableAs { table, query } => self
+                .in_mode_of_writes(statement, |session| {
+                    session.create_table_as(statement, table, query)
+                }),
             StatementKind::Job(on_jobs) => self.execute_on_jobs(on_jobs),
             _ if statement.changes_catalog() => self.execute_change(statement),
             _ => self.execute_here(statement),
@@ -62,6 +68,33 @@ impl Session {
         let mode = std::mem::replace(&mut self.catalog.settings.batch_mode, is_batch);
         let result = work(self);
         self.catalog.settings.batch_mode = mode;
+        result
+    }
+
+    /// Where a SELECT gives the present rows, so does one that fills a table without a connector, unless the mode has been set.
+    fn in_mode_of_writes<T>(
+        &mut self,
+        statement: &Statement,
+        work: impl FnOnce(&mut Session) -> T,
+    ) -> T {
+        const MODE: &str = "execution.runtime-mode";
+        let is_values =
+            |insert: &ast::Insert| matches!(insert.query.body, ast::QueryBody::Values(_));
+        if !self.selects_present_rows
+            || self.catalog.settings.get(MODE).is_some()
+            || matches!(statement.kind(), StatementKind::Insert(inserts) if inserts.iter().all(is_values))
+        {
+            return work(self);
+        }
+        let mut batch = self.catalog.clone();
+        let plan =
+            batch.settings.assign(MODE, "batch").and_then(|_| statement.plan(&mut batch.clone()));
+        if !plan.is_ok_and(|plan| plan.stored_outputs().len() >= plan.outputs.len()) {
+            return work(self);
+        }
+        let settings = std::mem::replace(&mut self.catalog.settings, batch.settings);
+        let result = work(self);
+        self.catalog.settings = settings;
         result
     }
 
@@ -100,8 +133,12 @@ impl Session {
 
     fn select(&mut self, statement: &Statement, query: &ast::Query) -> Result<Job> {
         statement.mirror_tables(&mut self.catalog)?;
-        let plan =
-            bind::as_written(&self.catalog, query).map_err(|error| error.at(statement.span()))?;
+        let plan = bind::as_written(&self.catalog, query).map_err(|error| {
+            let is_of_stream =
+                self.selects_present_rows && error.message().contains(bind::NEVER_ENDS);
+            let error = error.at(statement.span());
+            if is_of_stream { error.with_only_help(FOLLOW_INSTEAD) } else { error }
+        })?;
         let warnings =
             if plan.bounded { self.settle(&stored_inputs([&plan]))? } else { Vec::new() };
         // The plan as it was written may compute what no result needs, and fail on that. The job then has the last word.

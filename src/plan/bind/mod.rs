@@ -34,6 +34,7 @@ pub(crate) use self::materialized::materialized;
 pub(crate) use self::modify::modification;
 pub(crate) use self::rejects::rejects_table;
 use self::scope::{Enclosing, Scope};
+pub(crate) use self::table::NEVER_ENDS;
 use super::*;
 use crate::catalog::{self, Catalog, Namespace, Planning, Table, View};
 use crate::expr::aggregate::AGGREGATES;

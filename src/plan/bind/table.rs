@@ -8,6 +8,8 @@ use crate::formats::{CHANGE_DETAIL, change_detail_type};
 use crate::sql::ast::ColumnKind;
 use crate::types::Batch;
 
+pub(crate) const NEVER_ENDS: &str = "never ends, so batch mode would give nothing";
+
 const MAX_VIEW_DEPTH: usize = 200;
 
 /// The column in which a [database's log](Source::is_database_log) gives the key of a table that declares none.
@@ -224,8 +226,7 @@ impl Binder<'_> {
         let hints: Vec<_> = hints.iter().map(|hint| (&hint.key, &hint.value)).collect();
         let settings = &self.catalog.settings;
         if settings.batch_mode && !source.is_bounded() {
-            let message =
-                format!("table `{}` never ends, so batch mode would give nothing", table.name);
+            let message = format!("table `{}` {NEVER_ENDS}", table.name);
             return Err(Error::sql(message)
                 .at(span)
                 .help("SET 'execution.runtime-mode' = 'streaming'"));

@@ -9,7 +9,7 @@ use crate::harness::{Folder, eventually};
 
 const TOTALS: &str = "CREATE TABLE events (k STRING, n INT);
     CREATE TABLE totals (k STRING PRIMARY KEY NOT ENFORCED, n INT);
-    SET 'execution.checkpointing.interval' = '20 ms'; SET 'pipeline.name' = 'adding';";
+    SET 'execution.runtime-mode' = 'streaming'; SET 'execution.checkpointing.interval' = '20 ms'; SET 'pipeline.name' = 'adding';";
 const INSERT: &str = "INSERT INTO totals SELECT k, SUM(n) FROM events GROUP BY k";
 
 #[test]
@@ -37,6 +37,7 @@ fn a_job_outlives_its_session_and_goes_on_from_its_savepoint() {
 
     let mut server = server.reopen(&folder);
     assert_eq!(server.rows("SHOW JOBS"), "");
+    server.run("SET 'execution.runtime-mode' = 'streaming'");
     // A job that started anew would write `a` again.
     server.run("DELETE FROM totals; INSERT INTO events VALUES ('b', 5)");
     server.run(&format!(
@@ -51,6 +52,7 @@ fn a_failed_job_keeps_its_checkpoint_until_it_is_stopped() {
     let folder = Folder::new();
     let mut server = open(&folder);
     server.run("CREATE TABLE texts (t STRING); CREATE TABLE a (n INT); CREATE TABLE b (t STRING)");
+    server.run("SET 'execution.runtime-mode' = 'streaming'");
     let failing = server.start("INSERT INTO a SELECT CAST(t AS INT) FROM texts");
     let other = server.start("INSERT INTO b TABLE texts");
     server.run("INSERT INTO texts VALUES 'x'");
@@ -87,7 +89,7 @@ fn a_job_that_cannot_start_leaves_nothing() {
     server.run("CREATE TABLE f (n INT) WITH ('connector' = 'filesystem', 'path' = 'missing', 'format' = 'csv'); CREATE TABLE t (n INT)");
     server.refuses("INSERT INTO t TABLE f", "missing");
     server.refuses("CREATE MATERIALIZED TABLE m AS TABLE f", "missing");
-    server.run("CREATE TEMPORARY TABLE mine (n INT)");
+    server.run("CREATE TEMPORARY TABLE mine (n INT); SET 'execution.runtime-mode' = 'streaming'");
     server.refuses("INSERT INTO t TABLE mine", "outlives its session");
     server.refuses("CREATE MATERIALIZED TABLE m AS TABLE mine", "TEMPORARY");
     assert_eq!(

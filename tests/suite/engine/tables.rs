@@ -36,6 +36,12 @@ fn rows_are_inserted_updated_and_deleted_by_key() {
     server.refuses("UPDATE items SET prize = 4", "price");
     server.refuses("INSERT INTO items VALUES (5, 'a', 1), (CAST(NULL AS INT), 'b', 2)", "NOT NULL");
     server.run("CREATE TABLE log (line STRING); INSERT INTO log VALUES 'b', 'a'; INSERT INTO log VALUES 'b'");
+    server.run(
+        "CREATE TABLE copy AS TABLE items; INSERT INTO copy SELECT id + 1, name, price FROM copy",
+    );
+    assert_eq!(server.rows("SELECT id FROM copy"), "[3] [4]");
+    server.run("CREATE TABLE endless (n INT) WITH ('connector' = 'datagen')");
+    server.refuses("TABLE endless", "put SUBSCRIBE before");
     server.refuses("DELETE FROM log", "no PRIMARY KEY");
     drop(stream);
     let mut server = server.reopen(&folder);

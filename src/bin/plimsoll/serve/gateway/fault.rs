@@ -55,7 +55,7 @@ impl Fault {
     pub fn at(error: &Error, source: &str) -> Fault {
         let mut fault = Fault::from(error.clone());
         let pointer = format!("--> {source}:");
-        if fault.0.report.contains(&pointer) {
+        if error.script_name() == Some(source) {
             fault.0.span = error.span();
             fault.0.report = fault.0.report.replacen(&pointer, "--> input:", 1);
         }

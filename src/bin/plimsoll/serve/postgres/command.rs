@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use plimsoll::Statement;
 
@@ -57,12 +58,20 @@ pub struct Sql {
 pub struct Origin {
     script: Rc<str>,
     range: Range<usize>,
+    /// What the library calls it. No other text has the same, so an error within a view is told from one in this.
+    name: Rc<str>,
 }
 
 impl Origin {
+    fn new(script: &Rc<str>, range: Range<usize>) -> Origin {
+        static COUNT: AtomicU64 = AtomicU64::new(1);
+        let name = format!("statement {}", COUNT.fetch_add(1, Relaxed)).into();
+        Origin { script: Rc::clone(script), range, name }
+    }
+
     /// The error, with its place in the text that the client sent and not in that which the library got.
     pub fn fault(&self, error: plimsoll::Error) -> Fault {
-        let span = error.span();
+        let span = error.span().filter(|_| error.script_name() == Some(&self.name));
         let mut fault = Fault::from(error);
         let Some(Range { start: mut offset, .. }) = span else { return fault };
         let written = &self.script[self.range.clone()];
@@ -145,8 +154,9 @@ fn sql(script: &Rc<str>, tokens: &[Token]) -> Result<Command> {
         text.push_str(&token.for_flink());
         copied = token.end();
     }
-    let origin = Origin { script: Rc::clone(script), range };
-    let mut statements = Statement::parse_all("SQL", &text).map_err(|error| origin.fault(error))?;
+    let origin = Origin::new(script, range);
+    let mut statements =
+        Statement::parse_all(&origin.name, &text).map_err(|error| origin.fault(error))?;
     match statements.pop() {
         Some(statement) if statements.is_empty() => {
             Ok(Command::Sql(Sql { verb: statement.command(), statement, origin }))

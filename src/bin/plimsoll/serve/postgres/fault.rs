@@ -124,12 +124,8 @@ impl From<plimsoll::Error> for Fault {
         if !error.advice().is_empty() {
             fault.hint = Some(error.advice().join("\n"));
         }
-        // Only the printed report has the notes, such as the row that could not be read.
-        let report = error.to_string();
-        let notes: Vec<&str> =
-            report.lines().filter_map(|line| line.trim_start().strip_prefix("= note: ")).collect();
-        if !notes.is_empty() {
-            fault.detail = Some(notes.join("\n"));
+        if !error.notes().is_empty() {
+            fault.detail = Some(error.notes().join("\n"));
         }
         fault
     }
