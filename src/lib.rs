@@ -56,18 +56,23 @@
 //! | To write | See | In `examples/` |
 //! | --- | --- | --- |
 //! | A scalar or table function | [`Function`] | |
+//! | One on Arrow batches | [`Function::scalar_on_batches`], [`BatchAggregate`] | |
+//! | One that waits, with calls that overlap | [`Function::asynchronous`], [`Function::on_threads`] | |
 //! | An aggregate | [`Aggregate`] | `aggregate_in_window` |
 //! | A stateful operator, called from SQL | [`Operator`] | `own_top_n` |
 //! | A source or a sink | [`Source`], [`Sink`] | |
 //! | A source that resumes from checkpoints | [`Source::is_resumable`] | |
+//! | A rule that rewrites plans | [`Session::add_rule`], [`Plan`] | |
 //! | Timely and differential operators before and after SQL | [`Embedding`] | `between_operators` |
 //!
-//! [`Job::metrics`] and `EXPLAIN ANALYZE` tell the rows, time and state of each operator.
+//! [`Job::metrics`] and `EXPLAIN ANALYZE` tell the rows, time and state of each operator. `examples/watermark_delay.rs` is a whole
+//! experiment. [`Job::into_stream`] is for asynchronous programs.
 //!
 //! ## Rust types
 //!
 //! Rows are any serde types. A struct or a map has the columns by name, and a tuple in order. For a row
-//! of one column, the bare value will do. [`Changes::to_arrow`] gives Arrow batches instead.
+//! of one column, the bare value will do. Arrow batches go in by [`Session::create_arrow_table`] and [`Input::insert_arrow`], and
+//! come out by [`Job::final_arrow`] and [`Changes::to_arrow`].
 //!
 //! | SQL | Rust |
 //! | --- | --- |
@@ -120,4 +125,4 @@ pub use runtime::{
     EventTime, Metrics, OperatorOverview, Overview, PartitionOverview, Phase, Position, Sample,
     SavedJob, SavedOperator, SavedPartition, SavedTable, StateFolder, TableOverview, Wait,
 };
-pub use {arrow_array, differential_dataflow, timely};
+pub use {arrow_array, arrow_schema, differential_dataflow, timely};

@@ -189,6 +189,23 @@ impl Row {
         formats::write_json(&shape.names, &changes.rows, self.index, &shape.zone, out);
     }
 
+    /// One or more rows of one result as an Arrow batch.
+    pub fn to_arrow(rows: &[Row]) -> Result<RecordBatch> {
+        let is_of_first = |row: &Row| Arc::ptr_eq(&row.part.shape, &rows[0].part.shape);
+        if rows.is_empty() || !rows.iter().all(is_of_first) {
+            return Err(Error::user("a batch is made of one or more rows of one result"));
+        }
+        let (mut sources, mut picks) = (Vec::<&Batch>::new(), Vec::new());
+        for Row { part, index } in rows {
+            if !sources.last().is_some_and(|last| std::ptr::eq(*last, &part.changes.rows)) {
+                sources.push(&part.changes.rows);
+            }
+            picks.push((sources.len() - 1, *index));
+        }
+        let fields = &rows[0].part.shape.fields;
+        arrow::export(fields, &Batch::interleave(&sources, &picks, 0..fields.len()))
+    }
+
     /// Equal exactly for equal rows of one result.
     pub(super) fn packed(&self) -> Vec<u8> {
         crate::types::Rows::pack_row(&self.part.changes.rows.columns, self.index)

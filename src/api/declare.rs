@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use serde::Serialize;
 
 use super::Statement;
@@ -9,8 +10,10 @@ use super::table::quote;
 use crate::catalog::{Catalog, Supplied};
 use crate::connectors::{Sink, Source};
 use crate::error::{Error, Result, Span};
-use crate::sql::ast::ObjectName;
-use crate::types::{Batch, DataType, Field, Value, Zone, bridge};
+use crate::plan::bind;
+use crate::runtime::guarded;
+use crate::sql::ast::{CatalogStatement, ObjectName, StatementKind, TableDefinition};
+use crate::types::{Batch, DataType, Field, Value, Zone, bridge, import};
 
 /// How a program's rows become those of one table.
 #[derive(Clone)]
@@ -27,6 +30,22 @@ impl RowType {
         let context =
             |misfit| Error::from(misfit).context(format!("a row for table `{}`", self.table));
         bridge::to_row(row, &self.ty, &self.zone).map_err(context)
+    }
+
+    pub fn import(&self, batch: &RecordBatch) -> Result<Batch> {
+        let context = format!("a batch for table `{}`", self.table);
+        let places = import::arrays_for(batch.schema_ref(), &self.fields)
+            .map_err(|it| it.context(&context))?;
+        let mut columns = Vec::new();
+        for (place, field) in places.into_iter().zip(self.fields.iter()) {
+            match import::checked(batch.column(place), field) {
+                (column, None) => columns.push(column),
+                (_, Some((row, error))) => {
+                    return Err(error.context(format!("{context}, row {}", row + 1)));
+                }
+            }
+        }
+        Ok(Batch::new(columns, batch.num_rows()))
     }
 
     pub fn types(&self) -> Vec<DataType> {
@@ -52,11 +71,27 @@ pub(super) fn declare(
     columns: &str,
     make: impl FnOnce(RowType) -> Result<Backing>,
 ) -> Result<()> {
-    let mut changed = catalog.clone();
+    declare_adjusted(catalog, name, columns, |_| Ok(()), make)
+}
+
+/// Likewise with the definition that `adjust` makes of the declared one.
+pub(super) fn declare_adjusted(
+    catalog: &mut Catalog,
+    name: &str,
+    columns: &str,
+    adjust: impl FnOnce(&mut TableDefinition) -> Result<()>,
+    make: impl FnOnce(RowType) -> Result<Backing>,
+) -> Result<()> {
+    let list = if columns.trim().is_empty() { String::new() } else { format!("({columns})") };
+    let statement = Statement::parse(&format!("CREATE TABLE {} {list}", quote(name)))?;
+    let StatementKind::Catalog(CatalogStatement::CreateTable(create)) = statement.kind() else {
+        return Err(Error::sql("expected the declarations of columns").at(statement.span()));
+    };
+    let (mut create, mut changed) = (create.clone(), catalog.clone());
     // Other sessions, and the next run of a server, do not have the program's table.
-    let temporary = if catalog.is_shared { "TEMPORARY " } else { "" };
-    Statement::parse(&format!("CREATE {temporary}TABLE {} ({columns})", quote(name)))?
-        .define(&mut changed)?;
+    create.temporary = catalog.is_shared;
+    adjust(&mut create.definition)?;
+    guarded(|| changed.execute(&CatalogStatement::CreateTable(create), &bind::Checker))?;
     let object = ObjectName { parts: vec![name.to_owned()], span: Span::default() };
     changed.supply(&object, |fields| {
         let shared: Arc<[Field]> = fields.clone().into();

@@ -19,6 +19,7 @@ use crate::dataflow::embedding::{self, Timed};
 use crate::dataflow::{Control, RowFaults, Shared};
 use crate::error::{Error, Result};
 use crate::plan::{Operator, Scan};
+use crate::runtime::{Metrics, metrics_of_operator};
 use crate::types::{Batch, DataType, Value, Zone, bridge};
 
 /// Runs SQL on differential collections, inside a dataflow of your own.
@@ -52,6 +53,17 @@ impl Health {
     /// The first error, if there has been one. Time goes on after it, but results are missing.
     pub fn check(&self) -> Result<()> {
         self.shared.control.error().cloned().map_or(Ok(()), Err)
+    }
+
+    /// What each operator has done on this worker, each after its inputs. Their time is not measured, since timely's log is
+    /// the program's own.
+    pub fn metrics(&self) -> Vec<Metrics> {
+        self.shared
+            .plan
+            .nodes()
+            .iter()
+            .map(|node| metrics_of_operator(&self.shared, node, None))
+            .collect()
     }
 
     /// How many rows have been dropped for being late.

@@ -9,14 +9,14 @@ use serde::de::DeserializeOwned;
 use super::aggregate::{Aggregate, Starter};
 use super::operator::{Erased, Operator};
 use crate::error::Result;
-use crate::expr::user::{Body, Types, UserFunction};
+use crate::expr::user::{Body, ComputeAll, Types, UserFunction, parameter};
 use crate::sql::parse_type;
 use crate::types::bridge::{self, Misfit};
-use crate::types::{DataType, Field, Value};
+use crate::types::{DataType, Value};
 
 /// A function for [`Session::register_function`](crate::Session::register_function).
 ///
-/// Its SQL types are given as text, the `parameters` as a list such as `"STRING, INT"`. It takes one
+/// Its SQL types are given as text, the `parameters` as a list such as `"STRING, INT"`, or `"*"` for any. It takes one
 /// argument as it is, and several as a tuple. If one is NULL and its Rust type is no `Option`, the
 /// function is not called: the result is NULL or no rows, and an aggregate skips the row. To fail,
 /// return a `Result<_, String>`. A failure or a panic ends the job with an error. Equal arguments
@@ -39,7 +39,8 @@ use crate::types::{DataType, Field, Value};
 pub struct Function {
     parameters: String,
     result: String,
-    body: Body,
+    pub(super) body: Body,
+    pub(super) on_batches: Option<Arc<ComputeAll>>,
 }
 
 /// The arguments of one call, as Rust values. None if a NULL has no place in them.
@@ -54,6 +55,10 @@ pub(super) fn arguments<A: DeserializeOwned>(
 }
 
 impl Function {
+    pub(super) fn new(parameters: &str, result: String, body: Body) -> Function {
+        Function { parameters: parameters.to_owned(), result, body, on_batches: None }
+    }
+
     /// One that gives a value of the type `result`.
     pub fn scalar<A, R>(
         parameters: &str,
@@ -67,11 +72,7 @@ impl Function {
         let compute = move |row: &Value, types: &Types| {
             Ok(bridge::to_value(&arguments(row, types)?.map(&body), &types.output, &types.zone)?)
         };
-        Function {
-            parameters: parameters.to_owned(),
-            result: result.to_owned(),
-            body: Body::Scalar(Arc::new(compute)),
-        }
+        Function::new(parameters, result.to_owned(), Body::Scalar(Arc::new(compute)))
     }
 
     /// One that gives any number of rows with these `columns`, such as `"word STRING, length INT"`.
@@ -93,20 +94,25 @@ impl Function {
             ))
         };
         let result = format!("ARRAY<ROW({columns})>");
-        Function { parameters: parameters.to_owned(), result, body: Body::Table(Arc::new(compute)) }
+        Function::new(parameters, result, Body::Table(Arc::new(compute)))
     }
 
     /// The aggregate `A`, whose value has the type `result`.
     pub fn aggregate<A: Aggregate>(parameters: &str, result: &str) -> Function {
         let body = Body::Aggregate(Arc::new(Starter::<A>(PhantomData)));
-        Function { parameters: parameters.to_owned(), result: result.to_owned(), body }
+        Function::new(parameters, result.to_owned(), body)
     }
 
     /// A stateful operator, called as `FROM f(TABLE t PARTITION BY k)`. Its result has the columns of
-    /// the key, and then these.
+    /// the key, and then these. [`Operator`] has the other forms of its call.
     pub fn operator(columns: &str, operator: impl Operator) -> Function {
+        Function::operator_with("", columns, operator)
+    }
+
+    /// Likewise one that takes constants after its tables, which [`Context::arguments`](crate::Context::arguments) gives it.
+    pub fn operator_with(parameters: &str, columns: &str, operator: impl Operator) -> Function {
         let body = Body::Operator(Arc::new(Erased(operator)));
-        Function { parameters: String::new(), result: format!("ROW({columns})"), body }
+        Function::new(parameters, format!("ROW({columns})"), body)
     }
 
     pub(super) fn bind(self) -> Result<UserFunction> {
@@ -117,9 +123,14 @@ impl Function {
             c == ',' && depth == 0
         };
         let types = self.parameters.split(ends).filter(|text| !text.trim().is_empty());
-        let parameter =
-            |(text, number)| Ok(Field::new(format!("argument {number}"), parse_type(text)?));
-        let parameters = types.zip(1..).map(parameter).collect::<Result<_>>()?;
-        Ok(UserFunction { parameters, result: parse_type(&self.result)?, body: self.body })
+        let declared =
+            types.zip(1..).map(|(text, number)| Ok(parameter(number, parse_type(text)?)));
+        let parameters = if self.parameters.trim() == "*" {
+            None
+        } else {
+            Some(declared.collect::<Result<_>>()?)
+        };
+        let Function { body, on_batches, .. } = self;
+        Ok(UserFunction { parameters, result: parse_type(&self.result)?, body, on_batches })
     }
 }

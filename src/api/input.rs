@@ -2,14 +2,20 @@
 
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use serde::Serialize;
 
 use super::declare::RowType;
 use crate::connectors::handed::{Channel, Entry};
 use crate::error::{Error, Result};
+use crate::types::{Batch, Value, arrow};
 
 /// Stands for the position of a partition whose checkpoint has none, until its source marks one.
 pub(super) const UNKNOWN_POSITION: u64 = u64::MAX;
+
+/// A batch of no more rows is given row by row.
+const FEW_ROWS: usize = 256;
 
 /// Hands rows and watermarks to a table. Dropping it ends the table, or during a panic fails its jobs.
 ///
@@ -58,14 +64,46 @@ impl Input {
         self.give(Entry::Change(self.rows.value(&row)?, 1))
     }
 
+    /// Adds the rows of a batch, which has each of the table's columns under its name. It shares the batch's buffers, as
+    /// [`create_arrow_table`](crate::Session::create_arrow_table) does. If a value does not fit, it adds none.
+    pub fn insert_arrow(&mut self, batch: &RecordBatch) -> Result<()> {
+        let rows = self.rows.import(batch)?;
+        // Each batch is a chunk of its own, and a round has only a few of those.
+        if self.start.is_none() && rows.len > FEW_ROWS {
+            return self.give(Entry::Rows(rows));
+        }
+        self.give_each(&rows, 1)
+    }
+
+    /// Takes back the rows of a batch.
+    pub fn delete_arrow(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.check_updating()?;
+        self.give_each(&self.rows.import(batch)?, -1)
+    }
+
+    /// The table's columns.
+    pub fn arrow_schema(&self) -> SchemaRef {
+        arrow::schema(&self.rows.fields)
+    }
+
+    fn give_each(&mut self, rows: &Batch, weight: i64) -> Result<()> {
+        (0..rows.len)
+            .try_for_each(|row| self.give(Entry::Change(Value::List(rows.row(row).into()), weight)))
+    }
+
     /// Takes back a row that was added.
     pub fn delete(&mut self, row: impl Serialize) -> Result<()> {
+        self.check_updating()?;
+        self.give(Entry::Change(self.rows.value(&row)?, -1))
+    }
+
+    fn check_updating(&self) -> Result<()> {
         if !self.is_updating {
             return Err(Error::data(format!("table `{}` is insert-only", self.rows.table)).help(
                 "make it with `create_updating_input`, or have its source say `is_updating`",
             ));
         }
-        self.give(Entry::Change(self.rows.value(&row)?, -1))
+        Ok(())
     }
 
     /// Says that no more rows will come with a time up to this one, in milliseconds since 1970.

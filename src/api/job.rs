@@ -14,10 +14,12 @@ use crate::connectors::{Changelog, Remark};
 use crate::error::{Error, Result, conceal};
 use crate::plan::JobPlan;
 use crate::runtime::{Durable, Handle, Message, Metrics, Received, RunOptions, Running};
-use crate::types::{Batch, Field, Zone};
+use crate::types::Batch;
 
 /// How often a step asks whether the job has come to rest, if the job says nothing.
 const POLL: Duration = Duration::from_millis(5);
+
+const ASKING_PERIOD: Duration = Duration::from_millis(100);
 
 /// After how long without a row a call gives up that may be waiting for its own caller.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -63,6 +65,9 @@ pub struct Job {
     /// Those rows, while no call has given them.
     table: Box<FinalTable>,
     failure: Option<Error>,
+    /// See [`stop_waiting_when`](Self::stop_waiting_when), and when that was last asked.
+    should_stop_waiting: Option<Box<dyn Fn() -> bool + Send>>,
+    asked_at: Option<Instant>,
     /// Whether another thread may end it.
     has_stopper: AtomicBool,
 }
@@ -178,13 +183,14 @@ impl Job {
             holds_table: false,
             table: Box::default(),
             failure: None,
+            should_stop_waiting: None,
+            asked_at: None,
             has_stopper: AtomicBool::new(false),
         }
     }
 
     /// One whose whole result is known.
-    pub(super) fn of_rows(fields: &[Field], rows: Batch, zone: &Zone) -> Job {
-        let shape = Shape::new(fields, zone, &[]);
+    pub(super) fn of_rows(shape: Arc<Shape>, rows: Batch) -> Job {
         let mut job = Job::without_rows(Some(Arc::clone(&shape)));
         if rows.len > 0 {
             let changes = Changes::new(vec![Changelog { rows, kinds: None }], &shape);
@@ -195,6 +201,25 @@ impl Job {
 
     pub(super) fn say_first(&mut self, events: impl DoubleEndedIterator<Item = Event>) {
         events.rev().for_each(|event| self.first_events.push_front(event));
+    }
+
+    pub(super) fn shape(&self) -> Option<&Shape> {
+        self.shape.as_deref()
+    }
+
+    /// Has each call that waits ask `should_stop` about ten times a second, on the caller's thread. Once that says true, the call
+    /// fails with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped). The job goes on, and a later call takes up where that one was.
+    pub fn stop_waiting_when(&mut self, should_stop: impl Fn() -> bool + Send + 'static) {
+        self.should_stop_waiting = Some(Box::new(should_stop));
+    }
+
+    fn check_waiting(&mut self) -> Result<()> {
+        let Some(should_stop) = &self.should_stop_waiting else { return Ok(()) };
+        if self.asked_at.is_some_and(|asked_at| asked_at.elapsed() < ASKING_PERIOD) {
+            return Ok(());
+        }
+        self.asked_at = Some(Instant::now());
+        if should_stop() { Err(Error::stopped("stopped waiting for the job")) } else { Ok(()) }
     }
 
     pub(super) fn handle(&self) -> Option<&Handle> {
@@ -270,8 +295,14 @@ impl Job {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             self.running.as_ref().inspect(|running| running.release_input(true));
-            if let Some(event) = self.receive(deadline) {
-                return event;
+            self.check_waiting()?;
+            let next_asking =
+                self.should_stop_waiting.as_ref().map(|_| Instant::now() + ASKING_PERIOD);
+            let until = deadline.into_iter().chain(next_asking).min();
+            match self.receive(until) {
+                Some(Ok(Event::TimedOut)) if until != deadline => {}
+                Some(event) => return event,
+                None => {}
             }
         }
     }
@@ -410,6 +441,7 @@ impl Job {
     pub(crate) fn next_caused_event(&mut self) -> Result<Event> {
         let mut silence = Silence::default();
         loop {
+            self.check_waiting()?;
             if silence.is_long(self) {
                 self.check_sources()?;
             }

@@ -1,27 +1,32 @@
 //! The public library. All that is public stays compatible, so there is little of it.
 
 mod aggregate;
+mod batch_functions;
 mod changes;
 mod declare;
 mod embedding;
 mod engine;
 mod expr;
 mod final_table;
+mod frames;
 mod functions;
 mod input;
 mod inspecting;
 mod job;
 mod monitor;
 mod operator;
+mod plans;
 mod resuming;
 mod schema;
 mod session;
 mod sink;
 mod source;
 mod statement;
+mod stream;
 mod table;
 
 pub use aggregate::Aggregate;
+pub use batch_functions::BatchAggregate;
 pub use changes::{Change, Changes, Row, escape_formula};
 pub use embedding::{Embedding, Health};
 pub use engine::{ClientRights, Engine, JobStatus, NamedJob};
@@ -31,6 +36,7 @@ pub use input::Input;
 pub use job::{Event, Job, Status, Stopper};
 pub use monitor::Monitor;
 pub use operator::{Context, Operator};
+pub use plans::{Plan, Rewriter};
 pub use schema::{Cell, Column, Parameter, Signature, SqlType, TableInfo, TableKind};
 pub use session::{Outcome, Session};
 pub use sink::Sink;

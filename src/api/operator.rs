@@ -14,7 +14,14 @@ use crate::types::{Batch, Value, bridge};
 /// An algorithm of your own in the middle of a query: see
 /// [`Function::operator`](crate::Function::operator).
 ///
-/// Each key has a state, on one worker. No row is dropped for being late before it gets here.
+/// Each key has a state, on one worker. No row is dropped for being late before it gets here, unless the call asks for time:
+///
+/// | In the call | Effect |
+/// | --- | --- |
+/// | `TABLE t PARTITION BY k ORDER BY ts`, or `ORDER BY (ts, n DESC)` | The changes come in that order. On a stream it must begin with a time attribute, and rows wait for the watermark |
+/// | `TABLE a PARTITION BY k, TABLE b PARTITION BY k` | [`Input`](Self::Input) is `(Option<A>, Option<B>)`, one of which is there. The result has the key once |
+/// | `TABLE t, 10, 'text'` | Constants, for an operator of [`Function::operator_with`](crate::Function::operator_with) |
+/// | `on_time => DESCRIPTOR(ts)` | Each change and each timer is a turn of its own, at its [time](Context::time). The result gets that as the time attribute `rowtime`, so windows can follow. Late rows are dropped, and [`RETRACTS`](Self::RETRACTS) must be false |
 ///
 /// ```
 /// use plimsoll::{Context, Function, Operator, Session};
@@ -91,6 +98,18 @@ impl<T: Serialize> Context<'_, T> {
         *self.turn.own_watermarks.get(change)?
     }
 
+    /// The constants of the call: one as it is, and several as a tuple. If they are no `A`, this gives None and the job fails.
+    pub fn arguments<A: DeserializeOwned>(&mut self) -> Option<A> {
+        let Turn { call, types, failure, .. } = &mut *self.turn;
+        let arguments = bridge::from_row(&call.arguments, &call.parameters, &types.zone);
+        arguments.map_err(|misfit| failure.get_or_insert(misfit.into())).ok()
+    }
+
+    /// Under `on_time`, the time of the change in hand, or else the one that it has asked to be woken at.
+    pub fn time(&self) -> Option<i64> {
+        self.turn.time
+    }
+
     /// Adds a row to the result.
     pub fn insert(&mut self, row: &T) {
         self.emit(row, 1);
@@ -148,7 +167,10 @@ impl<O: Operator> KeyProcess for Key<O> {
     fn update(&mut self, changes: &Batch, rows: &[u32], turn: &mut Turn) -> Result<(), BoxError> {
         let change = |&row: &u32| {
             let values = Value::List(
-                changes.columns.iter().map(|column| column.value(row as usize)).collect(),
+                changes.columns[..turn.call.columns]
+                    .iter()
+                    .map(|column| column.value(row as usize))
+                    .collect(),
             );
             bridge::from_row(&values, &turn.types.input, &turn.types.zone)
                 .map(|it| (it, changes.weight(row as usize)))

@@ -8,7 +8,7 @@ use super::statement::Prepared;
 use super::table::quote;
 use super::{Engine, Event, Function, Job, NamedJob, Statement, Table};
 use crate::catalog::Catalog;
-use crate::error::{Error, Result, Span};
+use crate::error::{BoxError, Error, Result, Span};
 use crate::plan::JobPlan;
 use crate::runtime::{Cluster, Roster, RunOptions, Secret, guarded};
 use crate::sql::ast::{self, StatementKind};
@@ -52,6 +52,7 @@ pub struct Session {
     pub(super) engine: Engine,
     /// The version of a shared catalog that it has adopted.
     pub(super) catalog_version: u64,
+    pub(super) lookups: super::engine::Lookups,
     pub(super) selects_present_rows: bool,
     /// While it runs a statement of a server's init script that is to be run only once: what that is known by.
     pub(super) init_statement: Option<String>,
@@ -91,10 +92,16 @@ impl Session {
             cluster_secret: None,
             engine,
             catalog_version: 0,
+            lookups: Default::default(),
             selects_present_rows: false,
             init_statement: None,
             ends_script: true,
         }
+    }
+
+    pub(super) fn catalog_to_change(&mut self) -> &mut Catalog {
+        self.lookups.clear();
+        &mut self.catalog
     }
 
     /// The engine that runs its materialized tables.
@@ -110,6 +117,7 @@ impl Session {
 
     /// Does what `SET 'key' = 'value'` does. Gives a note if the setting has no effect here.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
+        self.lookups.clear();
         self.catalog.set(&ast::Property {
             key: key.to_owned(),
             value: value.to_owned(),
@@ -193,8 +201,20 @@ impl Session {
     pub fn register_function(&mut self, name: &str, function: Function) -> Result<()> {
         let function =
             function.bind().map_err(|error| error.context(format!("the function `{name}`")))?;
+        self.lookups.clear();
         self.catalog.register(name, function);
         Ok(())
+    }
+
+    /// Has `CREATE FUNCTION f AS 'module.name' LANGUAGE PYTHON` ask `load` for that function, unless one is registered under
+    /// that name. The clients of an [`Engine`] may do so only if they have [the right](crate::ClientRights::code).
+    pub fn load_python_with(
+        &mut self,
+        load: impl Fn(&str) -> Result<Function, BoxError> + Send + Sync + 'static,
+    ) {
+        self.catalog.python = Some(Arc::new(move |identifier| {
+            Error::from_user(&format_args!("loading '{identifier}'"), || load(identifier))?.bind()
+        }));
     }
 
     /// Refuses queries on the `stdin` connector. That is for a program which reads standard input
@@ -362,7 +382,7 @@ impl Session {
         self.describe(statement, JobPlan::to_dot)
     }
 
-    fn describe(
+    pub(super) fn describe(
         &mut self,
         statement: &Statement,
         show: fn(&JobPlan) -> String,
@@ -371,7 +391,7 @@ impl Session {
             return self.execute(statement).map(|_| None);
         }
         self.adopt_catalog();
-        guarded(|| Ok(statement.plan_to_explain(&mut self.catalog)?.map(|plan| show(&plan))))
+        guarded(|| Ok(statement.plan_to_explain(self.catalog_to_change())?.map(|plan| show(&plan))))
     }
 }
 

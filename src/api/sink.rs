@@ -68,7 +68,7 @@ impl Session {
     /// Creates a table whose `INSERT`s go to `sink`. `columns` is what stands between the
     /// parentheses of `CREATE TABLE`.
     pub fn create_sink(&mut self, name: &str, columns: &str, sink: impl Sink) -> Result<()> {
-        declare(&mut self.catalog, name, columns, |rows| {
+        declare(self.catalog_to_change(), name, columns, |rows| {
             Ok(Backing::Sink(Arc::new(UserSink {
                 sink: Arc::new(Mutex::new(sink)),
                 name: format!("the sink of table `{name}`"),

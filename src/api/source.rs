@@ -153,7 +153,7 @@ impl Session {
         columns: &str,
         rows: impl IntoIterator<Item: Serialize>,
     ) -> Result<()> {
-        declare(&mut self.catalog, name, columns, |row_type| {
+        declare(self.catalog_to_change(), name, columns, |row_type| {
             Ok(Backing::Source(Arc::new(Values(row_type.batch(rows)?))))
         })
     }
@@ -171,7 +171,7 @@ impl Session {
 
     fn input(&mut self, name: &str, columns: &str, is_updating: bool) -> Result<Input> {
         let mut input = None;
-        declare(&mut self.catalog, name, columns, |rows| {
+        declare(self.catalog_to_change(), name, columns, |rows| {
             let channel = Channel::new(format!("table `{name}`"), rows.types(), false);
             input = Some(Input::new(Arc::clone(&channel), rows, is_updating, None));
             Ok(Backing::Source(Arc::new(Handed { channel, is_updating })))
@@ -181,7 +181,7 @@ impl Session {
 
     /// Creates a table that queries read from `source`.
     pub fn create_source(&mut self, name: &str, columns: &str, source: impl Source) -> Result<()> {
-        declare(&mut self.catalog, name, columns, |rows| {
+        declare(self.catalog_to_change(), name, columns, |rows| {
             Ok(Backing::Source(Arc::new(UserSource { source: Arc::new(source), rows })))
         })
     }

@@ -155,6 +155,18 @@ impl Statement {
         }
     }
 
+    /// Whether it defines a view or a materialized table whatever that was before.
+    pub(super) fn replaces(&self) -> bool {
+        let mode = match self.kind() {
+            ast::StatementKind::Catalog(ast::CatalogStatement::CreateView(create)) => create.mode,
+            ast::StatementKind::Materialized(ast::MaterializedStatement::Create(create)) => {
+                create.table.mode
+            }
+            _ => return false,
+        };
+        mode == ast::CreateMode::OrReplace
+    }
+
     /// Whether its effect ends with its session.
     pub(super) fn is_for_its_session(&self) -> bool {
         match self.kind() {
@@ -193,11 +205,6 @@ impl Statement {
         let prepared = prepare(catalog, &self.0);
         catalog.parameters = around;
         prepared
-    }
-
-    /// For one that only changes the catalog.
-    pub(super) fn define(&self, catalog: &mut Catalog) -> Result<()> {
-        guarded(|| self.prepare(catalog)).map(drop)
     }
 
     /// For one that must run a job.

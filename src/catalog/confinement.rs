@@ -14,7 +14,7 @@ use crate::storage::{Location, S3Settings};
 
 /// The options whose keys end in one of these name a file.
 const FILE_OPTIONS: [&str; 9] = [
-    "warehouse",
+    ".path",
     ".location",
     ".key.file",
     ".assertion.file",
@@ -40,6 +40,7 @@ pub(crate) struct Confinement {
     pub files: Option<PathBuf>,
     pub savepoints: PathBuf,
     pub allows_environment: bool,
+    pub allows_code: bool,
 }
 
 fn refusal(what: &str) -> Error {
@@ -50,12 +51,16 @@ fn refusal(what: &str) -> Error {
 impl Confinement {
     /// Checks options, and puts the root before each relative path.
     pub fn admit(&self, options: &mut [Property]) -> Result<()> {
-        let is_iceberg = options.iter().any(|option| {
+        let is_iceberg = |option: &&Property| {
             ["connector", "type"].contains(&&*option.key)
                 && option.value.trim().eq_ignore_ascii_case("iceberg")
-        });
+        };
+        if let Some(option) = options.iter().find(is_iceberg) {
+            // Its metadata can name any file as the table's.
+            return Err(refusal("give the options of an Iceberg table or catalog").at(&option.span));
+        }
         for option in options {
-            let admitted = self.option(&option.key.to_lowercase(), &option.value, is_iceberg);
+            let admitted = self.option(&option.key.to_lowercase(), &option.value);
             option.value = admitted.map_err(|error| {
                 error.context(format!("the option '{}'", option.key)).at(&option.span)
             })?;
@@ -63,28 +68,20 @@ impl Confinement {
         Ok(())
     }
 
-    fn option(&self, key: &str, value: &str, is_iceberg: bool) -> Result<String> {
-        let is_file = ["path", "connector.path"].contains(&key)
+    fn option(&self, key: &str, value: &str) -> Result<String> {
+        let is_file = ["path", "location"].contains(&key)
             || FILE_OPTIONS.iter().any(|end| key.ends_with(end));
         let is_address = key.ends_with("url") || key == "default-database";
         let names_files = is_file || key.ends_with("import-paths");
         if value.contains("${env:") || value.contains("${file:") {
             // What a reference stands for is not known until it is used, and could be any path.
-            if names_files || is_address || is_iceberg && key.starts_with("catalog-") {
-                return Err(refusal("give a path or a URL by reference"));
+            if names_files || is_address || ["connector", "type"].contains(&key) {
+                return Err(refusal("give a path, a URL or a connector by reference"));
             }
             return self.references(value);
         }
         if CODE_OPTIONS.iter().any(|part| key.contains(part)) {
             Err(refusal("have the server run other programs"))
-        } else if is_iceberg && key == "uri" {
-            // Its server could name any local file as a table's.
-            Err(refusal("use a REST catalog of their own"))
-        } else if is_iceberg
-            && key.starts_with("catalog-")
-            && (value.contains("..") || value.contains('/'))
-        {
-            Err(refusal("use a path as a name"))
         } else if is_file {
             self.path(value)
         } else if names_files {
@@ -166,5 +163,7 @@ impl Confinement {
 fn within(root: &Path, path: &Path) -> Option<PathBuf> {
     let resolved = Location::Local(root.join(path)).resolved();
     let goes_up = resolved.components().any(|part| part == Component::ParentDir);
-    (resolved.starts_with(root) && !goes_up).then_some(resolved)
+    // What a URI has spelt with percent signs must not become a reference.
+    let has_reference = resolved.to_string_lossy().contains("${");
+    if resolved.starts_with(root) && !goes_up && !has_reference { Some(resolved) } else { None }
 }

@@ -104,6 +104,20 @@ impl Catalog {
         binder: &dyn Binder,
     ) -> Result<()> {
         self.view_columns(&view, binder)?;
+        let has_options = |word: &String| {
+            word.to_uppercase().contains("OPTIONS") && word.contains('(') && !word.starts_with('\'')
+        };
+        if self.confinement.is_some()
+            && !temporary
+            && crate::sql::words(view.query.span.text()).iter().any(has_options)
+        {
+            // The operator's own jobs may come to read the view, and nothing would check the hint then.
+            return Err(Error::sql(
+                "a client's view cannot have an OPTIONS hint, unless it is TEMPORARY",
+            )
+            .at(&view.query.span)
+            .help("create a table with those options"));
+        }
         let (view, name_was_in_use) = (Arc::new(view), self.visible(&path).is_some());
         self.shelf(temporary).insert(path, Object::View(Arc::clone(&view)));
         if name_was_in_use {
@@ -178,8 +192,11 @@ impl Catalog {
         check_physical(columns, partitioned_by, "PARTITIONED BY")?;
         let key: Vec<_> = primary_key.iter().map(|name| &*name.text).collect();
         for column in columns {
-            if let ColumnKind::Physical { nullable, .. } = &mut column.kind {
+            if let ColumnKind::Physical { ty, nullable, .. } = &mut column.kind {
                 *nullable &= !key.contains(&&*column.name.text);
+                if self.is_shared {
+                    *ty = ty.declarable();
+                }
             }
         }
         if !key.is_empty() {
@@ -189,6 +206,9 @@ impl Catalog {
         set_options(options, &written);
         let table = Table::new(path.name.clone(), definition);
         binder.table_columns(self, &table)?;
+        if self.is_shared {
+            super::saved::check_reads_back(path, &table)?;
+        }
         Ok(table)
     }
 }

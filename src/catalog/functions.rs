@@ -7,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::expr::user::UserFunction;
 use crate::sql::ast::{CreateMode, Name, ObjectKind, ObjectName};
 
+pub(crate) type Loader = dyn Fn(&str) -> Result<UserFunction> + Send + Sync;
+
 pub(super) fn key(name: &ObjectName) -> String {
     name.parts.last().map(|name| name.to_uppercase()).unwrap_or_default()
 }
@@ -27,6 +29,24 @@ impl Catalog {
         self.functions.keys().map(String::as_str)
     }
 
+    /// Registers the function of a Python module under its identifier, unless that has been done.
+    pub(super) fn load_python(&mut self, identifier: &str) -> Result<()> {
+        if self.registered.contains_key(identifier) {
+            return Ok(());
+        }
+        let Some(load) = &self.python else {
+            return Err(Error::sql("this program cannot load functions written in Python")
+                .help("the Python package installs a `plimsoll` command that can: run `pip install ./python` in plimsoll's repository"));
+        };
+        if self.confinement.as_ref().is_some_and(|confinement| !confinement.allows_code) {
+            return Err(Error::sql("clients may not load code")
+                .help("the operator can create the function in the server's INIT.sql, or start it with --allow-code"));
+        }
+        let function = Arc::new(load(identifier)?);
+        self.registered.insert(identifier.to_owned(), function);
+        Ok(())
+    }
+
     pub(super) fn create_function(
         &mut self,
         name: &ObjectName,
@@ -35,13 +55,13 @@ impl Catalog {
     ) -> Result<()> {
         let Some(function) = self.registered.get(&identifier.text) else {
             let message = format!(
-                "no function is registered as '{}', and functions written in Java, Scala or Python cannot be loaded",
+                "no function is registered as '{}', and functions written in Java or Scala cannot be loaded",
                 identifier.text
             );
             return Err(Error::sql(message)
                 .at(&identifier.span)
                 .suggest(&identifier.text, self.registered.keys())
-                .help("write it in Rust, and give it to `Session::register_function`")
+                .help("write it in Python and add LANGUAGE PYTHON, or in Rust and give it to `Session::register_function`")
                 .help("SHOW FUNCTIONS lists those that are built in"));
         };
         match self.functions.get(&key(name)) {

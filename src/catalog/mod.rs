@@ -59,6 +59,10 @@ pub(crate) struct Catalog {
     registered: BTreeMap<String, Arc<UserFunction>>,
     /// The same by the names that SQL knows, in upper case.
     functions: BTreeMap<String, Arc<UserFunction>>,
+    /// Makes the function for the identifier of a `LANGUAGE PYTHON`.
+    pub python: Option<Arc<functions::Loader>>,
+    /// The program's rules for rewriting plans. Their type is the planner's, which is a later layer.
+    pub rules: Vec<Arc<dyn std::any::Any + Send + Sync>>,
     /// What `USE` chose.
     namespace: Namespace,
     catalogs: BTreeMap<String, Container>,
@@ -182,6 +186,8 @@ impl Default for Catalog {
             parameters: Arc::default(),
             registered: BTreeMap::new(),
             functions: BTreeMap::new(),
+            python: None,
+            rules: Vec::new(),
             catalogs: [(namespace.catalog.clone(), containers::in_memory(&namespace))].into(),
             databases: [(namespace.clone(), Container::default())].into(),
             namespace,
@@ -261,7 +267,11 @@ impl Catalog {
             CreateDatabase(create) => self.create_database(create)?,
             CreateTable(create) => self.create_table(create, binder)?,
             CreateView(create) => self.create_view(create, binder)?,
-            CreateFunction { name, mode, identifier } => {
+            CreateFunction { name, mode, identifier, is_python } => {
+                if *is_python {
+                    self.load_python(&identifier.text)
+                        .map_err(|error| error.at(&identifier.span))?;
+                }
                 self.create_function(name, *mode, identifier)?
             }
             Alter { kind, name, if_exists, .. } if *if_exists && !self.exists(*kind, name) => {}

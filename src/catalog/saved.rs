@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::materialized::{Materialized, RefreshFacts};
 use super::show_create::table_body;
 use super::{Catalog, Container, Namespace, Object, Path, Settings, Table, View, containers};
-use crate::connectors::{Layout, StoredTable, catalog_server};
+use crate::connectors::{CatalogServer, FoundTable, Layout, StoredTable, catalog_server};
 use crate::error::{Error, Result, Span};
 use crate::sql;
 use crate::sql::ast::{self, CatalogStatement, Name, Property, StatementKind, TableDefinition};
@@ -148,7 +148,7 @@ fn save(path: &Path, object: &Object, is_temporary: bool) -> Option<SavedObject>
     let definition = match object {
         Object::Table(table) if table.supplied.is_some() => return None,
         Object::Table(table) => Definition::Table {
-            body: table_body(&TableDefinition { options: Vec::new(), ..table.definition.clone() }),
+            body: body_of(table),
             options: pairs(&table.definition.options),
             stored: table.stored.as_ref().map(|stored| (stored.id.clone(), stored.layout.clone())),
             materialized: table.materialized.as_ref().map(|it| {
@@ -176,6 +176,42 @@ fn parse(path: &Path, text: &str) -> Result<StatementKind> {
         .ok_or_else(|| Error::data(format!("`{}` has no definition", path.name)))
 }
 
+fn parse_body(path: &Path, body: &str) -> Result<TableDefinition> {
+    match parse(path, &format!("CREATE TABLE t {body}"))? {
+        StatementKind::Catalog(CatalogStatement::CreateTable(create)) => Ok(create.definition),
+        _ => Err(Error::data(format!("the definition of `{}` is no table's", path.name))),
+    }
+}
+
+fn body_of(table: &Table) -> String {
+    table_body(&TableDefinition { options: Vec::new(), ..table.definition.clone() })
+}
+
+/// Refuses a table with which the server's next start would fail, as one whose query has given it a type that SQL cannot write.
+pub(super) fn check_reads_back(path: &Path, table: &Table) -> Result<()> {
+    let read_back =
+        parse_body(path, &body_of(table)).map(|it| Table::new(String::new(), it).physical_fields());
+    if read_back.is_ok_and(|fields| fields == table.physical_fields()) {
+        return Ok(());
+    }
+    Err(Error::sql(format!("a column of `{}` has a type that cannot be declared", path.name))
+        .at(&table.definition.span)
+        .help("CAST it, as each NULL within a collection or a ROW must be"))
+}
+
+/// Stands for the server of a catalog whose options cannot be used at this start, so that the rest of the engine still works.
+struct Unusable(Error);
+
+impl CatalogServer for Unusable {
+    fn databases(&self) -> Result<Vec<String>> {
+        Err(self.0.clone())
+    }
+
+    fn tables(&self, _: &str, _: Option<&[String]>) -> Result<Vec<FoundTable>> {
+        Err(self.0.clone())
+    }
+}
+
 fn parse_query(path: &Path, text: &str) -> Result<ast::Query> {
     match parse(path, text)? {
         StatementKind::Query(query) => Ok(*query),
@@ -194,14 +230,16 @@ impl Restoring<'_> {
             let kind = container.option(containers::TYPE).map_or("", |kind| &kind.value);
             let server =
                 catalog_server(kind, &container.options, &Span::default(), &catalog.settings.s3);
-            container.server =
-                server.map_err(|error| error.context(format!("the catalog `{name}`")))?;
+            container.server = server.unwrap_or_else(|error| {
+                Some(Arc::new(Unusable(error.context(format!("the catalog `{name}`")))))
+            });
             catalog.catalogs.insert(name.clone(), container);
         }
         for (name, identifier) in &saved.functions {
-            if let Some(function) = catalog.registered.get(identifier) {
-                catalog.functions.insert(name.clone(), Arc::clone(function));
-            }
+            catalog.load_python(identifier).map_err(|error| {
+                error.context(format!("the function `{name}` is '{identifier}'"))
+            })?;
+            catalog.functions.insert(name.clone(), Arc::clone(&catalog.registered[identifier]));
         }
         for SavedObject { path, is_temporary, definition } in &saved.objects {
             let object = self.object(path, definition)?;
@@ -230,13 +268,9 @@ impl Restoring<'_> {
                 Ok(Object::View(Arc::new(View { name, query, columns, namespace, comment })))
             }
             Definition::Table { body, options, stored, materialized } => {
-                let statement = parse(path, &format!("CREATE TABLE t {body}"))?;
-                let StatementKind::Catalog(CatalogStatement::CreateTable(create)) = statement
-                else {
-                    return Err(Error::data(format!("the definition of `{name}` is no table's")));
-                };
                 let options = properties(options);
-                let mut table = Table::new(name, TableDefinition { options, ..create.definition });
+                let mut table =
+                    Table::new(name, TableDefinition { options, ..parse_body(path, body)? });
                 if let Some((id, layout)) = stored {
                     let new = || StoredTable::new(id.clone(), layout.clone());
                     table.stored =

@@ -8,6 +8,7 @@ use super::{Catalog, Object, Path, Table};
 impl Catalog {
     /// Takes from `other` what all sessions have in common. Settings, the database in use and temporary objects stay.
     pub fn adopt(&mut self, other: &Catalog) {
+        self.registered.clone_from(&other.registered);
         self.functions.clone_from(&other.functions);
         self.catalogs.clone_from(&other.catalogs);
         self.databases.clone_from(&other.databases);
@@ -32,6 +33,26 @@ impl Catalog {
             restricted.shelf(is_temporary).insert(path.clone(), object);
         }
         restricted
+    }
+
+    pub fn has_database(&self, namespace: &super::Namespace) -> bool {
+        self.databases.contains_key(namespace)
+    }
+
+    /// The context of a job with what `present` says of its tables that have connectors. The job's state still fits that,
+    /// as it would not fit another view or another stored table.
+    pub fn with_connectors_of(&self, present: &Catalog) -> Catalog {
+        let mut updated = self.clone();
+        updated.catalogs.extend(present.catalogs.clone());
+        for (path, object) in self.permanent.sorted() {
+            if let (Object::Table(old), Some(new)) = (object, present.table_at(path))
+                && old.stored.is_none()
+                && new.stored.is_none()
+            {
+                updated.permanent.insert(path.clone(), Object::Table(Arc::clone(new)));
+            }
+        }
+        updated
     }
 
     /// The context of a job with the definitions that `present` has. Those that it lacks stay as they were.

@@ -18,10 +18,19 @@ const BACKLOG: usize = 4 * CHUNK_ROWS;
 pub(crate) enum Entry {
     /// A ROW, and its weight.
     Change(Value, i64),
+    /// Inserts, which are only given to a partition without positions.
+    Rows(Batch),
     Watermark(i64),
     /// Where a source that can resume goes on after the entries before this one.
     Position(u64),
     End(Result<()>),
+}
+
+impl Entry {
+    /// In rows.
+    fn size(&self) -> usize {
+        if let Entry::Rows(rows) = self { rows.len } else { 1 }
+    }
 }
 
 /// The entries of one partition, which are kept until every job that reads it has taken them.
@@ -39,6 +48,8 @@ struct State {
     /// Each with its ticket. The first has the number `dropped`.
     entries: VecDeque<(u64, Entry)>,
     dropped: usize,
+    /// The sum of their sizes.
+    backlog: usize,
     /// The number of each reader's next entry, and its waker. None once it has gone.
     readers: Vec<Option<(usize, Waker)>>,
     /// Whether a reader has found nothing more, since they were last woken.
@@ -87,9 +98,8 @@ impl Channel {
 
     /// A reader sees all of `entries` or none.
     pub fn give(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
-        let is_full = |state: &mut State| {
-            self.is_private && state.entries.len() >= BACKLOG && state.is_read()
-        };
+        let is_full =
+            |state: &mut State| self.is_private && state.backlog >= BACKLOG && state.is_read();
         let mut state = self
             .has_room
             .wait_while(lock(&self.state), is_full)
@@ -97,7 +107,10 @@ impl Channel {
         self.check_read_in(&state)?;
         let ticket = ticket();
         state.giver = Some(THIS_THREAD.with(Clone::clone));
-        state.entries.extend(entries.into_iter().map(|entry| (ticket, entry)));
+        for entry in entries {
+            state.backlog += entry.size();
+            state.entries.push_back((ticket, entry));
+        }
         if std::mem::take(&mut state.is_awaited) {
             state.readers.iter().flatten().for_each(|(_, wake)| wake());
         }
@@ -147,6 +160,7 @@ impl Channel {
             columns: request.columns.into(),
             silence: if is_bounded { Readiness::Fetching } else { Readiness::Waiting },
             position: None,
+            rows_taken: 0,
             end: None,
             giver: None,
         }
@@ -183,6 +197,8 @@ type Giver = Box<dyn FnOnce(Option<u64>) + Send>;
 pub(crate) struct Reader {
     channel: Arc<Channel>,
     slot: usize,
+    /// How many it has had of the [`Entry::Rows`] that comes next.
+    rows_taken: usize,
     gate: Arc<Gate>,
     columns: Arc<[usize]>,
     silence: Readiness,
@@ -214,6 +230,17 @@ impl Reader {
             // This reader is there to take it.
             let _ = self.channel.give([Entry::End(Err(error))]);
         }
+    }
+
+    /// Passes so many entries, and drops those that every reader has passed.
+    fn advance(&self, state: &mut State, taken: usize) {
+        state.readers[self.slot].iter_mut().for_each(|(next, _)| *next += taken);
+        let read_by_all =
+            state.readers.iter().flatten().map(|(next, _)| next - state.dropped).min().unwrap_or(0);
+        state.backlog -=
+            state.entries.drain(..read_by_all).map(|(_, entry)| entry.size()).sum::<usize>();
+        state.dropped += read_by_all;
+        self.channel.has_room.notify_one();
     }
 
     /// The entries that it may take.
@@ -282,6 +309,20 @@ impl Partition for Reader {
         let (mut rows, mut weights, mut watermark, mut taken) = (Vec::new(), Vec::new(), None, 0);
         // A checkpoint may follow any chunk. So where there are positions, a chunk ends only at one.
         let mut may_end = true;
+        let next_rows = self.visible(&state).next().and_then(|entry| match entry {
+            Entry::Rows(rows) => Some(rows.clone()),
+            _ => None,
+        });
+        if let Some(rows) = next_rows {
+            let count = most_records.unwrap_or(4 * CHUNK_ROWS).min(rows.len - self.rows_taken);
+            let piece = values::select(&rows.slice(self.rows_taken, count), &self.columns);
+            self.rows_taken += count;
+            if self.rows_taken == rows.len {
+                self.rows_taken = 0;
+                self.advance(&mut state, 1);
+            }
+            return Ok(Some(Box::new(piece)));
+        }
         for entry in self.visible(&state) {
             // A row after a watermark is judged by it, so it starts another chunk.
             let is_full = watermark.is_some() || rows.len() >= most_records.unwrap_or(CHUNK_ROWS);
@@ -296,16 +337,11 @@ impl Partition for Reader {
                 Entry::Watermark(time) => watermark = watermark.max(Some(*time)),
                 Entry::Position(position) => (self.position, may_end) = (Some(*position), true),
                 Entry::End(Err(error)) if taken == 0 => return Err(error.clone()),
-                Entry::End(_) => break,
+                Entry::Rows(_) | Entry::End(_) => break,
             }
             taken += 1;
         }
-        state.readers[self.slot].iter_mut().for_each(|(next, _)| *next += taken);
-        let read_by_all =
-            state.readers.iter().flatten().map(|(next, _)| next - state.dropped).min().unwrap_or(0);
-        state.entries.drain(..read_by_all);
-        state.dropped += read_by_all;
-        self.channel.has_room.notify_one();
+        self.advance(&mut state, taken);
         let (channel, columns) = (Arc::clone(&self.channel), Arc::clone(&self.columns));
         Ok(Some(Box::new(Given { channel, columns, rows, weights, watermark })))
     }

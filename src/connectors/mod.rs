@@ -11,6 +11,7 @@ mod database;
 mod datagen;
 mod faker;
 mod filesystem;
+mod frames;
 mod gate;
 mod generated;
 pub(crate) mod handed;
@@ -44,6 +45,7 @@ use std::thread::{self, JoinHandle};
 pub(crate) use catalog::*;
 pub use changelog::ChangeKind;
 pub(crate) use changelog::Changelog;
+pub(crate) use frames::Frames;
 pub(crate) use gate::Gate;
 pub use live::set_interruption_check;
 pub(crate) use lookup::{CachePolicy, Fetcher, Lookup, LookupRequest};
@@ -77,7 +79,6 @@ pub(crate) struct TableSpec<'a> {
     pub persisted: &'a [usize],
     pub primary_key: &'a [usize],
     pub partitioned_by: &'a [String],
-    #[cfg_attr(not(feature = "iceberg"), expect(dead_code, reason = "only Iceberg asks"))]
     pub has_watermark: bool,
     /// Where its rows are if it has no connector.
     pub log: &'a Arc<Log>,

@@ -442,6 +442,8 @@ pub(crate) struct Decoded {
     pub watermark: Option<i64>,
     /// For a log such as Kafka's: when each row was written to it, in milliseconds since 1970.
     pub written: Option<Vec<i64>>,
+    /// Whether the order of its rows says nothing, so that they are best taken in that of their time.
+    pub is_unordered: bool,
 }
 
 /// Gives a record by the line of its chunk on which it starts.

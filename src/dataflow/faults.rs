@@ -264,6 +264,6 @@ impl RowGuard {
             }
             error = error.note(note);
         }
-        error.help("`--rejects FILE` or 'plimsoll.rejects.table' sets such rows aside, and lets the job go on")
+        error.help("'plimsoll.rejects.table', or `--rejects FILE` for `plimsoll run`, sets such rows aside, and lets the job go on")
     }
 }

@@ -186,6 +186,14 @@ impl Error {
         )
     }
 
+    /// For a job whose state folder is not its own to remove: puts `new_start` in the place of that advice.
+    pub(crate) fn for_one_of_many(mut self, new_start: &str) -> Self {
+        for help in self.0.help.iter_mut().filter(|help| help.contains("remove the state folder")) {
+            new_start.clone_into(help);
+        }
+        self
+    }
+
     /// Without the values of the options that were given by reference.
     pub(crate) fn concealed(mut self) -> Self {
         let Report { message, notes, help, .. } = &mut *self.0;

@@ -41,6 +41,12 @@ impl Span {
         Span { source: self.source.clone(), range }
     }
 
+    /// Its text up to `end`. None unless that is its last part.
+    pub fn text_before(&self, end: &Span) -> Option<&str> {
+        let length = end.range.start.checked_sub(self.range.start)?;
+        if end.range.end == self.range.end { self.text().get(..length) } else { None }
+    }
+
     /// The SQL as it was written.
     pub fn text(&self) -> &str {
         self.source.as_ref().map_or("", |source| &source.text[self.range.clone()])

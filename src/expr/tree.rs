@@ -88,12 +88,14 @@ impl Kernel {
         let field =
             |(index, arg): (usize, &Expr)| Field::new(format!("EXPR${index}"), arg.ty.clone());
         let ty = DataType::Row(fields.iter().enumerate().map(field).collect());
-        let of_column = ty.clone();
-        let kernel = Kernel::total(|args| Ok(Value::List(args.into()))).columnar(move |args| {
+        (ty.clone(), Kernel::of_row_type(ty))
+    }
+
+    fn of_row_type(ty: DataType) -> Self {
+        Kernel::total(|args| Ok(Value::List(args.into()))).columnar(move |args| {
             let data = Data::Row(args.into(), NullBuffer::new_valid(args[0].len()));
-            Ok(Column { ty: of_column.clone(), data })
-        });
-        (ty, kernel)
+            Ok(Column { ty: ty.clone(), data })
+        })
     }
 
     /// Declares that the function may give NULL of its own accord.
@@ -208,6 +210,11 @@ impl Expr {
     pub fn row(fields: Vec<Expr>) -> Expr {
         let (ty, kernel) = Kernel::of_row(&fields);
         Expr::call("ROW", fields, ty, kernel, &Span::default())
+    }
+
+    /// Likewise with the names that the ROW `ty` gives them.
+    pub fn named_row(fields: Vec<Expr>, ty: DataType) -> Expr {
+        Expr::call("ROW", fields, ty.clone(), Kernel::of_row_type(ty), &Span::default())
     }
 
     /// One or more arguments of one type.

@@ -8,14 +8,17 @@ use super::user_state::SavedState;
 use super::{Expr, Kernel};
 use crate::error::{BoxError, Error, Result, Span};
 use crate::sync::lock;
-use crate::types::{Batch, DataType, Field, Value, Zone};
+use crate::types::{Batch, Column, DataType, Field, Value, Zone};
 
 /// Each takes its arguments as one ROW.
 pub(crate) struct UserFunction {
-    pub parameters: Arc<[Field]>,
+    /// None if it takes any.
+    pub parameters: Option<Arc<[Field]>>,
     /// For a table function an ARRAY of ROWs, and for an operator a ROW.
     pub result: DataType,
     pub body: Body,
+    /// For a scalar or table function, a better way to the results of many rows.
+    pub on_batches: Option<Arc<ComputeAll>>,
 }
 
 pub(crate) enum Body {
@@ -27,12 +30,25 @@ pub(crate) enum Body {
 
 pub(crate) type Compute = dyn Fn(&Value, &Types) -> Result<Value, BoxError> + Send + Sync;
 
+/// It is given a column for each argument.
+pub(crate) type ComputeAll = dyn Fn(&Batch, &Types) -> Result<Column, BoxError> + Send + Sync;
+
 /// What the values of one call mean.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Types {
     pub input: DataType,
     pub output: DataType,
     pub zone: Zone,
+}
+
+impl Types {
+    pub fn parameters(&self) -> &[Field] {
+        if let DataType::Row(fields) = &self.input { fields } else { &[] }
+    }
+
+    pub fn parameter_types(&self) -> Vec<DataType> {
+        self.parameters().iter().map(|field| field.ty.clone()).collect()
+    }
 }
 
 pub(crate) trait Accumulate: Send + Sync {
@@ -71,9 +87,25 @@ pub(crate) trait KeyProcess {
     fn save(&self) -> Result<SavedState, BoxError>;
 }
 
+/// What a call of an operator says besides its tables and its key.
+#[derive(Debug, PartialEq)]
+pub(crate) struct ProcessCall {
+    /// The ROW of its constants, and their values.
+    pub parameters: DataType,
+    pub arguments: Value,
+    /// How many of its input's columns make a row for the operator.
+    pub columns: usize,
+    /// The column of `on_time`.
+    pub time: Option<usize>,
+    pub is_ordered_by_time: bool,
+}
+
 /// What an operator is told, and what it answers, for one key.
 pub(crate) struct Turn {
     pub types: Types,
+    pub call: Arc<ProcessCall>,
+    /// Under `on_time`, that of the change or the timer in hand.
+    pub time: Option<i64>,
     pub watermark: Option<i64>,
     /// For each change of the key in hand, the watermark that its table had before it.
     pub own_watermarks: Vec<Option<i64>>,
@@ -109,9 +141,25 @@ impl<F: ?Sized> fmt::Debug for Bound<F> {
     }
 }
 
+/// The number counts from 1.
+pub(crate) fn parameter(number: usize, ty: DataType) -> Field {
+    Field::new(format!("argument {number}"), ty)
+}
+
 impl UserFunction {
-    pub fn bound<F: ?Sized>(&self, name: &str, body: &Arc<F>, zone: &Zone) -> Bound<F> {
-        let (input, output) = (DataType::Row(Arc::clone(&self.parameters)), self.result.clone());
+    /// `args` have been made to [`fit`](Self::fit).
+    pub fn bound<F: ?Sized>(
+        &self,
+        name: &str,
+        body: &Arc<F>,
+        args: &[Expr],
+        zone: &Zone,
+    ) -> Bound<F> {
+        let given = || {
+            args.iter().zip(1..).map(|(arg, number)| parameter(number, arg.ty.clone())).collect()
+        };
+        let (input, output) =
+            (DataType::Row(self.parameters.clone().unwrap_or_else(given)), self.result.clone());
         Bound {
             name: name.to_owned(),
             body: Arc::clone(body),
@@ -121,24 +169,23 @@ impl UserFunction {
 
     /// The arguments in the types of the parameters.
     pub fn fit(&self, name: &str, args: Vec<Expr>, zone: &Zone, span: &Span) -> Result<Vec<Expr>> {
+        let Some(parameters) = &self.parameters else { return Ok(args) };
         let widens = |(arg, Field { ty, .. }): (&Expr, &Field)| {
             let is_alike = std::mem::discriminant(&arg.ty) == std::mem::discriminant(ty);
             arg.ty.common(ty).is_some_and(|common| common == *ty || is_alike)
         };
-        if args.len() != self.parameters.len()
-            || !args.iter().zip(self.parameters.iter()).all(widens)
-        {
+        if args.len() != parameters.len() || !args.iter().zip(parameters.iter()).all(widens) {
             let list = |types: Vec<&DataType>| {
                 types.iter().map(|it| it.to_string()).collect::<Vec<_>>().join(", ")
             };
             let given = list(args.iter().map(|arg| &arg.ty).collect());
-            let wanted = list(self.parameters.iter().map(|field| &field.ty).collect());
+            let wanted = list(parameters.iter().map(|field| &field.ty).collect());
             return Err(Error::sql(format!("cannot apply `{name}` to ({given})"))
                 .at(span)
                 .help(format!("it takes ({wanted})")));
         }
         args.into_iter()
-            .zip(self.parameters.iter())
+            .zip(parameters.iter())
             .map(|(arg, field)| arg.cast(&field.ty, zone, span))
             .collect()
     }
@@ -151,17 +198,21 @@ impl UserFunction {
         zone: &Zone,
         span: &Span,
     ) -> Result<Expr> {
-        let (args, bound) = (self.fit(name, args, zone, span)?, self.bound(name, body, zone));
+        let args = self.fit(name, args, zone, span)?;
+        let bound = self.bound(name, body, &args, zone);
         let run = move |args: &[Value]| {
             bound.run(|| (bound.body)(&Value::List(args.into()), &bound.types))
         };
-        Ok(Expr::call(
-            lasting(name),
-            args,
-            self.result.clone(),
-            Kernel::total(run).nullable(),
-            span,
-        ))
+        let mut kernel = Kernel::total(run).nullable();
+        // Without an argument, no column says how many rows there are.
+        if let Some(body) = self.on_batches.as_ref().filter(|_| !args.is_empty()) {
+            let bound = self.bound(name, body, &args, zone);
+            kernel = kernel.columnar(move |args| match args[0].len() {
+                0 => Ok(Column::from_values(&bound.types.output, [])),
+                len => bound.run(|| (bound.body)(&Batch::new(args.into(), len), &bound.types)),
+            });
+        }
+        Ok(Expr::call(lasting(name), args, self.result.clone(), kernel, span))
     }
 }
 

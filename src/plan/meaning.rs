@@ -313,8 +313,12 @@ impl Meanings {
                 ))
             }
             Operator::Recognize(recognize) => self.pattern(recognize, columns),
-            Operator::Process { partition, function, is_timed } => {
-                Digest::of(&("process", partition, &function.name, is_timed))
+            Operator::Process { partition, function, call, is_timed } => {
+                let plain = ("process", partition, &function.name, is_timed);
+                match (call.arguments.list(), call.time) {
+                    ([], None) => Digest::of(&plain),
+                    (arguments, time) => Digest::of(&(plain, arguments, time)),
+                }
             }
             Operator::Sort { keys, strategy } => Digest::of(&("sort", keys, strategy)),
             Operator::Limit { offset, count } => Digest::of(&("limit", offset, count)),

@@ -123,6 +123,11 @@ pub(crate) fn stored_inputs<'a>(
     tables
 }
 
+/// What `EXPLAIN` says of the bound on an operator's state. None if it has no state.
+pub(crate) fn state_bound(node: &Plan) -> Option<String> {
+    state::bound(node).map(|bound| bound.describe().to_string())
+}
+
 fn ends_in_limit(node: &Node) -> bool {
     match node.op {
         Operator::Project(_) | Operator::Filter(_) => ends_in_limit(&node.inputs[0]),

@@ -14,7 +14,7 @@ use super::{Digest, Horizon, Shape, Side, Windows};
 use crate::connectors::{Source, Timing, Values};
 use crate::expr::Expr;
 use crate::expr::aggregate::Aggregate;
-use crate::expr::user::{Bound, Process};
+use crate::expr::user::{Bound, Process, ProcessCall};
 use crate::sql::ast::OnConflict;
 use crate::types::{Batch, Field, SortKey, Value};
 
@@ -52,6 +52,7 @@ pub(crate) enum Operator {
     Process {
         partition: Vec<usize>,
         function: Arc<Bound<dyn Process>>,
+        call: Arc<ProcessCall>,
         /// Whether its input has a watermark.
         is_timed: bool,
     },

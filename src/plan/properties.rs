@@ -53,7 +53,9 @@ pub(super) fn derive(op: Operator, inputs: Vec<Plan>, span: Span) -> Node {
         Operator::TopN(top) => node.derive_top_n(top),
         Operator::Over(over) => node.derive_over(over),
         Operator::Recognize(recognize) => node.derive_recognize(recognize),
-        Operator::Process { partition, function, .. } => node.derive_process(partition, function),
+        Operator::Process { partition, function, call, .. } => {
+            node.derive_process(partition, function, call.time)
+        }
         Operator::Sort { strategy: SortStrategy::AtEnd, .. } => node.updates = None,
         Operator::Sort { keys, strategy: SortStrategy::ByTime(Domain::Event) } => {
             node.hold_rows(keys[0].column, "the ORDER BY");
@@ -161,10 +163,10 @@ impl Node {
         }
         self.keys.extend(scan.primary_key.clone());
         self.bounded = scan.source.is_bounded();
-        self.updates = scan
-            .source
-            .is_updating()
-            .then(|| format!("the format of table `{}`", scan.table).into());
+        if scan.source.is_updating() {
+            let whose = if scan.source.stored_table().is_some() { "" } else { "the format of " };
+            self.updates = Some(format!("{whose}table `{}`", scan.table).into());
+        }
     }
 
     fn derive_projection(&mut self, items: &[(Expr, String)]) {
@@ -346,12 +348,21 @@ impl Node {
         }
     }
 
-    fn derive_process(&mut self, partition: &[usize], function: &Bound<dyn Process>) {
+    fn derive_process(
+        &mut self,
+        partition: &[usize],
+        function: &Bound<dyn Process>,
+        time: Option<usize>,
+    ) {
         for &key in partition {
             self.add(self.inputs[0].fields[key].clone(), Role::Plain);
         }
         if let DataType::Row(results) = &function.types.output {
             results.iter().for_each(|field| self.add(field.clone(), Role::Plain));
+        }
+        if let Some(time) = time {
+            let ty = self.inputs[0].fields[time].ty.clone();
+            self.add(Field::new("rowtime", ty).not_null(), Role::Time(Domain::Event));
         }
         self.updates = None;
         if function.body.retracts() {

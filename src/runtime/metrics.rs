@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Job;
 use super::report::show_millis;
-use crate::dataflow::END;
+use crate::dataflow::{END, Shared};
 use crate::plan::*;
 use crate::types::{DataType, NO_WATERMARK};
 
@@ -45,7 +45,18 @@ fn is_differential(node: &Node) -> bool {
 }
 
 pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
-    let read = |node: &Plan| job.shared.meters[&node.id()].read();
+    let scan =
+        job.feed.scans.iter().position(|scan| {
+            scan.id() == node.id() && super::event_time::watermark_of(scan).is_some()
+        });
+    let of_table =
+        scan.map(|scan| job.feed.ledger().tables[scan].watermark).filter(|&it| it != NO_WATERMARK);
+    of_operator(&job.shared, node, of_table)
+}
+
+/// `of_table` is the watermark of a scan, which its meter lacks.
+pub(crate) fn of_operator(shared: &Shared, node: &Plan, of_table: Option<i64>) -> Metrics {
+    let read = |node: &Plan| shared.meters[&node.id()].read();
     let (own, inputs) = (read(node), || node.inputs.iter().map(read));
     let retracts = node.inputs.iter().any(|input| input.updates.is_some());
     let results = own.rows_net.max(0) as u64;
@@ -59,12 +70,6 @@ pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
         Operator::Recursive { .. } => results,
         _ => inputs().map(|input| input.rows_net.max(0) as u64).sum(),
     };
-    let scan =
-        job.feed.scans.iter().position(|scan| {
-            scan.id() == node.id() && super::event_time::watermark_of(scan).is_some()
-        });
-    let of_table =
-        scan.map(|scan| job.feed.ledger().tables[scan].watermark).filter(|&it| it != NO_WATERMARK);
     let watermark = of_table.or(own.watermark.filter(|_| node.op.domain() == Some(Domain::Event)));
     Metrics {
         operator: title(node),
@@ -78,7 +83,7 @@ pub(super) fn of(job: &Job, node: &Plan) -> Metrics {
         state_size: held,
         watermark: watermark.filter(|time| ![NO_WATERMARK, END].contains(time)),
         has_ended: watermark == Some(END),
-        late_rows: job.shared.late.get(&node.id()).map_or(0, |late| late.account().dropped),
+        late_rows: shared.late.get(&node.id()).map_or(0, |late| late.account().dropped),
     }
 }
 

@@ -205,6 +205,7 @@ impl Source {
             text,
             watermark: given,
             mut written,
+            is_unordered,
         } = match chunk {
             Ok(chunk) => chunk.map(Chunk::decode).unwrap_or_default(),
             Err(error) => Decoded { fault: Some((0, error)), ..Decoded::default() },
@@ -212,7 +213,7 @@ impl Source {
         let (node, now) = (&self.job.feed.scans[scan], self.job.shared.control.now(self.epoch));
         let null_times = self.job.shared.plan.settings.null_times;
         let decoded_rows = batch.len;
-        let Timed { batch, made, dropped, fault: timeless } =
+        let Timed { mut batch, mut made, dropped, fault: timeless } =
             with_times(node, batch, null_times, self.job.feed.sets_aside, now);
         if let Some(Failure { row, error }) = timeless {
             fault = Some((line_of(row_lines.as_deref(), row), error));
@@ -226,6 +227,14 @@ impl Source {
         if let Some(kept) = kept {
             row_lines = Some(kept.set_indices().map(line).collect());
             written = written.map(|written| kept.set_indices().map(|row| written[row]).collect());
+        }
+        if let Some(made) = made.as_mut().filter(|_| is_unordered) {
+            let mut order = Vec::from_iter(0..batch.len as u32);
+            order.sort_by_key(|&row| made.ints()[row as usize]);
+            row_lines = Some(
+                order.iter().map(|&row| line_of(row_lines.as_deref(), row as usize)).collect(),
+            );
+            (batch, *made) = (batch.take(&order), made.take(&order));
         }
         let mut watermark = NO_WATERMARK;
         let watermarks =

@@ -221,6 +221,21 @@ impl DataType {
         }
     }
 
+    /// The same type with STRING and BYTES in the place of those of empty literals, which SQL cannot write.
+    pub fn declarable(&self) -> DataType {
+        match self {
+            DataType::Char(0) | DataType::Varchar(0) => DataType::STRING,
+            DataType::Binary(0) | DataType::Varbinary(0) => DataType::BYTES,
+            DataType::Array(element) => DataType::array(element.declarable()),
+            DataType::Multiset(element) => DataType::Multiset(Arc::new(element.declarable())),
+            DataType::Map(key, value) => DataType::map(key.declarable(), value.declarable()),
+            DataType::Row(fields) => DataType::Row(
+                fields.iter().map(|it| Field { ty: it.ty.declarable(), ..it.clone() }).collect(),
+            ),
+            _ => self.clone(),
+        }
+    }
+
     /// The key and value types of a MAP, or of a MULTISET, which maps elements to their counts.
     pub fn as_map(&self) -> Option<(&DataType, &DataType)> {
         match self {

@@ -13,6 +13,7 @@ mod counts;
 mod data_type;
 pub(crate) mod decimal;
 pub(crate) mod duration;
+pub(crate) mod import;
 mod order;
 mod packed;
 pub(crate) mod parse;

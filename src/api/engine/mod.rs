@@ -6,6 +6,7 @@
 //! has a query wait for the materialized tables that it reads.
 
 mod folder;
+mod lookups;
 mod named_job;
 mod opening;
 mod settling;
@@ -19,6 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use self::folder::{Folder, SavedEngine};
+pub(super) use self::lookups::Lookups;
 use self::named_job::Stop;
 pub use self::named_job::{JobStatus, NamedJob};
 pub(super) use self::statements::job_columns;
@@ -63,6 +65,8 @@ pub struct ClientRights {
     pub files: Option<PathBuf>,
     /// Whether they may use `${env:NAME}`, and object stores with the process's own keys.
     pub environment: bool,
+    /// Whether they may load functions with `LANGUAGE PYTHON`, which can do anything that the process can.
+    pub code: bool,
 }
 
 /// The threads of jobs hold the core, and not this, so they do not keep themselves running.

@@ -20,6 +20,9 @@ use crate::sync::lock;
 /// What the notes of an init script are said to come from.
 const INIT: &str = "init";
 
+/// Begins the mark of a statement that replaces a definition.
+const REPLACING: &str = "replacing-";
+
 impl Engine {
     /// Makes the engine of `session` one that many share, and that keeps its catalog, its tables and its jobs in `folder`.
     /// Those that are there come back, each job from its checkpoint. Its sessions start with the settings, the functions
@@ -122,33 +125,64 @@ impl Engine {
         let (core, mut session) = (self.core(), self.session());
         let shared = core.shared.get().expect("the engine has been restored");
         session.catalog.confinement = None;
-        let mut occurrences = BTreeMap::new();
+        let (mut occurrences, mut marks) = (BTreeMap::new(), BTreeSet::new());
+        let is_first_start = lock(&shared.initialized).is_empty();
         for statement in init {
-            if statement.returns_rows() {
-                return Err(Error::sql("nobody would see the rows of a query in an init script")
-                    .at(statement.span()));
-            }
             let digest = sql::digest(statement.text());
             let occurrence =
                 occurrences.entry(digest.clone()).and_modify(|count| *count += 1).or_insert(1);
-            let mark = format!("{digest}-{occurrence}");
+            let kind = if statement.replaces() { REPLACING } else { "" };
+            let mark = format!("{kind}{digest}-{occurrence}");
+            marks.insert(mark.clone());
             if lock(&shared.initialized).contains(&mark) {
                 continue;
             }
             session.init_statement = if statement.is_for_its_session() { None } else { Some(mark) };
-            match session.execute(statement)? {
-                Outcome::Note(note) | Outcome::Plan(note) => {
-                    core.tell(INIT, &Ok(Event::Note(note)))
+            match self.run_init_statement(&mut session, statement) {
+                // A client may have dropped what a temporary view reads, which must not keep the server from starting.
+                Err(error)
+                    if !is_first_start
+                        && statement.is_for_its_session()
+                        && statement.changes_catalog() =>
+                {
+                    core.tell(INIT, &Ok(Event::Warning(error.to_string())));
                 }
-                Outcome::Started(job) if job.is_bounded() => session.await_job(&job)?,
-                _ => {}
+                outcome => outcome?,
             }
-            if let Some(mark) = &session.init_statement {
-                core.save(None, Some(mark))?;
-            }
+        }
+        if !init.is_empty() {
+            // A definition that is edited back to what it once was must be run again.
+            lock(&shared.initialized)
+                .retain(|mark| !mark.starts_with(REPLACING) || marks.contains(mark));
+            core.save(None, None)?;
         }
         lock(&shared.template).0 = session.catalog.clone();
         Ok(())
+    }
+
+    fn run_init_statement(&self, session: &mut Session, statement: &Statement) -> Result<()> {
+        let (core, refuse) = (self.core(), |message| Err(Error::sql(message).at(statement.span())));
+        if statement.returns_rows() {
+            return refuse("nobody would see the rows of a query in an init script");
+        }
+        let mark = session.init_statement.clone();
+        match session.execute(statement)? {
+            Outcome::Note(note) | Outcome::Plan(note) => core.tell(INIT, &Ok(Event::Note(note))),
+            Outcome::Started(job) if job.is_bounded() => {
+                if let (Err(error), Some(shared)) = (session.await_job(&job), core.shared.get()) {
+                    // The next start tries it again.
+                    lock(&shared.initialized).retain(|other| Some(other) != mark.as_ref());
+                    return core.save(None, None).and(Err(error));
+                }
+            }
+            _ => {}
+        }
+        if session.catalog.own_tables(true).any(|(_, table)| table.stored.is_some()) {
+            return refuse(
+                "all sessions would share the rows of this table, so it cannot be TEMPORARY",
+            );
+        }
+        mark.map_or(Ok(()), |mark| core.save(None, Some(&mark)))
     }
 }
 
@@ -169,6 +203,7 @@ fn confinement(folder: &Folder, rights: &ClientRights) -> Result<Confinement> {
         files,
         savepoints: folder.savepoints(),
         allows_environment: rights.environment,
+        allows_code: rights.code,
     })
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::named_job::{JobSpec, JobStatus, NamedJob, Purpose, Stop};
+use crate::api::changes::Shape;
 use crate::api::statement::Prepared;
 use crate::api::table::quote;
 use crate::api::{Event, Job, Outcome, Session, Statement};
@@ -34,13 +35,20 @@ impl Session {
         if version != self.catalog_version {
             self.catalog.adopt(&lock(&shared.catalog));
             self.catalog_version = version;
+            self.lookups.clear();
         }
     }
 
     /// To be called within `guarded`, like all that follows.
     pub(in crate::api) fn execute_shared(&mut self, statement: &Statement) -> Result<Outcome> {
         self.adopt_catalog();
-        self.catalog.parameters = statement.parameters();
+        if !matches!(
+            statement.kind(),
+            StatementKind::Query(_) | StatementKind::Insert(_) | StatementKind::Modify(_)
+        ) {
+            self.lookups.clear();
+        }
+        let none = std::mem::replace(&mut self.catalog.parameters, statement.parameters());
         let outcome = match statement.kind() {
             StatementKind::Query(query) => {
                 let is_batch = self.selects_present_rows || self.catalog.settings.batch_mode;
@@ -60,7 +68,7 @@ impl Session {
             _ if statement.changes_catalog() => self.execute_change(statement),
             _ => self.execute_here(statement),
         };
-        self.catalog.parameters = Arc::default();
+        self.catalog.parameters = none;
         outcome
     }
 
@@ -107,6 +115,16 @@ impl Session {
         let Prepared::Finished(outcome) = statement.prepare(&mut catalog)? else {
             return Err(Error::internal("a change of the catalog has a plan"));
         };
+        if let Some(shared) = engine.core().shared.get() {
+            let first = lock(&shared.template).0.namespace().clone();
+            if self.catalog.has_database(&first) && !catalog.has_database(&first) {
+                return Err(Error::sql(format!(
+                    "each new session begins in the database `{}`",
+                    first.database
+                ))
+                .at(statement.span()));
+            }
+        }
         self.apply_changes(&mut catalog)?;
         self.change_catalog(catalog, statement)?;
         Ok(outcome)
@@ -132,6 +150,11 @@ impl Session {
     }
 
     fn select(&mut self, statement: &Statement, query: &ast::Query) -> Result<Job> {
+        if self.catalog.settings.batch_mode
+            && let Some(job) = self.look_up(query)?
+        {
+            return Ok(job);
+        }
         statement.mirror_tables(&mut self.catalog)?;
         let plan = bind::as_written(&self.catalog, query).map_err(|error| {
             let is_of_stream =
@@ -143,7 +166,7 @@ impl Session {
             if plan.bounded { self.settle(&stored_inputs([&plan]))? } else { Vec::new() };
         // The plan as it was written may compute what no result needs, and fail on that. The job then has the last word.
         let mut job = match rows_at_once(&plan, (self.options.clock)()) {
-            Ok(Some(rows)) => Job::of_rows(&plan.fields, rows, &self.catalog.settings.zone),
+            Ok(Some(rows)) if self.catalog.rules.is_empty() => self.job_of_rows(&plan, rows),
             _ => match self.execute_here(statement)? {
                 Outcome::Job(job) => job,
                 _ => return Err(Error::internal("a query has no job")),
@@ -153,11 +176,15 @@ impl Session {
         Ok(job)
     }
 
+    fn job_of_rows(&self, plan: &Plan, rows: Batch) -> Job {
+        Job::of_rows(Shape::new(&plan.fields, &self.catalog.settings.zone, &[]), rows)
+    }
+
     /// For a plan of constant rows.
     fn job_with_rows(&self, plan: Plan) -> Result<Job> {
         let rows =
             rows_at_once(&plan, 0)?.ok_or_else(|| Error::internal("constant rows need a job"))?;
-        Ok(Job::of_rows(&plan.fields, rows, &self.catalog.settings.zone))
+        Ok(self.job_of_rows(&plan, rows))
     }
 
     fn modify(&mut self, statement: &Statement, modify: &ast::Modify) -> Result<Outcome> {
@@ -319,7 +346,8 @@ impl Session {
         });
         // It is listed before it writes a row, so that no crash leaves half its work for good.
         core.add_job(&job);
-        let started = core.save(None, self.init_statement.as_deref()).and_then(|()| job.launch());
+        let started =
+            core.save(None, self.init_statement.as_deref()).and_then(|()| job.launch(None));
         if let Err(error) = started.and_then(|launched| job.supervise(core, Some(launched))) {
             core.remove_job(job.id());
             self.init_statement
@@ -392,6 +420,7 @@ impl Session {
                 .help("ALTER MATERIALIZED TABLE .. SUSPEND stops it, and RESUME lets it go on"));
         };
         if job.is_history() {
+            job.join();
             return Err(Error::sql(format!("the job has already ended, and is {}", job.status())));
         } else if with_savepoint && job.0.spec.options.state.is_none() {
             return Err(Error::sql("the job has no checkpoints"));

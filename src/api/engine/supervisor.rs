@@ -7,7 +7,7 @@ use super::named_job::{JobStatus, NamedJob, Purpose, Stop};
 use super::{Core, Engine};
 use crate::api::{Event, Job, Session};
 use crate::connectors::Filling;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{StateFolder, guarded};
 use crate::sync::lock;
 use crate::types::duration;
@@ -19,8 +19,9 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 impl NamedJob {
-    /// Starts one run, which gets no further than its first checkpoint until it is supervised.
-    pub(super) fn launch(&self) -> Result<Job> {
+    /// Starts one run, which gets no further than its first checkpoint until it is supervised. Given the engine, a batch job
+    /// first waits for the materialized tables that it reads.
+    pub(super) fn launch(&self, core: Option<&Core>) -> Result<Job> {
         let spec = &self.0.spec;
         let mut session =
             Session::with(spec.catalog.clone(), spec.options.clone(), Engine::of_one_session());
@@ -43,11 +44,19 @@ impl NamedJob {
         if !inputs.iter().chain(&plan.stored_outputs()).all(|table| table.is_open()) {
             return Err(Error::sql("a table that it rests on has been dropped"));
         }
+        if let Some(core) = core.filter(|_| plan.is_bounded()) {
+            for warning in core.settle(&inputs, None, &|| self.state().stop.is_some())? {
+                core.tell(self.name(), &Ok(Event::Warning(warning)));
+            }
+        }
         self.change(|state| {
             state.rewinds = inputs.iter().map(|table| table.rewinds()).sum();
             (state.inputs, state.is_run_bounded) = (inputs, plan.is_bounded());
         });
-        let job = guarded(|| session.start(&spec.statement, plan, &catalog))?;
+        let started = guarded(|| session.start(&spec.statement, plan, &catalog));
+        let job = started.map_err(|error| {
+            if catalog.is_shared { error.for_one_of_many(self.new_start()) } else { error }
+        })?;
         let handle = job.handle().expect("an INSERT has workers");
         self.change(|state| {
             (state.status, state.failure) = (JobStatus::Running, None);
@@ -57,6 +66,15 @@ impl NamedJob {
             }
         });
         Ok(job)
+    }
+
+    fn new_start(&self) -> &'static str {
+        match self.0.spec.purpose {
+            Purpose::Refresh { .. } => {
+                "or compute the table anew, with ALTER MATERIALIZED TABLE .. REFRESH"
+            }
+            Purpose::Insert { .. } => "or start anew, with STOP JOB and another INSERT",
+        }
     }
 
     /// Takes charge of a run that has been launched, or else launches one.
@@ -122,8 +140,9 @@ impl Supervisor {
     fn run_once(&self, mut launched: Option<Job>) -> Result<bool> {
         let mut pause = FIRST_PAUSE;
         loop {
-            let job = match launched.take().map_or_else(|| self.job.launch(), Ok) {
+            let job = match launched.take().map_or_else(|| self.job.launch(Some(&self.core)), Ok) {
                 Ok(job) => job,
+                Err(error) if error.kind() == ErrorKind::Stopped => return Ok(false),
                 Err(error) if error.may_pass() && !self.job.is_bounded() => {
                     let shown = duration::show(pause.as_millis() as i64);
                     self.note(Event::Warning(format!(
@@ -182,7 +201,11 @@ impl Supervisor {
         let is_resumable = spec.options.state.is_some() && !spec.is_bounded;
         if let Purpose::Refresh { .. } = spec.purpose {
             return match outcome {
-                Ok(true) => job.come_to(JobStatus::Finished, Filling::Finished),
+                Ok(true) => {
+                    let inputs = std::mem::take(&mut job.state().inputs);
+                    inputs.iter().for_each(|table| table.release(|holder| holder == job.id()));
+                    job.come_to(JobStatus::Finished, Filling::Finished)
+                }
                 Ok(false) => job.come_to(JobStatus::Suspended, Filling::Resting),
                 Err(error) => job.fail(error),
             };

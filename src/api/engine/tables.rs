@@ -187,9 +187,10 @@ impl Transition<'_> {
         for Member { stored, .. } in &self.gone {
             self.core.job(&stored.id).inspect(|job| job.ask_to_stop(Stop::ForNow));
         }
+        // All are listed before any runs, since one may wait for another.
+        jobs.iter().for_each(|(job, _)| self.core.add_job(job));
         let mut outcome = Ok(());
         for (job, launched) in jobs {
-            self.core.add_job(&job);
             outcome = outcome.and(job.supervise(self.core, launched));
         }
         self.gone.iter().for_each(|member| self.remove(member));
@@ -218,9 +219,7 @@ impl Transition<'_> {
         }
         for Member { path, table, .. } in &self.new {
             let Some(job) = refresh_job(path, table, &self.session.options)? else { continue };
-            let is_suspended =
-                matches!(job.0.spec.purpose, Purpose::Refresh { is_suspended: true, .. });
-            let launched = if is_suspended { None } else { Some(job.launch()?) };
+            let launched = launch_at_once(&job, table)?;
             jobs.push((job, launched));
         }
         Ok(())
@@ -262,6 +261,17 @@ impl Transition<'_> {
     }
 }
 
+/// Launches a job within its statement, which so gets the error if it cannot start. None for one that is suspended, and for a
+/// batch job that may first have to wait for the tables that it reads.
+fn launch_at_once(job: &NamedJob, table: &Table) -> Result<Option<Job>> {
+    let has_inputs = table.materialized.as_ref().is_some_and(|it| !it.facts.inputs.is_empty());
+    match job.0.spec.purpose {
+        Purpose::Refresh { is_suspended: true, .. } => Ok(None),
+        Purpose::Refresh { period: Some(_), .. } if has_inputs => Ok(None),
+        _ => job.launch(None).map(Some),
+    }
+}
+
 /// Suspends and resumes the jobs of the materialized tables that keep their rows.
 fn restart_changed(
     core: &Arc<Core>,
@@ -279,8 +289,7 @@ fn restart_changed(
         old.ask_to_stop(Stop::ForNow);
         old.join();
         core.add_job(&job);
-        let launched = if facts.is_suspended { Ok(None) } else { job.launch().map(Some) };
-        match launched {
+        match launch_at_once(&job, table) {
             Ok(launched) => job.supervise(core, launched)?,
             Err(error) => {
                 job.fail(error.clone());

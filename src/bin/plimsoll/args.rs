@@ -66,7 +66,7 @@ Examples:
 
 /// Runs Apache Flink's SQL on files and streams
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(name = "plimsoll", version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -88,6 +88,10 @@ pub enum Command {
         /// Draw the plan for Graphviz, with the source columns of each result column
         #[arg(long, conflicts_with = "folder")]
         dot: bool,
+
+        /// Print each plan as one line of JSON
+        #[arg(long, conflicts_with_all = ["folder", "dot"])]
+        json: bool,
 
         #[command(flatten)]
         state: StateArgs,
@@ -148,7 +152,7 @@ pub struct CommonArgs {
 
 #[derive(Args)]
 pub struct EngineArgs {
-    /// Worker threads for each query [default: the number of cores]
+    /// Worker threads for each query [default: the number of cores; for serve, half of them and at most 8]
     #[arg(long, value_name = "N", value_parser = workers)]
     pub workers: Option<NonZeroUsize>,
 

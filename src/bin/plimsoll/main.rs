@@ -3,31 +3,32 @@
 //! [`args`] and [`script`] turn the call into statements, and [`run`], [`shell`] or [`serve`] executes them. [`results`]
 //! gives each query's changes their format, and everything is printed through one [`screen`].
 
-mod args;
-mod control;
-mod destination;
-mod failure;
-mod follow;
-mod listen;
-mod log;
-mod nexmark;
-mod rejects;
-mod results;
-mod run;
-mod screen;
-mod script;
-mod serve;
-mod shell;
+pub(crate) mod args;
+pub(crate) mod control;
+pub(crate) mod destination;
+pub(crate) mod failure;
+pub(crate) mod follow;
+pub(crate) mod listen;
+pub(crate) mod log;
+pub(crate) mod nexmark;
+pub(crate) mod rejects;
+pub(crate) mod results;
+pub(crate) mod run;
+pub(crate) mod screen;
+pub(crate) mod script;
+pub(crate) mod serve;
+pub(crate) mod shell;
 #[cfg(unix)]
-mod signals;
-mod state;
-mod status;
-mod table;
+pub(crate) mod signals;
+pub(crate) mod state;
+pub(crate) mod status;
+pub(crate) mod table;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use plimsoll::Session;
+use plimsoll::{Session, Statement};
 
 use crate::args::{Cli, Command, CommonArgs, ScriptArgs};
 use crate::failure::Failure;
@@ -47,17 +48,27 @@ fn allow_many_open_files() {
 }
 
 fn main() -> ExitCode {
+    call(std::env::args_os().collect(), |_| {})
+}
+
+/// The Python package has the same command, and `prepare`s each session to load its functions.
+pub fn call(arguments: Vec<OsString>, prepare: fn(&mut Session)) -> ExitCode {
     #[cfg(unix)]
     allow_many_open_files();
-    match Cli::parse().command {
-        Command::Run(args) => in_session(&args.script.common, |session, screen| {
+    match Cli::parse_from(arguments).command {
+        Command::Run(args) => in_session(prepare, &args.script.common, |session, screen| {
             run::run(session, &script::load(&args.script, screen)?, &args, screen)
         }),
-        Command::Explain { script, dot, state } => {
-            in_session(&script.common, |mut session, screen| {
+        Command::Explain { script, dot, json, state } => {
+            in_session(prepare, &script.common, |mut session, screen| {
                 state.configure(&mut session)?;
                 if state.folder.is_none() {
-                    return explain(session, &script, dot, screen);
+                    let form: Explain = match (dot, json) {
+                        (true, _) => Session::explain_as_dot,
+                        (_, true) => Session::explain_as_json,
+                        _ => Session::explain,
+                    };
+                    return explain(session, &script, form, if json { "" } else { "\n" }, screen);
                 }
                 screen.print(&session.explain_resumption(&script::load(&script, screen)?)?)
             })
@@ -67,14 +78,16 @@ fn main() -> ExitCode {
             Some(url) => on_screen(args.common.quiet, args.common.log_format, |screen| {
                 shell::connect(url, &args, screen)
             }),
-            None => in_session(&args.common, |session, screen| shell::run(session, &args, screen)),
+            None => in_session(prepare, &args.common, |session, screen| {
+                shell::run(session, &args, screen)
+            }),
         },
         Command::Serve(args) => {
-            in_session(&args.common, |session, screen| serve::run(session, &args, screen))
+            in_session(prepare, &args.common, |session, screen| serve::run(session, &args, screen))
         }
-        Command::Nexmark(args) => {
-            in_session(&args.common(), |session, screen| nexmark::run(session, &args, screen))
-        }
+        Command::Nexmark(args) => in_session(prepare, &args.common(), |session, screen| {
+            nexmark::run(session, &args, screen)
+        }),
         Command::Completions { shell } => on_screen(false, None, |screen| {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
@@ -99,11 +112,13 @@ fn on_screen(
 }
 
 fn in_session(
+    prepare: fn(&mut Session),
     args: &CommonArgs,
     work: impl FnOnce(Session, &Screen) -> Result<(), Failure>,
 ) -> ExitCode {
     on_screen(args.quiet, args.log_format, |screen| {
         let mut session = Session::new();
+        prepare(&mut session);
         session.after_spill(|| mimalloc::collect(true));
         nexmark::offer_function(&mut session)?;
         for (key, value) in &args.settings {
@@ -113,14 +128,17 @@ fn in_session(
     })
 }
 
+type Explain = fn(&mut Session, &Statement) -> plimsoll::Result<Option<String>>;
+
+/// `gap` stands between two plans.
 fn explain(
     mut session: Session,
     args: &ScriptArgs,
-    dot: bool,
+    explain: Explain,
+    gap: &str,
     screen: &Screen,
 ) -> Result<(), Failure> {
-    let (mut plans, explain) =
-        (Vec::new(), if dot { Session::explain_as_dot } else { Session::explain });
+    let mut plans = Vec::new();
     for statement in &script::load(args, screen)? {
         plans
             .extend(explain(&mut session, statement)?.map(|plan| format!("{}\n", plan.trim_end())));
@@ -128,5 +146,5 @@ fn explain(
     if plans.is_empty() {
         screen.note("there is no query or INSERT to explain");
     }
-    screen.print(&plans.join("\n"))
+    screen.print(&plans.join(gap))
 }

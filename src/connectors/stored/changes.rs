@@ -191,12 +191,16 @@ impl StoredTable {
         let Some(changes) = changes else {
             return Delta { start, end: start + 1, slots, entries: Vec::new() };
         };
-        let end = start + changes.len().div_ceil(PIECE_ROWS) as u64;
-        let mut entries = Vec::new();
-        for (piece, number) in changes.chunks(PIECE_ROWS).zip(start..) {
-            let ends_transaction = number + 1 == end;
-            entries.push(Arc::new(Entry { number, changes: piece.to_vec(), ends_transaction }));
+        let (mut rest, mut entries) = (&changes[..], Vec::new());
+        while !rest.is_empty() {
+            let mut count = rest.len().min(PIECE_ROWS);
+            // The halves of an update stay together.
+            count += usize::from(count < rest.len() && !rest[count - 1].adds && rest[count].adds);
+            let number = start + entries.len() as u64;
+            let (changes, ends_transaction) = (rest[..count].to_vec(), count == rest.len());
+            entries.push(Arc::new(Entry { number, changes, ends_transaction }));
+            rest = &rest[count..];
         }
-        Delta { start, end, slots, entries }
+        Delta { start, end: start + entries.len() as u64, slots, entries }
     }
 }

@@ -22,6 +22,7 @@ pub(super) struct Stored {
     pub table: Arc<StoredTable>,
     /// Otherwise any key that it has is one that its query guarantees.
     pub has_primary_key: bool,
+    has_watermark: bool,
     types: Arc<[DataType]>,
     is_snapshot: bool,
 }
@@ -35,6 +36,7 @@ pub(in crate::connectors) fn configure(
         table: Arc::clone(table),
         types: spec.physical.iter().map(|field| field.ty.clone()).collect(),
         has_primary_key: !spec.primary_key.is_empty(),
+        has_watermark: spec.has_watermark,
         is_snapshot: spec.batch_mode,
     })
 }
@@ -141,7 +143,9 @@ impl Source for Stored {
         if has_more {
             return Ok(None);
         }
-        Ok(Some(Batch::unpack(&self.types, rows.iter().map(|row| &row[..])).select(columns)))
+        let rows = Batch::unpack(&self.types, rows.iter().map(|row| &row[..]));
+        let is_whole = columns.iter().copied().eq(0..rows.columns.len());
+        Ok(Some(if is_whole { rows } else { rows.select(columns) }))
     }
 
     fn open(&self, request: &Request) -> Result<Opened> {
@@ -250,12 +254,12 @@ impl Follower {
         Ok(Some(entry))
     }
 
-    fn chunk(&self, changes: Vec<RowChange>) -> Option<Box<dyn Chunk>> {
+    fn chunk(&self, changes: Vec<RowChange>, is_scan: bool) -> Option<Box<dyn Chunk>> {
         if changes.is_empty() {
             return None;
         }
         let (types, columns) = (Arc::clone(&self.stored.types), Arc::clone(&self.columns));
-        Some(Box::new(Piece { changes, types, columns }))
+        Some(Box::new(Piece { changes, types, columns, is_scan }))
     }
 }
 
@@ -287,13 +291,15 @@ impl Partition for Follower {
         let most = most_records.unwrap_or(PIECE_ROWS).max(1);
         let mut changes = Vec::new();
         if let Some(scan) = &mut self.scan {
-            let (rows, has_more) = scan.take(most)?;
+            // Rows in the order of their keys would make each other late. As one chunk, they are put in the order of time.
+            let is_timed = self.stored.has_watermark && !self.stored.is_snapshot;
+            let (rows, has_more) = scan.take(if is_timed { usize::MAX } else { most })?;
             changes.extend(rows.into_iter().map(|row| RowChange { row, adds: true }));
             self.is_mid_transaction = has_more;
             if !has_more {
                 self.scan = None;
             }
-            return Ok(self.chunk(changes));
+            return Ok(self.chunk(changes, true));
         }
         // An entry is not cut, since offsets count entries.
         while changes.len() < most {
@@ -301,7 +307,7 @@ impl Partition for Follower {
             let Some(entry) = entry else { break };
             changes.extend_from_slice(&entry.changes);
         }
-        Ok(self.chunk(changes))
+        Ok(self.chunk(changes, false))
     }
 
     fn next_chunk_before(&mut self, _: u64, _: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
@@ -338,14 +344,34 @@ impl Partition for Follower {
     }
 
     fn fingerprint(&self) -> Vec<u8> {
-        self.birth.to_le_bytes().into()
+        let end = if self.stored.is_snapshot { self.first_live } else { 0 };
+        [self.birth.to_le_bytes(), end.to_le_bytes()].concat()
+    }
+
+    fn check_fingerprint(&mut self, saved: &[u8]) -> Result<()> {
+        let ([birth, end], []) = saved.as_chunks() else {
+            return Err(crate::connectors::altered());
+        };
+        if u64::from_le_bytes(*birth) != self.birth {
+            return Err(crate::connectors::altered());
+        }
+        // A snapshot ends where it did in its first run, however the table has grown since.
+        if self.stored.is_snapshot {
+            self.first_live = self.first_live.min(u64::from_le_bytes(*end));
+        }
+        Ok(())
     }
 
     fn resume(&mut self, offset: u64) -> Result<()> {
         let Some(next) = offset.checked_sub(u64::from(self.has_scan)) else { return Ok(()) };
-        if next > self.stored.table.state().end {
+        let state = self.stored.table.state();
+        let is_in_file = next < state.end - state.recent.len() as u64;
+        if next > state.end {
             return Err(crate::connectors::shrunk());
+        } else if is_in_file && !self.stored.is_snapshot && state.file.entry(next)?.is_none() {
+            return Err(Error::outside("it has changed since, and has not kept those changes"));
         }
+        drop(state);
         self.scan = None;
         if !(self.stored.is_snapshot && self.has_scan) {
             self.cursor.next.store(next, SeqCst);
@@ -386,6 +412,7 @@ impl Partition for Follower {
 
 struct Piece {
     changes: Vec<RowChange>,
+    is_scan: bool,
     types: Arc<[DataType]>,
     columns: Arc<[usize]>,
 }
@@ -394,7 +421,15 @@ impl Chunk for Piece {
     fn decode(self: Box<Self>) -> Decoded {
         let rows = Batch::unpack(&self.types, self.changes.iter().map(|change| &change.row[..]));
         let weights = self.changes.iter().map(|change| if change.adds { 1 } else { -1 });
-        Box::new(crate::connectors::select(&rows, &self.columns).weighted(weights.collect()))
-            .decode()
+        let batch = crate::connectors::select(&rows, &self.columns).weighted(weights.collect());
+        // The halves of an update are one record, by which a temporal join tells them from a deletion and an insertion.
+        let (mut row_lines, mut lines, mut follows_retraction) = (Vec::new(), 0, false);
+        for RowChange { adds, .. } in &self.changes {
+            lines += u32::from(!(follows_retraction && *adds));
+            row_lines.push(lines - 1);
+            follows_retraction = !adds;
+        }
+        let (row_lines, is_unordered) = (Some(row_lines), self.is_scan);
+        Decoded { batch, row_lines, lines: lines.into(), is_unordered, ..Decoded::default() }
     }
 }

@@ -3,22 +3,24 @@
 
 use std::sync::Arc;
 
-use crate::dataflow::END;
+use super::stateless::times;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, decode, encode};
 use crate::dataflow::state::{Codec, Containers, Keyed};
 use crate::dataflow::watermark::Watermark;
+use crate::dataflow::{END, LateRows};
 use crate::error::{Error, Result, Span};
-use crate::expr::user::{Bound, KeyProcess, Process, Turn};
+use crate::expr::user::{Bound, KeyProcess, Process, ProcessCall, Turn};
 use crate::expr::user_state::{SavedState, with_cure};
-use crate::plan::{Node, Side};
-use crate::types::{Batch, DataType, NO_WATERMARK, Rows};
+use crate::plan::{Node, Side, Windows};
+use crate::types::{Batch, DataType, NO_WATERMARK, Rows, Value, calendar};
 
 /// A key's only timer.
 const WAKE: usize = 0;
 
 pub(in crate::dataflow) struct UserProcess {
     function: Arc<Bound<dyn Process>>,
+    call: Arc<ProcessCall>,
     partition: Vec<usize>,
     types: Vec<DataType>,
     span: Span,
@@ -26,6 +28,11 @@ pub(in crate::dataflow) struct UserProcess {
     changes: Vec<Batch>,
     /// For each row of those, the watermark by which it is late or not.
     watermarks: Vec<i64>,
+    late: LateRows,
+    /// The watermark at the end of the last epoch.
+    reached: i64,
+    /// The output of this epoch, packed, with its weights.
+    results: (Rows, Vec<i64>),
 }
 
 #[derive(Default)]
@@ -56,8 +63,18 @@ impl Codec<Key> for Function {
 }
 
 impl UserProcess {
-    pub fn new(function: &Arc<Bound<dyn Process>>, partition: &[usize], node: &Node) -> Self {
+    pub fn new(
+        function: &Arc<Bound<dyn Process>>,
+        call: &Arc<ProcessCall>,
+        partition: &[usize],
+        node: &Node,
+        late: LateRows,
+    ) -> Self {
         UserProcess {
+            call: Arc::clone(call),
+            late,
+            reached: NO_WATERMARK,
+            results: Default::default(),
             function: Arc::clone(function),
             partition: partition.to_vec(),
             types: node.types(),
@@ -68,15 +85,85 @@ impl UserProcess {
         }
     }
 
-    fn take_turn(&mut self, id: u32, changes: &Batch, turn: &mut Turn) -> Result<()> {
-        let (Key { state, rows, .. }, function) = (&mut self.keys[id], &self.function);
+    /// Gives a key these `rows`, and takes its results. A timer that it sets is after `passed`.
+    fn take_turn(
+        &mut self,
+        id: u32,
+        changes: &Batch,
+        rows: &[u32],
+        passed: i64,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        self.call_operator(id, changes, rows, turn).map_err(|error| error.at(&self.span))?;
+        for (row, weight) in turn.results.drain(..) {
+            self.results.0.push_with(|bytes| {
+                bytes.extend_from_slice(self.keys.keys.key(id));
+                row.list().iter().for_each(|value| Rows::pack_value(value, bytes));
+                if let Some(time) = turn.time {
+                    Rows::pack_value(&Value::Timestamp(calendar::from_millis(time)), bytes);
+                }
+            });
+            self.results.1.push(weight);
+        }
+        let key = &mut self.keys[id];
+        if let Some(time) = turn.wake_at.take().filter(|_| passed != END) {
+            key.wakes_at = Some(time.max(passed.saturating_add(1)));
+        }
+        if std::mem::take(&mut turn.forgets) {
+            (key.state, key.wakes_at) = (None, None);
+        }
+        Ok(())
+    }
+
+    /// Under `on_time`: a turn for each row, and for each timer that the watermark passes before or after it. So the turns and
+    /// their times do not depend on where epochs end.
+    fn take_timed_turns(
+        &mut self,
+        id: u32,
+        changes: &Batch,
+        rows: &[u32],
+        time: usize,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        for &row in rows {
+            let own_time = changes.columns[time].ints()[row as usize];
+            let passed = if self.call.is_ordered_by_time {
+                own_time - 1
+            } else {
+                self.watermarks[row as usize]
+            };
+            let passed = passed.max(self.reached);
+            self.fire_timers(id, passed, changes, turn)?;
+            turn.time = Some(own_time);
+            self.take_turn(id, changes, &[row], passed, turn)?;
+        }
+        self.fire_timers(id, turn.watermark.unwrap_or(NO_WATERMARK), changes, turn)
+    }
+
+    fn fire_timers(&mut self, id: u32, until: i64, changes: &Batch, turn: &mut Turn) -> Result<()> {
+        while let Some(time) = self.keys[id].wakes_at.take_if(|time| *time <= until) {
+            turn.time = Some(time.min(Windows::MAX_MILLIS));
+            // At the end of the input, a timer that sets the next would never stop.
+            self.take_turn(id, changes, &[], if until == END { END } else { time }, turn)?;
+        }
+        Ok(())
+    }
+
+    fn call_operator(
+        &mut self,
+        id: u32,
+        changes: &Batch,
+        rows: &[u32],
+        turn: &mut Turn,
+    ) -> Result<()> {
+        let (Key { state, .. }, function) = (&mut self.keys[id], &self.function);
         let of_row =
             |&row: &u32| Some(self.watermarks[row as usize]).filter(|&it| it != NO_WATERMARK);
         turn.own_watermarks.clear();
         turn.own_watermarks.extend(rows.iter().map(of_row));
         function.run(|| {
             let own = state.take().map_or_else(|| Arc::clone(&function.body).start(None), Ok)?;
-            state.insert(own).update(changes, &std::mem::take(rows), turn)?;
+            state.insert(own).update(changes, rows, turn)?;
             turn.failure.take().map_or(Ok(()), |error| Err(error.into()))
         })?;
         if !function.body.retracts() && turn.results.iter().any(|(_, weight)| *weight < 0) {
@@ -90,7 +177,11 @@ impl UserProcess {
 }
 
 impl Operator for UserProcess {
-    fn push(&mut self, _: Side, batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+    fn push(&mut self, _: Side, mut batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
+        if let Some(time) = self.call.time {
+            times(&batch.columns[time])?;
+            batch = self.late.admit(batch, time, |time| time);
+        }
         match &batch.marks {
             Some(marks) => self.watermarks.extend_from_slice(&marks.watermarks),
             None => self.watermarks.extend(std::iter::repeat_n(NO_WATERMARK, batch.len)),
@@ -113,6 +204,8 @@ impl Operator for UserProcess {
         }
         let mut turn = Turn {
             types: self.function.types.clone(),
+            call: Arc::clone(&self.call),
+            time: None,
             watermark: Some(watermark).filter(|&it| it != NO_WATERMARK),
             own_watermarks: Vec::new(),
             results: Vec::new(),
@@ -120,7 +213,6 @@ impl Operator for UserProcess {
             forgets: false,
             failure: None,
         };
-        let (mut rows, mut weights) = (Rows::default(), Vec::new());
         // The keys with rows come first, and then those that have only their time.
         let mut with_rows = due.into_iter();
         loop {
@@ -129,26 +221,23 @@ impl Operator for UserProcess {
                 None if let Some(id) = self.keys.pop_timer(WAKE, watermark)? => id,
                 None => break,
             };
-            self.keys[id].wakes_at.take_if(|time| *time <= watermark);
-            self.take_turn(id, &changes, &mut turn).map_err(|error| error.at(&self.span))?;
-            for (row, weight) in turn.results.drain(..) {
-                rows.push_with(|bytes| {
-                    bytes.extend_from_slice(self.keys.keys.key(id));
-                    row.list().iter().for_each(|value| Rows::pack_value(value, bytes));
-                });
-                weights.push(weight);
-            }
-            if let Some(time) = turn.wake_at.take().filter(|_| watermark != END) {
-                self.keys[id].wakes_at = Some(time.max(watermark.saturating_add(1)));
+            let rows = std::mem::take(&mut self.keys[id].rows);
+            if let Some(time) = self.call.time {
+                self.take_timed_turns(id, &changes, &rows, time, &mut turn)?;
+            } else {
+                self.keys[id].wakes_at.take_if(|time| *time <= watermark);
+                self.take_turn(id, &changes, &rows, watermark, &mut turn)?;
             }
             self.keys.set_timers(id);
-            if std::mem::take(&mut turn.forgets) || watermark == END {
+            if self.keys[id].state.is_none() || watermark == END {
                 self.keys.remove(id);
             }
         }
         self.watermarks.clear();
+        self.reached = watermark;
+        let (rows, weights) = std::mem::take(&mut self.results);
         out.extend(Batch::unpack(&self.types, rows.iter()).weighted(weights).pieces(PIECE));
-        Ok(tick.timeless())
+        Ok(if self.call.time.is_some() { tick.watermark() } else { tick.timeless() })
     }
 
     fn awaited(&mut self) -> Option<i64> {

@@ -53,8 +53,9 @@ impl<'s> Renderer<'_, '_, 's> {
             Operator::Sort { keys, strategy: SortStrategy::AtEnd } => {
                 self.keyed(node, &[], Box::new(FinalSort::new(keys.clone(), input)))
             }
-            Operator::Process { partition, function, .. } => {
-                self.keyed(node, partition, Box::new(UserProcess::new(function, partition, node)))
+            Operator::Process { partition, function, call, .. } => {
+                let operator = UserProcess::new(function, call, partition, node, late);
+                self.keyed(node, partition, Box::new(operator))
             }
             Operator::Limit { offset, count } => {
                 let operator = Limit { skip: *offset, take: count.unwrap_or(u64::MAX) };

@@ -7,8 +7,6 @@ use parquet::errors::Result;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-use crate::types::calendar;
-
 /// The rows of the row groups. The footer's own count is not used, since some writers leave it 0.
 fn row_count(footer: &ParquetMetaData) -> i64 {
     footer.row_groups().iter().fold(0, |sum, group| sum.saturating_add(group.num_rows()))
@@ -17,7 +15,7 @@ fn row_count(footer: &ParquetMetaData) -> i64 {
 /// The same footer with the right number of rows, and with each INT96 declared as 12 bytes.
 ///
 /// The crate would turn an INT96 into 64 bits of nanoseconds, which wrap outside 1677 to 2262. Pages
-/// encode the two types alike, so the bytes come through untouched, for [`int96_nanos`].
+/// encode the two types alike, so the bytes come through untouched, for [`import`](crate::types::import).
 pub(super) fn mended(footer: &ParquetMetaData) -> Result<ParquetMetaData> {
     let schema = footer.file_metadata().schema_descr().root_schema_ptr();
     with_schema(footer, with_int96_as_bytes(&schema)?)
@@ -52,12 +50,4 @@ fn with_int96_as_bytes(ty: &TypePtr) -> Result<TypePtr> {
             fields: fields.iter().map(with_int96_as_bytes).collect::<Result<_>>()?,
         }),
     })
-}
-
-/// The nanoseconds since 1970 of an INT96, which is those of its day and then its Julian day number.
-pub(super) fn int96_nanos(bytes: &[u8]) -> Option<i128> {
-    const JULIAN_DAY_OF_1970: i64 = 2_440_588;
-    let (nanos_of_day, day) = bytes.split_first_chunk()?;
-    let day = i64::from(i32::from_le_bytes(day.try_into().ok()?));
-    Some(calendar::join(day - JULIAN_DAY_OF_1970, i64::from_le_bytes(*nanos_of_day)))
 }

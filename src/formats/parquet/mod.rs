@@ -3,7 +3,6 @@
 #[cfg(feature = "iceberg")]
 mod field_ids;
 mod footer;
-mod import;
 mod read;
 mod row_group;
 mod statistics;

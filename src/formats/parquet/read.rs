@@ -10,10 +10,11 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 
 use super::row_group::{Pages, RowGroup};
-use super::{BATCH_ROWS, footer, import, statistics};
+use super::{BATCH_ROWS, footer, statistics};
 use crate::error::{Error, Result};
 use crate::formats::{Block, Blocks, Projection, Rows};
 use crate::storage::File;
+use crate::types::import;
 use crate::types::{Batch, Column, Field, Value, Zone};
 
 pub(super) fn not_parquet(cause: impl std::fmt::Display) -> Error {

@@ -7,9 +7,9 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::Type as Physical;
 use parquet::file::metadata::RowGroupMetaData;
 
-use super::import;
 use super::read::reading;
 use crate::formats::{Bounds, Projection};
+use crate::types::import;
 use crate::types::{Column, Field, Value};
 
 /// For each row group, whether none of its rows can be within the projection's bounds. With `shifts_times`,

@@ -146,7 +146,17 @@ impl Binder<'_> {
                     );
                 }
                 None => Expr::null(field.ty.clone()),
-                Some(value) => self.assignable(plan, value, &field.ty, &what, span)?,
+                Some(value) => {
+                    let may_overflow =
+                        matches!(field.ty, DataType::Decimal(..)) && value.ty != field.ty;
+                    let converted = self.assignable(plan, value.clone(), &field.ty, &what, span)?;
+                    // Flink's cast gives NULL for that. A table that keeps its rows itself must not lose a value so.
+                    if may_overflow && sink.stored_table().is_some() {
+                        kept(value, converted, &what, span)
+                    } else {
+                        converted
+                    }
+                }
             };
             let value = self.enforce_nested(value, field, &what, &mut required, span);
             let value = match value.nullable && !field.nullable {
@@ -188,6 +198,23 @@ impl Binder<'_> {
         };
         Ok(Output::new(plan.filter(required).project(items), Some(table)))
     }
+}
+
+/// `converted`, which fails where it is NULL and `value` is not.
+fn kept(value: Expr, converted: Expr, what: &str, span: &Span) -> Expr {
+    let (ty, nullable) = (converted.ty.clone(), value.nullable);
+    let message = format!("a value does not fit into {what}, which is {ty}");
+    let kernel = Kernel::total(move |args| match args {
+        [value, Value::Null] if !value.is_null() => Err(Error::data(&message)),
+        _ => Ok(args[1].clone()),
+    });
+    Expr::call(
+        "KEPT",
+        vec![value, converted],
+        ty,
+        if nullable { kernel.nullable() } else { kernel },
+        span,
+    )
 }
 
 fn enforced(value: Expr, what: String, span: &Span) -> Expr {

@@ -84,11 +84,12 @@ fn alter(catalog: &mut Catalog, name: &ast::ObjectName, change: &MaterializedCha
                 .at(&name.span)
                 .help("RESUME it first"));
         }
-        MaterializedChange::Refresh if draft.mode == Some(RefreshMode::Continuous) => {
-            return define(catalog, Draft { keeps_rows: false, ..draft });
+        MaterializedChange::Refresh => {
+            let keeps_rows = draft.mode == Some(RefreshMode::Full);
+            return define(catalog, Draft { keeps_rows, ..draft });
         }
-        MaterializedChange::Resume | MaterializedChange::Refresh => {
-            new.context = draft.context.restricted_to(old.query.span.text());
+        MaterializedChange::Resume => {
+            new.context = old.context.with_connectors_of(catalog);
             (new.facts.is_suspended, new.facts.starts) = (false, old.facts.starts + 1);
         }
         MaterializedChange::Query(query) => {
@@ -143,9 +144,12 @@ fn define(catalog: &mut Catalog, mut draft: Draft) -> Result<()> {
         return define(catalog, Draft { mode: Some(RefreshMode::Full), ..draft });
     }
     let root = &plan.outputs[0].plan;
+    // An operator that has forgotten a key gives it again, and a table that only grows then has it twice.
+    let forgets = |node: &Plan| matches!(state::bound(node), Some(state::StateBound::Ttl(_)));
+    let may_repeat_keys = root.updates.is_none() && plan.nodes().iter().any(forgets);
     let traits = QueryTraits {
         fields: root.fields.clone(),
-        keys: root.keys.clone(),
+        keys: if may_repeat_keys { Vec::new() } else { root.keys.clone() },
         is_updating: root.updates.is_some(),
         writer: if is_full { WrittenBy::Batches } else { WrittenBy::Stream },
     };

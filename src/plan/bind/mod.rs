@@ -17,11 +17,14 @@ mod nested_not_null;
 mod over;
 mod parameters;
 mod pattern;
+mod process;
 mod query;
 mod rejects;
+mod rules;
 mod schema;
 mod scope;
 mod select;
+mod selection;
 mod subquery;
 mod table;
 mod user;
@@ -33,7 +36,9 @@ use self::limits::{Terms, check_plan, check_width};
 pub(crate) use self::materialized::materialized;
 pub(crate) use self::modify::modification;
 pub(crate) use self::rejects::rejects_table;
+pub(crate) use self::rules::{Fragments, Rule};
 use self::scope::{Enclosing, Scope};
+pub(crate) use self::selection::Selection;
 pub(crate) use self::table::NEVER_ENDS;
 use super::*;
 use crate::catalog::{self, Catalog, Namespace, Planning, Table, View};
@@ -116,7 +121,8 @@ pub(crate) fn saved(catalog: &Catalog, script: &Snapshot, planning: &Planning) -
 
 /// A job that gives these rows.
 pub(crate) fn rows(catalog: &Catalog, fields: Vec<Field>, rows: &[Vec<Value>]) -> Result<JobPlan> {
-    job_of(catalog, table::constant(fields, rows, &Span::default()))
+    let outputs = vec![Output::new(table::constant(fields, rows, &Span::default()), None)];
+    JobPlan::new(outputs, &catalog.settings, Vec::new())
 }
 
 /// Checks definitions for the catalog.
@@ -187,7 +193,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn finish(self, outputs: Vec<Output>) -> Result<JobPlan> {
+    fn finish(mut self, mut outputs: Vec<Output>) -> Result<JobPlan> {
+        self.apply_rules(&mut outputs)?;
         JobPlan::new(outputs, &self.catalog.settings, self.notes)
     }
 

@@ -55,9 +55,13 @@ impl Binder<'_> {
         let ty = match ty {
             _ if ty.is_text() => DataType::STRING,
             _ if ty.is_binary() => DataType::BYTES,
-            _ if !is_declared && ty.as_decimal().is_some() && is_number(text.trim()) => {
-                return literal::bind(&ast::Literal::Number(text.trim().to_owned()), zone);
+            _ if !is_declared
+                && ty.as_decimal().is_some()
+                && let Some(digits) = number(text) =>
+            {
+                return literal::bind(&ast::Literal::Number(digits), zone);
             }
+            DataType::Time(_) if convert(&ty)? != convert(&DataType::Time(3))? => DataType::Time(3),
             DataType::Timestamp(_) if convert(&ty)? != convert(&DataType::Timestamp(9))? => {
                 DataType::Timestamp(9)
             }
@@ -92,7 +96,13 @@ impl Binder<'_> {
     }
 }
 
-fn is_number(text: &str) -> bool {
-    let digits = text.strip_prefix('-').unwrap_or(text);
-    digits.starts_with(|c: char| c.is_ascii_digit()) && text.parse::<f64>().is_ok()
+/// The text as SQL writes that number, if it is one.
+fn number(text: &str) -> Option<String> {
+    let text = text.trim();
+    let (sign, digits) =
+        (if text.starts_with('-') { "-" } else { "" }, text.trim_start_matches(['+', '-']));
+    let is_finite =
+        digits.starts_with(|c: char| c.is_ascii_digit() || c == '.') && text.parse::<f64>().is_ok();
+    let zero = if digits.starts_with('.') { "0" } else { "" };
+    if is_finite { Some(format!("{sign}{zero}{digits}")) } else { None }
 }

@@ -26,9 +26,9 @@ pub(super) fn aggregate(
     if !order_by.is_empty() {
         return Err(Error::sql(format!("`{name}` takes no ORDER BY")).at(span));
     }
-    let input = Expr::row(function.fit(name, args, zone, span)?)
-        .only_if(filter.unwrap_or(Expr::boolean(true)));
-    let kind = Kind::User(Arc::new(function.bound(name, body, zone)));
+    let args = function.fit(name, args, zone, span)?;
+    let kind = Kind::User(Arc::new(function.bound(name, body, &args, zone)));
+    let input = Expr::row(args).only_if(filter.unwrap_or(Expr::boolean(true)));
     Ok(Aggregate { distinct, ..Aggregate::new(kind, input, function.result.clone(), span) })
 }
 
@@ -67,22 +67,10 @@ impl Binder<'_> {
         args: &[ast::TableArgument],
         span: &Span,
     ) -> Result<Plan> {
-        let (
-            Body::Operator(body),
-            [ast::TableArgument { value: Argument::Table { table, partition_by }, .. }],
-        ) = (&function.body, args)
-        else {
+        let Body::Operator(body) = &function.body else {
             return Err(misplaced(name, function, span));
         };
-        let scope = Scope::new(self.from(table, &[])?.visible(), None);
-        let partition =
-            partition_by.iter().map(|key| scope.index_of(key)).collect::<Result<_>>()?;
-        let mut bound = function.bound(name, body, &self.context.zone);
-        bound.types.input = DataType::Row(scope.plan.fields.clone().into());
-        Ok(scope.plan.then(
-            Operator::Process { partition, function: Arc::new(bound), is_timed: false },
-            span,
-        ))
+        self.process_call(name, function, body, args, span)
     }
 }
 

@@ -27,6 +27,9 @@ pub(super) fn fit_arguments<'a>(
 ) -> Result<Vec<Option<&'a Argument>>> {
     let mut given = vec![None; parameters.len()];
     for (position, arg) in args.iter().enumerate() {
+        if let Some(key) = arg.order_by.first() {
+            return Err(fault(format!("{function} takes no ORDER BY"), &key.expr.span));
+        }
         let place = match &arg.name {
             Some(name) => parameters
                 .iter()

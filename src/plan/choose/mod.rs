@@ -58,9 +58,14 @@ impl Chooser<'_> {
                 let top = TopN::of_all(Vec::new(), offset, count);
                 Ok(self.top_n(top, input, span))
             }
-            Operator::Process { partition, function, .. } => {
+            Operator::Process { partition, function, call, .. } => {
+                if let Some(time) = call.time
+                    && require_time(input, time, "on_time", span)? != Domain::Event
+                {
+                    return Err(Error::sql("on_time needs event time").at(span));
+                }
                 let is_timed = input.roles.iter().any(|role| role.domain() == Some(Domain::Event));
-                Ok(input.then(Operator::Process { partition, function, is_timed }, span))
+                Ok(input.then(Operator::Process { partition, function, call, is_timed }, span))
             }
             Operator::Normalize(mut normalize) => {
                 normalize.keeping.ttl = self.ttl(normalize.keeping.ttl);

@@ -126,6 +126,8 @@ pub(crate) struct TableArgument {
     /// The `name =>` before it.
     pub name: Option<Name>,
     pub value: TableArgumentValue,
+    /// That after a table, which only the program's own operators take.
+    pub order_by: Vec<OrderKey>,
     pub span: Span,
 }
 

@@ -129,6 +129,8 @@ pub(crate) enum CatalogStatement {
         name: ObjectName,
         mode: CreateMode,
         identifier: Name,
+        /// `LANGUAGE PYTHON`, for which one that is not registered is loaded.
+        is_python: bool,
     },
     Alter {
         kind: ObjectKind,

@@ -151,7 +151,7 @@ impl Parser {
         self.list(Self::order_key)
     }
 
-    fn order_key(&mut self) -> Result<OrderKey> {
+    pub(super) fn order_key(&mut self) -> Result<OrderKey> {
         Ok(OrderKey {
             expr: self.expr()?,
             descending: self.eat_any(&["ASC", "DESC"]) == Some("DESC"),

@@ -73,12 +73,13 @@ impl Parser {
             ObjectKind::Function => {
                 self.expect("AS")?;
                 let identifier = Name { span: self.here(), text: self.string()? };
-                self.after("LANGUAGE", Self::name)?;
+                let language = self.after("LANGUAGE", Self::name)?;
+                let is_python = language.is_some_and(|it| it.text.eq_ignore_ascii_case("PYTHON"));
                 if self.eat("USING") {
                     self.list(|this| this.name().and_then(|_| this.string()))?;
                 }
                 self.after("WITH", Self::properties)?;
-                CatalogStatement::CreateFunction { name, mode, identifier }
+                CatalogStatement::CreateFunction { name, mode, identifier, is_python }
             }
             _ if !is_plain => return Err(unsupported(opening.text(), &opening)),
             ObjectKind::Catalog => {

@@ -145,9 +145,18 @@ impl Parser {
         let start = self.start();
         let name = self.peek(1).is("=>").then(|| self.any_name()).transpose()?;
         self.eat("=>");
+        let mut order_by = Vec::new();
         let value = if self.eat("TABLE") || self.at_subquery() {
             let table = Box::new(self.table_without_alias()?);
             let partition_by = self.after("PARTITION BY", Self::partition_keys)?;
+            if self.eat("ORDER BY") {
+                // Without parentheses, a comma begins the next argument.
+                order_by = if self.at("(") {
+                    self.parenthesized_list(Self::order_key)?
+                } else {
+                    vec![self.order_key()?]
+                };
+            }
             TableArgumentValue::Table { table, partition_by: partition_by.unwrap_or_default() }
         } else if self.peek(1).is("(") && self.eat("DESCRIPTOR") {
             TableArgumentValue::Descriptor(self.names()?)
@@ -160,7 +169,7 @@ impl Parser {
         } else {
             TableArgumentValue::Expr(self.expr()?)
         };
-        Ok(TableArgument { name, value, span: self.since(start) })
+        Ok(TableArgument { name, value, order_by, span: self.since(start) })
     }
 
     fn partition_keys(&mut self) -> Result<Vec<Name>> {
@@ -169,7 +178,11 @@ impl Parser {
         }
         let mut keys = vec![self.name()?];
         // A bare name between two commas is no argument of any table function, so it is a key.
-        while self.peek(2).is(",") && self.eat(",") {
+        while self.peek(2).is(",")
+            && matches!(self.peek(1).kind, TokenKind::Word | TokenKind::QuotedName)
+            && !self.peek(1).is_any(super::RESERVED)
+            && self.eat(",")
+        {
             keys.push(self.name()?);
         }
         Ok(keys)

@@ -113,3 +113,17 @@ fn a_secret_by_reference_is_not_in_the_folder() {
     let catalog = std::fs::read_to_string(folder.path().join("state/catalog.json")).unwrap();
     assert!(catalog.contains("${file:") && !catalog.contains("hunter2"));
 }
+
+#[test]
+fn a_resumed_copy_ends_where_the_table_ended_at_its_start() {
+    let folder = Folder::new();
+    let mut server = open(&folder);
+    server.run(&numbers("numbers", 200_000, 10_000_000));
+    server.run("CREATE TABLE t (n BIGINT); INSERT INTO t TABLE numbers; SET 'execution.checkpointing.interval' = '1 ms'");
+    server.session.set_batch_size(4000.try_into().unwrap());
+    server.start("INSERT INTO t TABLE t");
+    eventually(|| server.rows("SELECT COUNT(*) FROM t") != "[200000]");
+    let mut server = server.reopen(&folder);
+    eventually(|| !server.rows("SHOW JOBS").contains("RUNNING"));
+    assert_eq!(server.rows("SELECT COUNT(*) FROM t"), "[400000]");
+}

@@ -158,6 +158,10 @@ fn a_failure_touches_no_other_job() {
     server.run("INSERT INTO t VALUES 'x'");
     server.refuses("TABLE parsed", "the job of table `parsed` has failed");
     assert_eq!(server.rows("TABLE other"), "[3]");
+    eventually(|| {
+        let mut query = server.session.query("TABLE total").unwrap();
+        query.final_table().is_ok() && query.take_warnings().concat().contains("parsed has failed")
+    });
     server.run("ALTER MATERIALIZED TABLE parsed SUSPEND");
     // The table is back at its checkpoint, and so is the one that had read beyond that.
     eventually(|| server.rows("TABLE total") == server.rows("SELECT SUM(n) FROM parsed"));
@@ -219,4 +223,61 @@ fn a_script_reads_its_own_tables_and_finds_them_in_its_state_folder() {
     assert_eq!(folder.run("-q --state state", &stream).output(), "");
     let failing = "CREATE MATERIALIZED TABLE m AS SELECT CAST(t AS INT) AS n FROM (VALUES '1', 'x') AS v (t); TABLE m";
     folder.run("", failing).says(1, &["'x'"]);
+}
+
+#[test]
+fn a_keyed_table_with_a_watermark_serves_windows_and_temporal_joins() {
+    let folder = Folder::new();
+    let mut server = open(&folder);
+    let at = |hour: u8| format!("TIMESTAMP '2025-01-01 {hour:02}:00:00'");
+    server.run(&format!(
+        "CREATE TABLE rates (id STRING PRIMARY KEY NOT ENFORCED, rate INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts);
+         CREATE TABLE orders (id STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts);
+         INSERT INTO rates VALUES ('z', 1, {}), ('y', 1, {}), ('a', 100, {});
+         CREATE MATERIALIZED TABLE hours AS SELECT window_start, window_end, COUNT(*) AS n
+           FROM TUMBLE(TABLE rates, DESCRIPTOR(ts), INTERVAL '1' HOUR) GROUP BY window_start, window_end;
+         CREATE MATERIALIZED TABLE priced AS SELECT r.rate FROM orders o LEFT JOIN rates FOR SYSTEM_TIME AS OF o.ts r ON o.id = r.id",
+        at(7), at(8), at(9)
+    ));
+    assert_eq!(server.rows("SELECT HOUR(window_start) FROM hours"), "[7] [8]");
+    assert_eq!(server.rows("TABLE priced"), "");
+    for (hour, rate) in [(10, 200), (12, 300)] {
+        server.run(&format!(
+            "INSERT INTO orders VALUES ('a', {}); INSERT INTO rates VALUES ('a', {rate}, {})",
+            at(hour),
+            at(hour + 1)
+        ));
+    }
+    server.run(&format!("INSERT INTO orders VALUES ('a', {})", at(14)));
+    assert_eq!(server.rows("TABLE priced"), "[100] [200]");
+}
+
+#[test]
+fn a_full_refresh_waits_for_the_tables_that_it_reads() {
+    let folder = Folder::new();
+    let mut server = open(&folder);
+    server.run(&numbers("numbers", 1000, 1000));
+    server.run(
+        "CREATE MATERIALIZED TABLE counted AS SELECT COUNT(*) AS n FROM numbers;
+         CREATE MATERIALIZED TABLE copy REFRESH_MODE = FULL AS TABLE counted",
+    );
+    eventually(|| server.rows("TABLE copy") == "[1000]");
+    server.run("ALTER MATERIALIZED TABLE counted REFRESH");
+    eventually(|| server.rows("TABLE copy") == "[1000]");
+}
+
+#[test]
+fn a_key_that_a_ttl_lets_come_again_is_no_key() {
+    let folder = Folder::new();
+    let mut server = open(&folder);
+    server.run(
+        "CREATE TABLE t (id INT, n INT, now AS PROCTIME()); SET 'table.exec.state.ttl' = '1 ms';
+         CREATE MATERIALIZED TABLE firsts AS SELECT id, n FROM
+           (SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY now) AS place FROM t) WHERE place = 1",
+    );
+    eventually(|| {
+        server.run("INSERT INTO t VALUES (1, 1)");
+        server.rows("SELECT COUNT(*) > 1 FROM firsts") == "[TRUE]"
+    });
+    assert_eq!(server.rows("SELECT * FROM firsts WHERE id = 1"), server.rows("TABLE firsts"));
 }

@@ -29,9 +29,16 @@ fn files_stay_under_the_root() {
     ] {
         server.refuses(&file_table(path), "outside the folder of --files");
     }
+    let spelt = format!("file://{}/files/%24%7Benv:HOME%7D", folder.path().display());
+    server.refuses(&file_table(&spelt), "outside the folder of --files");
+    server.refuses("CREATE CATALOG c WITH ('type' = 'iceberg', 'catalog-type' = 'hadoop', 'warehouse' = 'lake')", "Iceberg");
     server.refuses(&file_table("s3://bucket/x"), "keys for object stores");
     server.run(&file_table("in.csv"));
     assert_eq!(server.rows("TABLE f UNION ALL TABLE operators"), "[1] [2]");
+    server.refuses(
+        "CREATE VIEW v AS SELECT * FROM f /*+ OPTIONS('path' = 'in.csv') */",
+        "OPTIONS hint",
+    );
     let others = [
         "SELECT * FROM f /*+ OPTIONS('path' = '../out.csv') */",
         "ALTER TABLE f SET ('path' = '../out.csv')",
@@ -42,7 +49,7 @@ fn files_stay_under_the_root() {
         "CREATE TABLE g (n INT) WITH ('connector' = 'kafka', 'value.protobuf.schema-file' = '../out.csv')",
         "CREATE TABLE g (n INT) WITH ('connector' = 'kafka', 'topic' = '${file:../out.csv}')",
         "CREATE TABLE g WITH ('connector' = 'filesystem', 'path' = '../g', 'format' = 'csv') AS SELECT 1 AS n",
-        "CREATE CATALOG c WITH ('type' = 'iceberg', 'catalog-type' = 'hadoop', 'warehouse' = '../lake')",
+        "CREATE TABLE g (n INT) WITH ('write.data.path' = '../lake')",
         "SET 'execution.savepoint.path' = '../state'",
     ];
     for sql in others {

@@ -222,3 +222,54 @@ fn a_folder_that_is_in_use_or_not_whole_is_refused_and_left_alone() {
     }
     assert_eq!(open(&folder).rows("SELECT name FROM items"), "[jam] [oil] [tea]");
 }
+
+#[test]
+fn a_repeated_lookup_sees_each_change_of_the_catalog_and_the_settings() {
+    let folder = Folder::new();
+    let mut server = open(&folder);
+    server.run(ITEMS);
+    let query = "SELECT UPPER(name), TO_TIMESTAMP_LTZ(0, 3) FROM items WHERE id = 1";
+    assert_eq!(server.rows(query), "[TEA, 1970-01-01 00:00:00.000]");
+    assert_eq!(server.rows(&query.replace("= 1", "= 2 AND price < 0")), "");
+    assert_eq!(server.rows(&format!("{query} LIMIT 0")), "");
+    server.run("SET 'table.local-time-zone' = 'Asia/Tokyo'");
+    assert_eq!(server.rows(query), "[TEA, 1970-01-01 09:00:00.000]");
+    server
+        .engine
+        .session()
+        .run(&format!("DROP TABLE items; {}", ITEMS.replace("tea", "rum")))
+        .unwrap();
+    assert_eq!(server.rows(query), "[RUM, 1970-01-01 09:00:00.000]");
+    server.refuses("INSERT INTO items VALUES (9, 'gold', 12345.6)", "does not fit");
+}
+
+#[test]
+fn no_statement_keeps_the_server_from_starting_again() {
+    let folder = Folder::new();
+    let init = "CREATE TABLE t (n INT); CREATE TEMPORARY VIEW v AS TABLE t";
+    let mut server = try_open(&folder, init, false).unwrap();
+    server.run("CREATE MATERIALIZED TABLE m AS SELECT '' AS a, x'' AS b, ARRAY[''] AS c; DROP TABLE t; CREATE DATABASE d; USE d");
+    server.refuses("DROP DATABASE default_database CASCADE", "each new session begins");
+    drop(server);
+    assert_eq!(
+        try_open(&folder, init, false).unwrap().rows("SELECT a, CARDINALITY(c) FROM m"),
+        "[, 1]"
+    );
+}
+
+#[test]
+fn an_init_script_may_be_edited_back_and_forth_and_mended() {
+    let folder = Folder::new().with("n.csv", "x\n");
+    for n in [1, 2, 1] {
+        let init = format!("CREATE OR ALTER MATERIALIZED TABLE m AS SELECT {n} AS n");
+        assert_eq!(try_open(&folder, &init, false).unwrap().rows("TABLE m"), format!("[{n}]"));
+    }
+    let init = format!(
+        "CREATE TABLE f (n INT) WITH ('connector' = 'filesystem', 'path' = '{}/n.csv', 'format' = 'csv');
+         CREATE TABLE t (n INT); INSERT INTO t TABLE f",
+        folder.path().display()
+    );
+    assert!(try_open(&folder, &init, false).is_err());
+    let folder = folder.with("n.csv", "7\n");
+    assert_eq!(try_open(&folder, &init, false).unwrap().rows("TABLE t"), "[7]");
+}

@@ -1,8 +1,10 @@
 //! The public library, as a program uses it.
 
 mod embedding;
+mod frames;
 pub mod functions;
 mod mistakes;
+mod plans;
 mod stopping;
 mod table_names;
 

@@ -5,6 +5,7 @@ mod gateway;
 mod postgres;
 
 use std::net::TcpListener;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
@@ -47,6 +48,10 @@ pub struct ServeArgs {
     /// Let clients use ${env:NAME}, and the server's own keys for S3
     #[arg(long)]
     allow_env: bool,
+
+    /// Let clients load Python functions, and so run any code; only the command of the Python package can
+    #[arg(long)]
+    allow_code: bool,
 
     /// The most sessions at a time, over both protocols
     #[arg(long, value_name = "N", default_value_t = 100)]
@@ -95,6 +100,9 @@ impl Server {
 }
 
 pub fn run(mut session: Session, args: &ServeArgs, screen: &Screen) -> Result<(), Failure> {
+    // The allocator would give each thread of each job a huge page, which quadruples the memory of small jobs.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(true);
     let bind = |address: &String| {
         TcpListener::bind(address).map_err(Failure::io(format!("cannot listen at {address}")))
     };
@@ -110,10 +118,12 @@ pub fn run(mut session: Session, args: &ServeArgs, screen: &Screen) -> Result<()
         statements.extend(script::parse(&name, &text, &args.common.variables, screen)?);
     }
 
+    session.set_workers(default_workers());
     args.engine.configure(&mut session);
     log_jobs(&session.engine(), screen, None);
     let mut rights = ClientRights::default();
     (rights.files, rights.environment) = (args.files.clone(), args.allow_env);
+    rights.code = args.allow_code;
     let engine = Engine::open(&args.state, session, rights, &statements)?;
     let served = (|| {
         let access = Access::new(&args.access, &args.state)?;
@@ -132,6 +142,12 @@ pub fn run(mut session: Session, args: &ServeArgs, screen: &Screen) -> Result<()
     })();
     engine.shut_down();
     served
+}
+
+/// Jobs share the cores with each other and with clients, and a worker that waits for a core holds up all of its job.
+fn default_workers() -> NonZeroUsize {
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    NonZeroUsize::new((cores / 2).min(8)).unwrap_or(NonZeroUsize::MIN)
 }
 
 /// Calls `announce` once a signal would stop the server in good order. A second signal ends the process at once.

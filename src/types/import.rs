@@ -1,13 +1,85 @@
-//! Takes arrays for the types that a table declares.
+//! Takes Arrow arrays for the types that a table declares.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, Decimal128Array};
-use arrow_schema::{DataType as Arrow, Fields, TimeUnit};
+use arrow_array::{Array, Decimal128Array, StringViewArray};
+use arrow_schema::{DataType as Arrow, FieldRef, Fields, Schema, TimeUnit};
 
-use super::footer::int96_nanos;
-use crate::types::arrow::nanos_per;
-use crate::types::{Column, Data, DataType, Field, Value, Zone, cast};
+use super::arrow::nanos_per;
+use super::{Column, Data, DataType, Field, Value, Zone, calendar, cast};
+use crate::error::{Error, Result};
+
+/// The type that a column gets when none is declared.
+pub(crate) fn natural_type(ty: &Arrow) -> Option<DataType> {
+    Some(match ty {
+        // A column of nothing but NULLs has no type of its own.
+        Arrow::Null => DataType::STRING,
+        Arrow::Int8 => DataType::TinyInt,
+        Arrow::Int16 | Arrow::UInt8 => DataType::SmallInt,
+        Arrow::Int32 | Arrow::UInt16 => DataType::Int,
+        Arrow::Timestamp(unit, zone) => {
+            let digits = (9 - nanos_per(*unit).ilog10() as u8).max(3);
+            if zone.is_some() {
+                DataType::TimestampLtz(digits)
+            } else {
+                DataType::Timestamp(digits)
+            }
+        }
+        Arrow::Dictionary(_, values) => natural_type(values)?,
+        Arrow::List(element) | Arrow::LargeList(element) | Arrow::FixedSizeList(element, _) => {
+            DataType::array(natural_type(element.data_type())?)
+        }
+        Arrow::Struct(fields) => {
+            let field = |it: &FieldRef| Some(Field::new(it.name(), natural_type(it.data_type())?));
+            DataType::Row(fields.iter().map(field).collect::<Option<_>>()?)
+        }
+        Arrow::Map(entry, _) => match natural_type(entry.data_type())? {
+            DataType::Row(parts) if parts.len() == 2 => {
+                DataType::map(parts[0].ty.clone(), parts[1].ty.clone())
+            }
+            _ => return None,
+        },
+        _ => scalar_type(ty)?,
+    })
+}
+
+/// For each field, the place of the array with its name. It fails unless that is there, and [`fits`].
+pub(crate) fn arrays_for(schema: &Schema, fields: &[Field]) -> Result<Vec<usize>> {
+    let mut places = Vec::new();
+    for Field { name, ty, .. } in fields {
+        let Some((place, found)) = schema.column_with_name(name) else {
+            let names = schema.fields().iter().map(|field| field.name());
+            return Err(
+                Error::data(format!("the batch has no column `{name}`")).suggest(name, names)
+            );
+        };
+        if !fits(found.data_type(), ty) {
+            return Err(Error::data(format!(
+                "column `{name}` is {ty}, but its array is of {}",
+                found.data_type()
+            )));
+        }
+        places.push(place);
+    }
+    Ok(places)
+}
+
+/// For an array that [`fits`]. Also gives the first row whose value the field cannot hold, with the cause.
+pub(crate) fn checked(array: &dyn Array, field: &Field) -> (Column, Option<(usize, Error)>) {
+    let (mut first_misfit, Field { name, ty, .. }) = (None, field);
+    let column = column(array, ty, None, &mut |row| _ = first_misfit.get_or_insert(row));
+    let nulls = column.nulls().filter(|_| !field.nullable);
+    let first_null = nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid));
+    let fault = first_misfit.into_iter().chain(first_null).min().map(|row| {
+        let cause = if Some(row) == first_misfit {
+            format!("has a value that is no {ty}")
+        } else {
+            "is NOT NULL, but has a NULL".to_owned()
+        };
+        (row, Error::data(format!("column `{name}` {cause}")))
+    });
+    (column, fault)
+}
 
 /// The type of a single value of an array.
 fn scalar_type(ty: &Arrow) -> Option<DataType> {
@@ -21,17 +93,20 @@ fn scalar_type(ty: &Arrow) -> Option<DataType> {
         Arrow::Decimal128(precision, scale) => {
             DataType::Decimal(*precision, u8::try_from(*scale).ok()?)
         }
-        Arrow::Utf8 => DataType::STRING,
-        Arrow::Binary | Arrow::FixedSizeBinary(_) => DataType::BYTES,
-        Arrow::Date32 => DataType::Date,
-        Arrow::Time32(TimeUnit::Millisecond) | Arrow::Time64(_) => DataType::Time(3),
+        Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View => DataType::STRING,
+        Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => {
+            DataType::BYTES
+        }
+        Arrow::Date32 | Arrow::Date64 => DataType::Date,
+        Arrow::Time32(_) | Arrow::Time64(_) => DataType::Time(3),
+        Arrow::Duration(_) => DataType::IntervalMillis,
         Arrow::Timestamp(..) => DataType::Timestamp(9),
         _ => return None,
     })
 }
 
 /// A field by its name, or else by that in another letter case, unless one of the `declared` ones is spelt so.
-pub(super) fn find(fields: &Fields, name: &str, declared: &[Field]) -> Option<usize> {
+pub(crate) fn find(fields: &Fields, name: &str, declared: &[Field]) -> Option<usize> {
     let exact = fields.iter().position(|field| field.name() == name);
     let is_alike = |stored: &String| {
         stored.eq_ignore_ascii_case(name) && declared.iter().all(|it| it.name != *stored)
@@ -40,9 +115,14 @@ pub(super) fn find(fields: &Fields, name: &str, declared: &[Field]) -> Option<us
 }
 
 /// Whether arrays of one type can be read as the other.
-pub(super) fn fits(from: &Arrow, to: &DataType) -> bool {
+pub(crate) fn fits(from: &Arrow, to: &DataType) -> bool {
     match (from, to, to.as_map()) {
-        (Arrow::List(from), DataType::Array(to), _) => fits(from.data_type(), to),
+        (
+            Arrow::List(from) | Arrow::LargeList(from) | Arrow::FixedSizeList(from, _),
+            DataType::Array(to),
+            _,
+        ) => fits(from.data_type(), to),
+        (Arrow::Dictionary(_, values), ..) => fits(values, to),
         (Arrow::Struct(from), DataType::Row(to), _) => to.iter().all(|field| {
             find(from, &field.name, to).is_none_or(|at| fits(from[at].data_type(), &field.ty))
         }),
@@ -57,7 +137,7 @@ pub(super) fn fits(from: &Arrow, to: &DataType) -> bool {
 
 /// For an array that [`fits`]. `misfit` is told of each row whose value does not, which is NULL.
 /// With a `zone`, each timestamp is read as the wall time that its instant has there.
-pub(super) fn column(
+pub(crate) fn column(
     array: &dyn Array,
     ty: &DataType,
     zone: Option<&Zone>,
@@ -69,7 +149,35 @@ pub(super) fn column(
             Data::Int(array.as_primitive::<Int32Type>().unary(i64::from))
         }
         (Arrow::Float64, DataType::Double) => Data::Float(array.as_primitive().clone()),
-        (Arrow::Utf8View, _) => Data::Text(array.as_string_view().clone()),
+        (Arrow::Float32, DataType::Float) => {
+            Data::Float(array.as_primitive::<Float32Type>().unary(f64::from))
+        }
+        (Arrow::Boolean, DataType::Boolean) => Data::Bool(array.as_boolean().clone()),
+        (Arrow::Utf8View, _) if !ty.is_binary() => Data::Text(array.as_string_view().clone()),
+        (Arrow::Utf8, _) if ty.is_text() => {
+            Data::Text(StringViewArray::from(array.as_string::<i32>()))
+        }
+        (Arrow::LargeUtf8, _) if ty.is_text() => {
+            Data::Text(StringViewArray::from(array.as_string::<i64>()))
+        }
+        (Arrow::Dictionary(..), _) => {
+            let dictionary = array.as_any_dictionary();
+            let values = arrow_select::take::take(dictionary.values(), dictionary.keys(), None);
+            return column(
+                &values.expect("a dictionary has a value for each key"),
+                ty,
+                zone,
+                misfit,
+            );
+        }
+        (
+            Arrow::Timestamp(TimeUnit::Nanosecond, _),
+            DataType::Timestamp(3) | DataType::TimestampLtz(3),
+        ) if zone.is_none() => Data::Int(
+            array
+                .as_primitive::<TimestampNanosecondType>()
+                .unary(|nanos| nanos.div_euclid(1_000_000)),
+        ),
         (Arrow::Date32, DataType::Date) => {
             Data::Int(array.as_primitive::<Date32Type>().unary(i64::from))
         }
@@ -125,8 +233,17 @@ fn value(array: &dyn Array, row: usize, ty: &DataType, zone: Option<&Zone>) -> O
     let natural = match (array.data_type(), ty) {
         (Arrow::Null, _) => Value::Null,
         _ if array.is_null(row) => return Some(Value::Null),
-        (Arrow::List(_), DataType::Array(ty)) => {
-            let list = array.as_list::<i32>().value(row);
+        (Arrow::Dictionary(..), _) => {
+            let mut is_misfit = false;
+            let value = column(&array.slice(row, 1), ty, zone, &mut |_| is_misfit = true).value(0);
+            return if is_misfit { None } else { Some(value) };
+        }
+        (layout, DataType::Array(ty)) => {
+            let list = match layout {
+                Arrow::LargeList(_) => array.as_list::<i64>().value(row),
+                Arrow::FixedSizeList(..) => array.as_fixed_size_list().value(row),
+                _ => array.as_list_opt::<i32>()?.value(row),
+            };
             return (0..list.len())
                 .map(|at| value(&list, at, ty, zone))
                 .collect::<Option<_>>()
@@ -166,7 +283,11 @@ fn value(array: &dyn Array, row: usize, ty: &DataType, zone: Option<&Zone>) -> O
         (Arrow::Decimal128(..), _) => Value::Decimal(number!(Decimal128Type)),
         (Arrow::Utf8, _) => Value::text(array.as_string::<i32>().value(row)),
         (Arrow::Binary, _) => Value::Bytes(array.as_binary::<i32>().value(row).into()),
-        // Real bytes do not fit a timestamp, so this is an INT96 in a mended footer.
+        (Arrow::LargeUtf8, _) => Value::text(array.as_string::<i64>().value(row)),
+        (Arrow::Utf8View, _) => Value::text(array.as_string_view().value(row)),
+        (Arrow::LargeBinary, _) => Value::Bytes(array.as_binary::<i64>().value(row).into()),
+        (Arrow::BinaryView, _) => Value::Bytes(array.as_binary_view().value(row).into()),
+        // Real bytes do not fit a timestamp, so this is an INT96 of a Parquet file.
         (Arrow::FixedSizeBinary(_), _) if ty.is_timestamp() => {
             return timestamp(int96_nanos(array.as_fixed_size_binary().value(row))?);
         }
@@ -174,6 +295,16 @@ fn value(array: &dyn Array, row: usize, ty: &DataType, zone: Option<&Zone>) -> O
             Value::Bytes(array.as_fixed_size_binary().value(row).into())
         }
         (Arrow::Date32, _) => Value::Int(number!(Date32Type).into()),
+        (Arrow::Date64, _) => Value::Int(number!(Date64Type).div_euclid(86_400_000)),
+        (Arrow::Duration(unit), _) => Value::Int(match unit {
+            TimeUnit::Second => number!(DurationSecondType).checked_mul(1000)?,
+            TimeUnit::Millisecond => number!(DurationMillisecondType),
+            TimeUnit::Microsecond => number!(DurationMicrosecondType) / 1000,
+            TimeUnit::Nanosecond => number!(DurationNanosecondType) / 1_000_000,
+        }),
+        (Arrow::Time32(TimeUnit::Second), _) => {
+            Value::Int(i64::from(number!(Time32SecondType)) * 1000)
+        }
         (Arrow::Time32(_), _) => Value::Int(number!(Time32MillisecondType).into()),
         (Arrow::Time64(TimeUnit::Microsecond), _) => {
             Value::Int(number!(Time64MicrosecondType) / 1000)
@@ -191,4 +322,12 @@ fn value(array: &dyn Array, row: usize, ty: &DataType, zone: Option<&Zone>) -> O
         _ => return None,
     };
     cast::adopt(natural, &scalar_type(array.data_type())?, ty)
+}
+
+/// The nanoseconds since 1970 of an INT96, which is those of its day and then its Julian day number.
+fn int96_nanos(bytes: &[u8]) -> Option<i128> {
+    const JULIAN_DAY_OF_1970: i64 = 2_440_588;
+    let (nanos_of_day, day) = bytes.split_first_chunk()?;
+    let day = i64::from(i32::from_le_bytes(day.try_into().ok()?));
+    Some(calendar::join(day - JULIAN_DAY_OF_1970, i64::from_le_bytes(*nanos_of_day)))
 }
