@@ -1,10 +1,39 @@
-// Makes the page's elements. A string always becomes text, so nothing that a job says is read as HTML.
+// Makes the page's elements. A string always becomes text, so nothing that the server says is read as HTML.
+
+export function byId(id) {
+  return document.getElementById(id);
+}
 
 export function element(tag, classes, ...children) {
   const made = document.createElement(tag);
   made.className = classes;
   made.append(...children);
   return made;
+}
+
+export function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+// An empty text hides the place. The same text is not set again, or a screen reader would repeat it.
+export function say(place, text) {
+  place.hidden = text === "";
+  if (place.textContent !== text) place.textContent = text;
+}
+
+// Whether somebody has selected text in `place`, which drawing it anew would take away before it is copied.
+export function pausesForSelection(place) {
+  const selection = document.getSelection();
+  const isSelecting = !selection.isCollapsed && selection.containsNode(place, true);
+  byId("paused").hidden = !isSelecting;
+  return isSelecting;
+}
+
+export function exactCount(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
 const NUMBER = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });

@@ -8,12 +8,27 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
-const FILES: [(&str, &str, &str); 6] = [
+const FILES: [(&str, &str, &str); 21] = [
     ("/", "text/html", include_str!("index.html")),
     ("/page.css", "text/css", include_str!("page.css")),
-    ("/page.js", "text/javascript", include_str!("page.js")),
+    ("/sql.css", "text/css", include_str!("sql.css")),
+    ("/catalog.js", "text/javascript", include_str!("catalog.js")),
+    ("/chart.js", "text/javascript", include_str!("chart.js")),
+    ("/columns.js", "text/javascript", include_str!("columns.js")),
+    ("/editor.js", "text/javascript", include_str!("editor.js")),
     ("/elements.js", "text/javascript", include_str!("elements.js")),
+    ("/jobs.js", "text/javascript", include_str!("jobs.js")),
+    ("/lines.js", "text/javascript", include_str!("lines.js")),
+    ("/page.js", "text/javascript", include_str!("page.js")),
     ("/plan.js", "text/javascript", include_str!("plan.js")),
+    ("/plot.js", "text/javascript", include_str!("plot.js")),
+    ("/result.js", "text/javascript", include_str!("result.js")),
+    ("/rows.js", "text/javascript", include_str!("rows.js")),
+    ("/server.js", "text/javascript", include_str!("server.js")),
+    ("/session.js", "text/javascript", include_str!("session.js")),
+    ("/sql.js", "text/javascript", include_str!("sql.js")),
+    ("/statements.js", "text/javascript", include_str!("statements.js")),
+    ("/table.js", "text/javascript", include_str!("table.js")),
     ("/time.js", "text/javascript", include_str!("time.js")),
 ];
 

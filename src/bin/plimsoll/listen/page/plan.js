@@ -1,8 +1,6 @@
 // The plan as a graph, through which rows flow downwards.
 
-import { count, element, size } from "./elements.js";
-
-const SVG = "http://www.w3.org/2000/svg";
+import { count, element, shape, size } from "./elements.js";
 
 // `before` is the same operator, `seconds` earlier. Its counts begin again when its job does.
 function box(operator, before, seconds) {
@@ -45,9 +43,7 @@ function edge(stops) {
     const [from, x, y] = [middle(stops[earlier]), middle(stop), stop.offsetTop];
     steps.push(`V${y - 30} C${from},${y - 14} ${x},${y - 24} ${x},${y - 6} V${y}`);
   });
-  const path = document.createElementNS(SVG, "path");
-  path.setAttribute("d", `${steps.join(" ")} m-4,-6 l4,6 l4,-6`);
-  return path;
+  return shape("path", { d: `${steps.join(" ")} m-4,-6 l4,6 l4,-6` });
 }
 
 export function drawPlan(place, operators, before, seconds) {
@@ -64,7 +60,7 @@ export function drawPlan(place, operators, before, seconds) {
       routes.push([boxes[input], ...passages, boxes[number]]);
     }
   });
-  const edges = document.createElementNS(SVG, "svg");
+  const edges = shape("svg", {});
   const scrolled = place.scrollLeft;
   place.replaceChildren(element("div", "graph", edges, ...layers.reverse()));
   place.scrollLeft = scrolled;
