@@ -139,7 +139,8 @@ def measure_idle(args: argparse.Namespace) -> None:
         cpu = server.cpu_seconds()
         time.sleep(args.seconds)
         share = (server.cpu_seconds() - cpu) / args.seconds
-        print(f"{IDLE_TABLES} idle tables: {share:.2%} of a core, {server.resident_megabytes():.0f} MB")
+        megabytes = server.resident_megabytes()
+        print(f"{IDLE_TABLES} idle tables: {share:.2%} of a core, {megabytes:.0f} MB")
 
 
 def main() -> None:

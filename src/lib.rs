@@ -64,6 +64,7 @@
 //! | A source that resumes from checkpoints | [`Source::is_resumable`] | |
 //! | A rule that rewrites plans | [`Session::add_rule`], [`Plan`] | |
 //! | Timely and differential operators before and after SQL | [`Embedding`] | `between_operators` |
+//! | SQL on an arrangement, or an arrangement of its result | [`Embedding::add_arrangement`], [`Embedding::arrange`] | |
 //!
 //! [`Job::metrics`] and `EXPLAIN ANALYZE` tell the rows, time and state of each operator. `examples/watermark_delay.rs` is a whole
 //! experiment. [`Job::into_stream`] is for asynchronous programs.

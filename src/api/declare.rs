@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Statement;
 use super::table::quote;
@@ -26,6 +27,23 @@ pub(super) struct RowType {
 }
 
 impl RowType {
+    pub fn new(table: &str, fields: Arc<[Field]>, zone: &Zone) -> RowType {
+        let ty = DataType::Row(Arc::clone(&fields));
+        RowType { table: table.to_owned(), fields, zone: zone.clone(), ty }
+    }
+
+    /// Fails if no such row could be a `T`. The message calls the rows `what`.
+    pub fn check<T: DeserializeOwned>(&self, what: &str) -> Result<()> {
+        bridge::check_shape::<T>(&self.ty, &self.zone).map_err(|misfit| {
+            Error::sql(format!("{what} are no `{}`: {misfit}", std::any::type_name::<T>()))
+        })
+    }
+
+    /// The way back from [`value`](Self::value).
+    pub fn own<T: DeserializeOwned>(&self, row: &[Value]) -> Result<T> {
+        Ok(bridge::from_row(&Value::List(row.into()), &self.ty, &self.zone)?)
+    }
+
     pub fn value(&self, row: &impl Serialize) -> Result<Value> {
         let context =
             |misfit| Error::from(misfit).context(format!("a row for table `{}`", self.table));
@@ -94,13 +112,7 @@ pub(super) fn declare_adjusted(
     guarded(|| changed.execute(&CatalogStatement::CreateTable(create), &bind::Checker))?;
     let object = ObjectName { parts: vec![name.to_owned()], span: Span::default() };
     changed.supply(&object, |fields| {
-        let shared: Arc<[Field]> = fields.clone().into();
-        let row_type = RowType {
-            table: name.to_owned(),
-            ty: DataType::Row(Arc::clone(&shared)),
-            fields: shared,
-            zone: catalog.settings.zone.clone(),
-        };
+        let row_type = RowType::new(name, fields.clone().into(), &catalog.settings.zone);
         Ok(match make(row_type)? {
             Backing::Source(source) => Supplied { fields, source: Some(source), sink: None },
             Backing::Sink(sink) => Supplied { fields, source: None, sink: Some(sink) },

@@ -28,7 +28,7 @@ mod table;
 pub use aggregate::Aggregate;
 pub use batch_functions::BatchAggregate;
 pub use changes::{Change, Changes, Row, escape_formula};
-pub use embedding::{Embedding, Health};
+pub use embedding::{Arrangement, Embedding, Health};
 pub use engine::{ClientRights, Engine, JobStatus, NamedJob};
 pub use expr::{Expr, call, col, count_all, lit};
 pub use functions::Function;

@@ -1,5 +1,6 @@
 //! The session, which runs statements.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -207,13 +208,20 @@ impl Session {
     }
 
     /// Has `CREATE FUNCTION f AS 'module.name' LANGUAGE PYTHON` ask `load` for that function, unless one is registered under
-    /// that name. The clients of an [`Engine`] may do so only if they have [the right](crate::ClientRights::code).
+    /// that name. It is also given the settings `python.files` and `pipeline.global-job-parameters`, as far as they are set.
+    /// The clients of an [`Engine`] may do so only if they have [the right](crate::ClientRights::code).
     pub fn load_python_with(
         &mut self,
-        load: impl Fn(&str) -> Result<Function, BoxError> + Send + Sync + 'static,
+        load: impl Fn(&str, &BTreeMap<String, String>) -> Result<Function, BoxError>
+        + Send
+        + Sync
+        + 'static,
     ) {
-        self.catalog.python = Some(Arc::new(move |identifier| {
-            Error::from_user(&format_args!("loading '{identifier}'"), || load(identifier))?.bind()
+        self.catalog.python = Some(Arc::new(move |identifier, settings| {
+            Error::from_user(&format_args!("loading '{identifier}'"), || {
+                load(identifier, settings)
+            })?
+            .bind()
         }));
     }
 

@@ -56,7 +56,7 @@ impl Statement {
 
     /// Its SQL, without the semicolon.
     pub fn text(&self) -> &str {
-        self.0.span.text()
+        self.0.whole.text()
     }
 
     /// What kind of statement it is, as in `SELECT`, `INSERT`, `SHOW` or `CREATE MATERIALIZED TABLE`.

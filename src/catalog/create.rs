@@ -109,7 +109,7 @@ impl Catalog {
         };
         if self.confinement.is_some()
             && !temporary
-            && crate::sql::words(view.query.span.text()).iter().any(has_options)
+            && crate::sql::words(view.query.whole.text()).iter().any(has_options)
         {
             // The operator's own jobs may come to read the view, and nothing would check the hint then.
             return Err(Error::sql(

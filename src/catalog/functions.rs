@@ -1,13 +1,18 @@
 //! The program's own functions. They belong to the session, and to no database.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::settings::is_job_parameter;
 use super::{Catalog, missing, taken};
 use crate::error::{Error, Result};
 use crate::expr::user::UserFunction;
-use crate::sql::ast::{CreateMode, Name, ObjectKind, ObjectName};
+use crate::sql::ast::{CreateMode, Name, ObjectKind, ObjectName, Property};
 
-pub(crate) type Loader = dyn Fn(&str) -> Result<UserFunction> + Send + Sync;
+/// The settings with which a Python function is loaded.
+pub(super) type PythonSettings = BTreeMap<String, String>;
+
+pub(crate) type Loader = dyn Fn(&str, &PythonSettings) -> Result<UserFunction> + Send + Sync;
 
 pub(super) fn key(name: &ObjectName) -> String {
     name.parts.last().map(|name| name.to_uppercase()).unwrap_or_default()
@@ -30,7 +35,7 @@ impl Catalog {
     }
 
     /// Registers the function of a Python module under its identifier, unless that has been done.
-    pub(super) fn load_python(&mut self, identifier: &str) -> Result<()> {
+    pub(super) fn load_python(&mut self, identifier: &str, settings: PythonSettings) -> Result<()> {
         if self.registered.contains_key(identifier) {
             return Ok(());
         }
@@ -42,8 +47,26 @@ impl Catalog {
             return Err(Error::sql("clients may not load code")
                 .help("the operator can create the function in the server's INIT.sql, or start it with --allow-code"));
         }
-        let function = Arc::new(load(identifier)?);
+        let function = Arc::new(load(identifier, &settings)?);
         self.registered.insert(identifier.to_owned(), function);
+        self.loaded_with.insert(identifier.to_owned(), settings);
+        Ok(())
+    }
+
+    /// A function reads the job's parameters when it is loaded, and would silently miss a later one.
+    pub(super) fn check_not_too_late(
+        &self,
+        Property { key, value, span }: &Property,
+    ) -> Result<()> {
+        for (identifier, settings) in &self.loaded_with {
+            if is_job_parameter(key) && settings.get(key) != Some(value) {
+                return Err(Error::sql(format!(
+                    "the function '{identifier}' has been loaded without this value"
+                ))
+                .at(span)
+                .help("set it before CREATE FUNCTION .. LANGUAGE PYTHON"));
+            }
+        }
         Ok(())
     }
 

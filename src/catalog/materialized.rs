@@ -147,7 +147,7 @@ impl Catalog {
         let mut table = self.checked_table(path, definition, binder)?;
         let layout = table.layout_for(query);
         let meaning_of = |materialized: &Materialized| {
-            let shaping = materialized.context.digest_of_query(materialized.query.span.text());
+            let shaping = materialized.context.digest_of_query(materialized.query.whole.text());
             sql::digest(&format!("'{shaping}' {}", path.quoted()))
         };
         let (meaning, facts) = (meaning_of(&materialized), &mut materialized.facts);
@@ -213,7 +213,7 @@ impl Materialized {
         let writable = Table { materialized: None, ..table.clone() };
         catalog.temporary.insert(path.clone(), Object::Table(Arc::new(writable)));
         let columns = Vec::from_iter(self.facts.columns.iter().map(|name| quote_name(name)));
-        let (columns, query) = (columns.join(", "), self.query.span.text());
+        let (columns, query) = (columns.join(", "), self.query.whole.text());
         (format!("INSERT INTO {} ({columns}) {query}", path.quoted()), catalog)
     }
 
@@ -229,6 +229,6 @@ impl Materialized {
         let is_full =
             table.stored.as_ref().is_some_and(|it| it.layout.writer == WrittenBy::Batches);
         let mode = if is_full { "FULL" } else { "CONTINUOUS" };
-        sql + &format!("REFRESH_MODE = {mode}\nAS {}\n", self.query.span.text())
+        sql + &format!("REFRESH_MODE = {mode}\nAS {}\n", self.query.whole.text())
     }
 }

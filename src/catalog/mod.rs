@@ -61,6 +61,8 @@ pub(crate) struct Catalog {
     functions: BTreeMap<String, Arc<UserFunction>>,
     /// Makes the function for the identifier of a `LANGUAGE PYTHON`.
     pub python: Option<Arc<functions::Loader>>,
+    /// By the identifiers of the functions that it has made.
+    loaded_with: BTreeMap<String, functions::PythonSettings>,
     /// The program's rules for rewriting plans. Their type is the planner's, which is a later layer.
     pub rules: Vec<Arc<dyn std::any::Any + Send + Sync>>,
     /// What `USE` chose.
@@ -187,6 +189,7 @@ impl Default for Catalog {
             registered: BTreeMap::new(),
             functions: BTreeMap::new(),
             python: None,
+            loaded_with: BTreeMap::new(),
             rules: Vec::new(),
             catalogs: [(namespace.catalog.clone(), containers::in_memory(&namespace))].into(),
             databases: [(namespace.clone(), Container::default())].into(),
@@ -226,6 +229,7 @@ impl Catalog {
 
     /// Gives a note for the user if the setting has no effect here.
     pub fn set(&mut self, property: &Property) -> Result<Option<String>> {
+        self.check_not_too_late(property)?;
         let Some(confinement) = &self.confinement else { return self.settings.set(property) };
         let value = confinement.setting(settings::current_name(&property.key), &property.value);
         let value = value.map_err(|error| error.at(&property.span))?;
@@ -269,7 +273,7 @@ impl Catalog {
             CreateView(create) => self.create_view(create, binder)?,
             CreateFunction { name, mode, identifier, is_python } => {
                 if *is_python {
-                    self.load_python(&identifier.text)
+                    self.load_python(&identifier.text, self.settings.for_python())
                         .map_err(|error| error.at(&identifier.span))?;
                 }
                 self.create_function(name, *mode, identifier)?

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::functions::PythonSettings;
 use super::materialized::{Materialized, RefreshFacts};
 use super::show_create::table_body;
 use super::{Catalog, Container, Namespace, Object, Path, Settings, Table, View, containers};
@@ -24,6 +25,7 @@ pub(crate) struct SavedCatalog {
     databases: Vec<(Namespace, SavedContainer)>,
     /// For each name that CREATE FUNCTION has given, the one under which the program registers that function.
     functions: BTreeMap<String, String>,
+    loaded_with: BTreeMap<String, PythonSettings>,
     objects: Vec<SavedObject>,
 }
 
@@ -125,6 +127,7 @@ impl Catalog {
             catalogs: catalogs.map(|(name, it)| (name.clone(), SavedContainer::of(it))).collect(),
             databases: databases.map(|(name, it)| (name.clone(), SavedContainer::of(it))).collect(),
             functions,
+            loaded_with: self.loaded_with.clone(),
             objects: own.filter_map(|(path, object)| save(path, object, false)).collect(),
         }
     }
@@ -153,14 +156,14 @@ fn save(path: &Path, object: &Object, is_temporary: bool) -> Option<SavedObject>
             stored: table.stored.as_ref().map(|stored| (stored.id.clone(), stored.layout.clone())),
             materialized: table.materialized.as_ref().map(|it| {
                 Box::new(SavedMaterialized {
-                    query: it.query.span.text().to_owned(),
+                    query: it.query.whole.text().to_owned(),
                     context: it.context.saved_context(),
                     facts: it.facts.clone(),
                 })
             }),
         },
         Object::View(view) => Definition::View {
-            query: view.query.span.text().to_owned(),
+            query: view.query.whole.text().to_owned(),
             columns: view.columns.iter().map(|name| name.text.clone()).collect(),
             namespace: view.namespace.clone(),
             comment: view.comment.clone(),
@@ -236,7 +239,8 @@ impl Restoring<'_> {
             catalog.catalogs.insert(name.clone(), container);
         }
         for (name, identifier) in &saved.functions {
-            catalog.load_python(identifier).map_err(|error| {
+            let settings = saved.loaded_with.get(identifier).cloned().unwrap_or_default();
+            catalog.load_python(identifier, settings).map_err(|error| {
                 error.context(format!("the function `{name}` is '{identifier}'"))
             })?;
             catalog.functions.insert(name.clone(), Arc::clone(&catalog.registered[identifier]));

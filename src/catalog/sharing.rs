@@ -10,6 +10,7 @@ impl Catalog {
     pub fn adopt(&mut self, other: &Catalog) {
         self.registered.clone_from(&other.registered);
         self.functions.clone_from(&other.functions);
+        self.loaded_with.clone_from(&other.loaded_with);
         self.catalogs.clone_from(&other.catalogs);
         self.databases.clone_from(&other.databases);
         self.permanent = other.permanent.clone();

@@ -61,7 +61,7 @@ impl Catalog {
             Object::View(view) => {
                 let fields = self.view_columns(view, binder)?;
                 let columns = block(fields.iter().map(|field| quote_name(&field.name)));
-                format!("{columns}{}AS {}\n", comment_line(&view.comment), view.query.span.text())
+                format!("{columns}{}AS {}\n", comment_line(&view.comment), view.query.whole.text())
             }
         })
     }

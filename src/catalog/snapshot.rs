@@ -45,9 +45,9 @@ impl Catalog {
     pub fn snapshot(&self, statement: &ast::Statement) -> Snapshot {
         let text = match &statement.kind {
             StatementKind::CreateTableAs { table, query } => {
-                format!("INSERT INTO {} {}", table.name.span.text(), query.span.text())
+                format!("INSERT INTO {} {}", table.name.span.text(), query.whole.text())
             }
-            _ => statement.span.text().to_owned(),
+            _ => statement.whole.text().to_owned(),
         };
         let mut definitions = Vec::new();
         for (path, object) in self.named_by(&text) {
@@ -68,7 +68,10 @@ impl Catalog {
                     } else {
                         format!("({})", names.join(", "))
                     };
-                    (format!("CREATE VIEW v {list} AS {}", view.query.span.text()), &view.namespace)
+                    (
+                        format!("CREATE VIEW v {list} AS {}", view.query.whole.text()),
+                        &view.namespace,
+                    )
                 }
             };
             let (path, namespace) = (path.clone(), namespace.clone());

@@ -29,6 +29,9 @@ pub(crate) struct LookupRequest {
 pub(crate) trait Fetcher {
     /// Never waits. The answer has all rows with any of the keys, and may have others.
     fn ask(&mut self, keys: Batch) -> Result<Receiver<Result<Batch>>>;
+
+    /// Gives the processing time of the questions that follow, for a table that remembers what it was at each time.
+    fn advance_to(&mut self, _now: i64) {}
 }
 
 /// For how long the rows of a key may be used again. Times are in milliseconds.

@@ -11,15 +11,24 @@ use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Enter, Leave};
 use timely::dataflow::{Scope, Stream};
 
+use super::exchange::Owners;
 use super::{
     Clock, Control, Moment, Parcel, Progress, Relation, Renderer, Scopes, Shared, Time, Watermark,
 };
+use crate::connectors::Fetcher;
 use crate::error::{Error, Result};
 use crate::plan::{Node, NodeId, Operator, Scan};
 use crate::types::{Batch, Marks, NO_WATERMARK};
 
 /// Changes, each batch with its time.
 pub(crate) type Timed<'s> = Stream<'s, u64, Vec<(u64, Batch)>>;
+
+/// How a lookup join finds rows in the program's own arrangement, of which each worker has a share.
+pub(crate) struct LocalLookup {
+    pub fetcher: Box<dyn Fetcher>,
+    /// Of the join's left rows.
+    pub owners: Owners,
+}
 
 /// The latest time that can be a watermark, with room for the sums that are made of one.
 pub(super) const LAST_TIME: u64 = 1 << 61;
@@ -35,6 +44,7 @@ pub(crate) fn render<'s>(
     shared: &Shared,
     program: Scope<'s, u64>,
     mut inputs: HashMap<NodeId, Timed<'s>>,
+    lookups: HashMap<NodeId, LocalLookup>,
 ) -> Timed<'s> {
     program.scoped::<Moment, _, _>("Query", |outer| {
         let results = outer.scoped::<Time, _, _>("EventTime", |inner| {
@@ -50,6 +60,7 @@ pub(crate) fn render<'s>(
             let (progress, ordered) = (Progress::new(&shared.plan), HashSet::new());
             let mut renderer =
                 Renderer::new(shared, Scopes { outer, inner }, progress, scans, &ordered);
+            renderer.local_lookups = lookups;
             renderer.node(&shared.plan.outputs[0].plan).leave(outer)
         });
         let timed = results

@@ -1,5 +1,7 @@
 //! How the rows of a relation are dealt out to workers.
 
+use std::rc::Rc;
+
 use timely::dataflow::channels::pact::{Exchange, ParallelizationContract};
 
 use super::hash::{hash_rows, owner};
@@ -20,7 +22,12 @@ pub(super) struct Inlet {
     pub detail: Option<usize>,
     /// Present if batches go whole to a worker of their own process, whatever is in them.
     pub dealing: Option<Dealing>,
+    /// Present if something other than our own hash says which worker has a key.
+    pub owners: Option<Owners>,
 }
+
+/// Gives the worker of each row, among so many workers.
+pub(crate) type Owners = Rc<dyn Fn(&Batch, usize) -> Vec<usize>>;
 
 /// See [`Spread`](crate::connectors::Spread).
 #[derive(Clone, Copy)]
@@ -53,7 +60,7 @@ struct Share {
 
 impl Inlet {
     pub fn new(types: Vec<DataType>, keys: Vec<usize>) -> Inlet {
-        Inlet { types, keys, detail: None, dealing: None }
+        Inlet { types, keys, detail: None, dealing: None, owners: None }
     }
 
     /// For rows that meet their equals.
@@ -106,6 +113,13 @@ impl Inlet {
         if nulls < batch.len { Some(details) } else { None }
     }
 
+    fn owners_of(&self, batch: &Batch, workers: usize) -> Vec<usize> {
+        match &self.owners {
+            Some(owners) => owners(batch, workers),
+            None => owners(batch, &self.keys, workers),
+        }
+    }
+
     fn split(&self, batch: Batch, workers: usize) -> Vec<Share> {
         if workers == 1 || self.keys.is_empty() || batch.len == 0 {
             return vec![Share { worker: 0, rows: batch }];
@@ -114,12 +128,12 @@ impl Inlet {
         if details.is_none()
             && self.keys.iter().all(|&key| batch.columns[key].is_plainly_constant())
         {
-            let worker = owners(&batch.slice(0, 1), &self.keys, workers)[0];
+            let worker = self.owners_of(&batch.slice(0, 1), workers)[0];
             return vec![Share { worker, rows: batch }];
         }
         let mut parts: Vec<Vec<u32>> =
             (0..workers).map(|_| Vec::with_capacity(batch.len * 2 / workers)).collect();
-        for (row, owner) in owners(&batch, &self.keys, workers).into_iter().enumerate() {
+        for (row, owner) in self.owners_of(&batch, workers).into_iter().enumerate() {
             if details.is_some_and(|details| details.value(row).list() == [Value::Int(TRUNCATE)]) {
                 for part in &mut parts {
                     part.push(row as u32);

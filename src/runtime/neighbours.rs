@@ -82,5 +82,5 @@ fn bytes_in_memory(job: &Job) -> u64 {
         return measures.iter().map(|measure| measure.bytes).sum();
     }
     let nodes = job.shared.plan.nodes();
-    nodes.iter().map(|node| metrics::of(job, node).state_size as u64 * BYTES_PER_ROW).sum()
+    nodes.iter().map(|node| metrics::of(job, node).state_size * BYTES_PER_ROW).sum()
 }

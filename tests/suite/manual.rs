@@ -14,7 +14,7 @@ use crate::harness::Folder;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Any other is refused, so that SQL cannot escape under another name, or none.
-const LANGUAGES: [&str; 7] = ["sql", "text", "sh", "json", "rust", "ini", "yaml"];
+const LANGUAGES: [&str; 8] = ["sql", "text", "sh", "json", "rust", "python", "ini", "yaml"];
 
 /// A query for this text stands before and after each block, to tell their outputs apart.
 const BORDER: &str = "the border of a block";

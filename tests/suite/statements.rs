@@ -252,8 +252,8 @@ fn the_other_statements_of_flink_are_refused_by_name() {
         Folder::new().run("", sql).says(1, &[&format!("{name} is not supported")]);
     };
     for (sql, name) in [
-        ("UPDATE t SET a = 1", "UPDATE"),
-        ("DELETE FROM t", "DELETE"),
+        ("CREATE TABLE t (a INT); UPDATE t SET a = 1", "UPDATE"),
+        ("CREATE TABLE t (a INT); DELETE FROM t", "DELETE"),
         ("MERGE INTO t USING u ON TRUE WHEN MATCHED THEN UPDATE SET a = 1", "MERGE"),
         ("UPSERT INTO t VALUES 1", "UPSERT"),
         ("TRUNCATE TABLE t", "TRUNCATE TABLE"),
@@ -268,9 +268,6 @@ fn the_other_statements_of_flink_are_refused_by_name() {
         ("COMPILE PLAN 'p' FOR INSERT INTO t VALUES 1", "COMPILE PLAN"),
         ("COMPILE AND EXECUTE PLAN 'p' FOR INSERT INTO t VALUES 1", "COMPILE AND EXECUTE PLAN"),
         ("EXECUTE PLAN 'p'", "EXECUTE PLAN"),
-        ("SHOW JOBS", "SHOW JOBS"),
-        ("STOP JOB '1' WITH SAVEPOINT", "STOP JOB"),
-        ("DESCRIBE JOB '1'", "JOB"),
         ("ALTER TEMPORARY SYSTEM FUNCTION f AS 'x'", "ALTER FUNCTION"),
         ("SHOW PARTITIONS t", "SHOW PARTITIONS"),
         ("ALTER TABLE t ADD PARTITION (p = 1)", "ADD PARTITION"),
@@ -281,20 +278,17 @@ fn the_other_statements_of_flink_are_refused_by_name() {
         ("ALTER TABLE t ADD DISTRIBUTION BY (a)", "DISTRIBUTION"),
         ("ALTER TABLE t MODIFY DISTRIBUTION INTO 2 BUCKETS", "DISTRIBUTION"),
         ("ALTER TABLE t DROP DISTRIBUTION", "DISTRIBUTION"),
-        ("CREATE OR ALTER MATERIALIZED TABLE m AS SELECT 1", "MATERIALIZED TABLE"),
-        ("SHOW CREATE OR ALTER MATERIALIZED TABLE m", "MATERIALIZED TABLE"),
-        ("SHOW MATERIALIZED TABLES", "MATERIALIZED TABLES"),
         ("SHOW MODELS", "MODELS"),
         ("SHOW CONNECTIONS", "CONNECTIONS"),
         ("CREATE TEMPORARY SYSTEM CONNECTION c WITH ('a' = 'b')", "CONNECTION"),
     ] {
         refuses(sql, name);
     }
-    for kind in ["MATERIALIZED TABLE", "MODEL", "CONNECTION"] {
+    for kind in ["MODEL", "CONNECTION"] {
         for verb in ["CREATE", "ALTER", "DROP", "DESCRIBE", "SHOW CREATE"] {
             refuses(&format!("{verb} {kind} x"), kind);
         }
     }
     let function = "CREATE FUNCTION f AS 'x' LANGUAGE JAVA USING ARTIFACT 'a.jar' WITH ('k' = 'v')";
-    Folder::new().run("", function).says(1, &["Java, Scala or Python cannot be loaded"]);
+    Folder::new().run("", function).says(1, &["Java or Scala cannot be loaded"]);
 }

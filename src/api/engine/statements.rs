@@ -286,7 +286,7 @@ impl Session {
         }
         let columns = Vec::from_iter(plan.fields.iter().map(|field| quote(&field.name))).join(", ");
         let insert =
-            format!("INSERT INTO {} ({columns})\n{}", table.name.span.text(), query.span.text());
+            format!("INSERT INTO {} ({columns})\n{}", table.name.span.text(), query.whole.text());
         let insert = Statement::parse(&insert)?.with_parameters_of(statement);
         self.apply_changes(&mut catalog)?;
         // An init script has run the statement only once its job is listed.

@@ -56,6 +56,12 @@ pub(super) const REFUSED: &[(&str, &str)] = &[
     ("table.secret-store.*", "write `${env:NAME}` or `${file:PATH}` as the value of an option"),
 ];
 
+/// The values that a Python function can ask for, as one map or under keys that go on from this one.
+pub(super) const JOB_PARAMETERS: &str = "pipeline.global-job-parameters*";
+
+/// Settings that are handed to whatever loads a Python function.
+pub(super) const FOR_PYTHON: &[&str] = &["python.files", JOB_PARAMETERS];
+
 /// Settings that only tune Flink: ignoring one changes no result, no guarantee, and nobody's access.
 pub(super) const TUNING: &[&str] = &[
     // Where and with which resources Flink's processes run, and how they are watched.

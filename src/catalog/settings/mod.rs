@@ -9,7 +9,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::flink::current_name;
-use self::flink::{FIXED, OLDER_NAMES, REFUSED, TUNING, covers};
+use self::flink::{FIXED, FOR_PYTHON, JOB_PARAMETERS, OLDER_NAMES, REFUSED, TUNING, covers};
 pub(crate) use self::restart::{RestartKind, RestartStrategy};
 use super::confinement::OPERATORS_SETTINGS;
 use crate::error::{Error, Result};
@@ -360,6 +360,7 @@ enum Support {
     Only(&'static str),
     /// With what to do instead.
     Refused(&'static str),
+    ForPython,
     Ignored,
 }
 
@@ -373,6 +374,9 @@ fn support(key: &str) -> Result<Support> {
     if let Some((_, instead)) = REFUSED.iter().find(|(pattern, _)| covers(pattern, key)) {
         return Ok(Support::Refused(instead));
     }
+    if is_for_python(key) {
+        return Ok(Support::ForPython);
+    }
     if TUNING.iter().any(|pattern| covers(pattern, key)) {
         return Ok(Support::Ignored);
     }
@@ -381,6 +385,14 @@ fn support(key: &str) -> Result<Support> {
     let tuning = TUNING.iter().copied().filter(|key| !key.ends_with('*'));
     Err(Error::sql(format!("unknown setting `{key}`"))
         .suggest(key, known.chain(older).chain(tuning)))
+}
+
+fn is_for_python(key: &str) -> bool {
+    FOR_PYTHON.iter().any(|pattern| covers(pattern, key))
+}
+
+pub(super) fn is_job_parameter(key: &str) -> bool {
+    covers(JOB_PARAMETERS, key)
 }
 
 /// Whether two values mean the same, as `0` and `0 ms` do.
@@ -410,10 +422,17 @@ impl Settings {
                     Error::sql(format!("the setting `{key}` is not supported")).help(instead)
                 );
             }
+            Support::ForPython => {}
             Support::Ignored => note = Some(format!("`{key}` only tunes Flink, and has no effect")),
         }
         self.given.insert(current_name(key).to_owned(), written.to_owned());
         Ok(note)
+    }
+
+    pub(super) fn for_python(&self) -> BTreeMap<String, String> {
+        let mut given = self.given.clone();
+        given.retain(|key, _| is_for_python(key));
+        given
     }
 
     /// Returns one setting, or all, to the default.

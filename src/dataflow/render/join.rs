@@ -53,11 +53,7 @@ impl<'s> Renderer<'_, '_, 's> {
                 let is_read_anew = self.shared.read_anew.contains(&node.inputs[Side::Right].id());
                 let lookup = LookupJoin::new(joiner, node, join.ttl[Side::Left], is_read_anew);
                 match Asking::of(node) {
-                    Some(asking) => {
-                        // One worker keeps the rows in their order, and has one cache and one pool of connections.
-                        inputs.iter_mut().for_each(|input| input.inlet.keys.clear());
-                        Box::new(self.asking_join(lookup, asking))
-                    }
+                    Some(asking) => Box::new(self.asking_join(node, lookup, asking, &mut inputs)),
                     None => Box::new(lookup),
                 }
             }
@@ -65,13 +61,28 @@ impl<'s> Renderer<'_, '_, 's> {
         self.stateful(node, inputs, operator)
     }
 
-    fn asking_join(&self, join: LookupJoin, asking: Asking) -> AskingJoin {
-        let fetcher = asking.lookup.open(LookupRequest {
-            columns: asking.columns,
-            keys: asking.table_keys,
-            console: Arc::clone(&self.console),
-            is_stopping: Arc::clone(&self.is_stopping),
-        });
+    fn asking_join(
+        &mut self,
+        node: &Node,
+        join: LookupJoin,
+        asking: Asking,
+        inputs: &mut [Input],
+    ) -> AskingJoin {
+        let fetcher = if let Some(local) = self.local_lookups.remove(&node.id()) {
+            inputs[Side::Left as usize].inlet.owners = Some(local.owners);
+            local.fetcher
+        } else {
+            // One worker keeps the rows in their order, and has one cache and one pool of connections.
+            for input in inputs {
+                input.inlet.keys.clear();
+            }
+            asking.lookup.open(LookupRequest {
+                columns: asking.columns,
+                keys: asking.table_keys,
+                console: Arc::clone(&self.console),
+                is_stopping: Arc::clone(&self.is_stopping),
+            })
+        };
         let steps =
             asking.steps.iter().map(|node| self.shared.guard(node).around(stateless::step(node)));
         AskingJoin::new(join, fetcher, asking.left_keys, steps.collect(), asking.lookup.cache())

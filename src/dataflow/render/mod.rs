@@ -19,6 +19,7 @@ use timely::dataflow::Scope;
 pub(crate) use self::shared::Shared;
 use super::arrangement::Arrangement;
 use super::driver::{self, Input, Purpose, Surroundings};
+use super::embedding::LocalLookup;
 use super::exchange::{Dealing, Inlet};
 use super::lags::Lags;
 use super::operator::{Operator, SharedOperator};
@@ -58,6 +59,8 @@ pub(crate) struct Renderer<'a, 'o, 's> {
     /// For the operators that ask a database: where they tell of an outage, and when they give up waiting for its end.
     pub console: Console,
     pub is_stopping: StopCheck,
+    /// In a program's own dataflow, for each join that asks one of its arrangements.
+    pub local_lookups: HashMap<NodeId, LocalLookup>,
     /// The state that the job resumes from.
     pub saved: &'a [Section],
     built: HashMap<NodeId, Relation<'s>>,
@@ -92,6 +95,7 @@ impl<'a, 'o, 's> Renderer<'a, 'o, 's> {
             registry: None,
             console: Arc::new(|_| ()),
             is_stopping: Arc::new(|| false),
+            local_lookups: HashMap::new(),
             saved: &[],
             built: scans,
             lags: Lags::default(),

@@ -202,7 +202,13 @@ impl<'s> Renderer<'_, '_, 's> {
         let zone = &self.shared.plan.settings.zone;
         let operator = KeyedTable::new(normalize, detail, node, unmatched, zone);
         let keys = if keeping.is_gathered { Vec::new() } else { key.clone() };
-        let inlet = Inlet { types: node.types(), keys, detail: Some(detail.column), dealing: None };
+        let inlet = Inlet {
+            types: node.types(),
+            keys,
+            detail: Some(detail.column),
+            dealing: None,
+            owners: None,
+        };
         let rows = self.rows_for(node, 0);
         self.stateful(node, vec![Input { rows, inlet }], Box::new(operator))
     }

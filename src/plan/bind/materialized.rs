@@ -163,7 +163,7 @@ fn define(catalog: &mut Catalog, mut draft: Draft) -> Result<()> {
         has_other_inputs: plan.nodes().iter().any(is_other_input),
         ..RefreshFacts::default()
     };
-    let context = draft.context.restricted_to(draft.query.span.text());
+    let context = draft.context.restricted_to(draft.query.whole.text());
     let materialized = Materialized { query: draft.query, context, facts };
     catalog.define_materialized(
         &draft.path,

@@ -78,6 +78,7 @@ pub(crate) fn modification(
         order_by: Vec::new(),
         limit: None,
         offset: 0,
+        whole: span.clone(),
         span: span.clone(),
     };
     let insert = ast::Insert {

@@ -14,6 +14,8 @@ pub(crate) struct Query {
     pub limit: Option<u64>,
     pub offset: u64,
     pub span: Span,
+    /// With the hints after its last word. This is the text to keep, if it is to be parsed again.
+    pub whole: Span,
 }
 
 /// One `name (columns) AS (query)` of a WITH.

@@ -11,6 +11,8 @@ pub(crate) struct Statement {
     pub kind: StatementKind,
     /// Without the final semicolon.
     pub span: Span,
+    /// With the hints after its last word. Those are no part of `span`, by whose words checkpoints of format 1 know a job.
+    pub whole: Span,
 }
 
 #[derive(Clone, Debug, PartialEq)]

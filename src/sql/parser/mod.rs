@@ -157,6 +157,13 @@ impl Parser {
         Span::new(&self.source, start..self.previous().range.end.max(start))
     }
 
+    fn with_hints_since(&self, start: usize) -> Span {
+        match self.previous().hints.last() {
+            Some(hint) => Span::new(&self.source, start..hint.end + "*/".len()),
+            None => self.since(start),
+        }
+    }
+
     fn here(&self) -> Span {
         Span::new(&self.source, self.peek(0).range.clone())
     }

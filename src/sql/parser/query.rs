@@ -50,7 +50,8 @@ impl Parser {
             let body = this.unions()?;
             let order_by = this.order_by()?;
             let (limit, offset) = this.limit_and_offset()?;
-            Ok(Query { with, recursive, body, order_by, limit, offset, span: this.since(start) })
+            let (span, whole) = (this.since(start), this.with_hints_since(start));
+            Ok(Query { with, recursive, body, order_by, limit, offset, span, whole })
         })
     }
 

@@ -74,7 +74,7 @@ impl Parser {
     fn statement(&mut self) -> Result<Statement> {
         let start = self.start();
         let kind = if self.eat("EXPLAIN") { self.explain()? } else { self.statement_kind()? };
-        Ok(Statement { kind, span: self.since(start) })
+        Ok(Statement { kind, span: self.since(start), whole: self.with_hints_since(start) })
     }
 
     /// Details are dropped, since there is one form of plan.
@@ -94,7 +94,7 @@ impl Parser {
             return Err(Error::sql("EXPLAIN needs a statement that runs a query").at(&span));
         }
         let explain = if analyzes { StatementKind::ExplainAnalyze } else { StatementKind::Explain };
-        Ok(explain(Box::new(Statement { kind, span })))
+        Ok(explain(Box::new(Statement { kind, span, whole: self.with_hints_since(start) })))
     }
 
     fn statement_kind(&mut self) -> Result<StatementKind> {

@@ -281,3 +281,19 @@ fn a_key_that_a_ttl_lets_come_again_is_no_key() {
     });
     assert_eq!(server.rows("SELECT * FROM firsts WHERE id = 1"), server.rows("TABLE firsts"));
 }
+
+#[test]
+fn a_hint_at_the_very_end_of_a_definition_is_kept() {
+    let folder = Folder::new().with("files/a.csv", "1\n").with("files/b.csv", "2\n");
+    let table = "CREATE TABLE f (n INT) WITH ('connector' = 'filesystem', 'format' = 'csv', 'path' = 'a.csv');";
+    let other_file = folder.path().join("files/b.csv");
+    let query = format!("SELECT * FROM f /*+ OPTIONS('path' = '{}') */", other_file.display());
+    let init = format!("{table} CREATE VIEW v AS {query}");
+    let mut server = super::try_open(&folder, &init, false).unwrap();
+    server.run(&format!("CREATE MATERIALIZED TABLE m REFRESH_MODE = FULL AS {query}"));
+
+    let mut server = server.reopen(&folder);
+    server.run("ALTER MATERIALIZED TABLE m REFRESH");
+    assert_eq!(server.rows("TABLE v UNION ALL TABLE m"), "[2] [2]");
+    assert!(server.rows("SHOW CREATE VIEW v").contains("OPTIONS"));
+}

@@ -185,3 +185,94 @@ fn a_row_type_that_cannot_fit_is_refused() {
         assert!(embedding.query::<(char, Option<u8>)>("TABLE t").is_ok());
     });
 }
+
+/// Each item's price is the sum of its rises so far, which one dataflow arranges and another looks up.
+#[test]
+fn an_arrangement_is_shared_between_queries_and_looked_up_without_a_copy() {
+    const LOOKUP: &str = "SELECT o.item, p.price FROM orders o
+        LEFT JOIN prices FOR SYSTEM_TIME AS OF o.at_time p ON o.item = p.item";
+    for (workers, steps_often) in [(1, true), (3, true), (3, false)] {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let all_seen = Arc::clone(&seen);
+        let work = move |worker: &mut timely::worker::Worker| {
+            let (mut rises, mut prices) = worker.dataflow(|scope| {
+                let (input, rows) = scope.new_collection::<(u32, i64), isize>();
+                let mut embedding = session(1).embed(scope);
+                embedding.add_table("rises", "item INT, rise BIGINT", rows).unwrap();
+                let sums = "SELECT item, SUM(rise) FROM rises GROUP BY item";
+                (input, embedding.arrange::<u32, i64>(sums, 1).unwrap().0.trace)
+            });
+            let seen = Arc::clone(&seen);
+            let (mut orders, probe, health) = worker.dataflow(|scope| {
+                let (input, rows) = scope.new_collection::<Option<i64>, isize>();
+                let mut embedding = session(1).embed(scope);
+                embedding
+                    .add_insert_only("orders", "item BIGINT, at_time AS PROCTIME()", rows)
+                    .unwrap();
+                embedding
+                    .add_arrangement("prices", "item INT, price BIGINT", 1, prices.import(scope))
+                    .unwrap();
+                let (joined, health) =
+                    embedding.query::<(Option<i64>, Option<i64>)>(LOOKUP).unwrap();
+                let shown = joined.inspect(move |update| seen.lock().unwrap().push(*update));
+                (input, shown.probe().0, health)
+            });
+            for time in 0..20 {
+                if worker.index() == 0 {
+                    for item in 0..8 {
+                        rises.insert((item, i64::from(item)));
+                        orders.insert(Some(i64::from(item)));
+                    }
+                    orders.insert(None);
+                    orders.insert(Some(-1));
+                }
+                orders.advance_to(time + 1);
+                orders.flush();
+                // The orders must wait for the prices of their time.
+                worker.step();
+                rises.advance_to(time + 1);
+                rises.flush();
+                if steps_often || time == 19 {
+                    worker.step_while(|| probe.less_than(&(time + 1)));
+                }
+            }
+            health.check().unwrap();
+            assert!(health.metrics().iter().all(|operator| operator.state_size == 0));
+        };
+        timely::execute(timely::Config::process(workers), work).unwrap();
+
+        let mut expected = Vec::new();
+        for time in 0..20 {
+            expected
+                .extend((0..8).map(|item| ((Some(item), Some(item * (time + 1))), time as u64, 1)));
+            expected.extend([None, Some(-1)].map(|item| ((item, None), time as u64, 1)));
+        }
+        let mut seen = all_seen.lock().unwrap().clone();
+        seen.sort();
+        expected.sort();
+        assert_eq!(seen, expected, "on {workers} workers");
+    }
+}
+
+#[test]
+fn an_arrangement_is_also_its_collection_and_a_lookup_needs_its_whole_key() {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let all_seen = Arc::clone(&seen);
+    timely::example(move |scope| {
+        let pairs = vec![((1, 2), ()), ((1, 3), ())];
+        let arranged = scope.new_collection_from::<_>(pairs).1.arrange_by_key();
+        let mut embedding = session(1).embed(scope);
+        let columns = "a INT, b INT, at_time AS PROCTIME()";
+        let error = embedding.add_arrangement("pairs", columns, 3, arranged.clone()).unwrap_err();
+        assert_eq!(error.message(), "a key has 1 to 2 columns here, not 3");
+        embedding.add_arrangement::<(i32, i32), ()>("pairs", columns, 2, arranged).unwrap();
+
+        let lookup =
+            "SELECT r.b FROM pairs l JOIN pairs FOR SYSTEM_TIME AS OF l.at_time r ON l.a = r.a";
+        let error = embedding.query::<i32>(lookup).map(drop).unwrap_err();
+        assert!(error.message().contains("needs an equality with `b`"), "{error}");
+        let (sums, _) = embedding.query::<i32>("SELECT SUM(b) FROM pairs").unwrap();
+        sums.consolidate().inspect(move |update| seen.lock().unwrap().push(*update));
+    });
+    assert_eq!(*all_seen.lock().unwrap(), [(5, 0, 1)]);
+}

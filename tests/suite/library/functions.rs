@@ -43,7 +43,7 @@ fn a_scalar_function_sees_null_only_if_it_asks_and_can_fail() {
             .run("CREATE FUNCTION f AS 'com.example.F'")
             .unwrap_err()
             .message()
-            .contains("Java, Scala or Python cannot be loaded")
+            .contains("Java or Scala cannot be loaded")
     );
     session.run("DROP TEMPORARY FUNCTION half").unwrap();
     assert!(failure(&mut session, "SELECT half(2)").message().contains("unknown function"));

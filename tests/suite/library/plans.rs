@@ -191,7 +191,7 @@ fn python_is_loaded_only_where_the_program_says_how() {
     let create = "CREATE FUNCTION f AS 'tools.double' LANGUAGE PYTHON";
     let loading = || {
         let mut session = Session::new();
-        session.load_python_with(|identifier| match identifier {
+        session.load_python_with(|identifier, _| match identifier {
             "tools.double" => Ok(Function::scalar("INT", "INT", |n: i32| 2 * n)),
             _ => Err("no such module".into()),
         });

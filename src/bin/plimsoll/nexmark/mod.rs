@@ -13,6 +13,7 @@ use std::io::{BufRead, BufReader};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use clap::{Args, value_parser};
 use plimsoll::Session;
@@ -158,9 +159,16 @@ pub fn run(mut session: Session, args: &NexmarkArgs, screen: &Screen) -> Result<
     }
 }
 
+/// The command's file, where that is a script and the process is its interpreter.
+pub static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
 /// Repeats this call in another process, for one of its cases.
 fn in_child_process(case: usize, show: impl Fn(f64)) -> std::io::Result<Measured> {
-    let mut child = Command::new(std::env::current_exe()?)
+    let program = match PROGRAM.get() {
+        Some(program) => program.clone(),
+        None => std::env::current_exe()?,
+    };
+    let mut child = Command::new(program)
         .args(["nexmark", "--case", &case.to_string()])
         .args(std::env::args_os().skip(2))
         .stdin(Stdio::null())

@@ -139,6 +139,7 @@ impl Operator for AskingJoin {
     }
 
     fn open(&mut self, tick: &Tick) -> Result<()> {
+        self.fetcher.advance_to(tick.now);
         self.join.open(tick)
     }
 

@@ -1,5 +1,7 @@
 //! SQL inside a program's own timely worker.
 
+mod arrangements;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,16 +13,18 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::ToStream;
 use timely::dataflow::operators::generic::Operator as _;
 
+use self::arrangements::ArrangedTable;
+pub use self::arrangements::Arrangement;
 use super::declare::{Backing, RowType, declare};
 use super::{Session, Statement, Table};
 use crate::catalog::Catalog;
-use crate::connectors::{Opened, Readiness, Request, Source};
+use crate::connectors::{Lookup, Opened, Readiness, Request, Source};
 use crate::dataflow::embedding::{self, Timed};
 use crate::dataflow::{Control, RowFaults, Shared};
 use crate::error::{Error, Result};
-use crate::plan::{Operator, Scan};
+use crate::plan::{Asking, JobPlan, Operator, Scan};
 use crate::runtime::{Metrics, metrics_of_operator};
-use crate::types::{Batch, DataType, Value, Zone, bridge};
+use crate::types::{Batch, DataType, Value};
 
 /// Runs SQL on differential collections, inside a dataflow of your own.
 ///
@@ -42,6 +46,7 @@ pub struct Embedding<'s> {
     /// Takes the faults in the rows of all its tables.
     control: Arc<Control>,
     tables: Vec<(Arc<dyn Source>, Timed<'s>)>,
+    arrangements: Vec<ArrangedTable<'s>>,
 }
 
 /// Tells how an embedded query is doing on this worker.
@@ -75,6 +80,8 @@ impl Health {
 /// Stands in the catalog for a collection.
 struct Collection {
     is_updating: bool,
+    /// Present for an arrangement.
+    lookup: Option<Arc<dyn Lookup>>,
 }
 
 impl Source for Collection {
@@ -84,6 +91,10 @@ impl Source for Collection {
 
     fn is_updating(&self) -> bool {
         self.is_updating
+    }
+
+    fn lookup(&self) -> Option<Arc<dyn Lookup>> {
+        self.lookup.clone()
     }
 
     fn open(&self, _: &Request) -> Result<Opened> {
@@ -101,6 +112,7 @@ impl Session {
             catalog: self.catalog.clone(),
             control: Arc::new(Control::embedded()),
             tables: Vec::new(),
+            arrangements: Vec::new(),
         }
     }
 }
@@ -133,9 +145,11 @@ impl<'s> Embedding<'s> {
         rows: VecCollection<'s, u64, D, isize>,
         is_updating: bool,
     ) -> Result<()> {
-        let source: Arc<dyn Source> = Arc::new(Collection { is_updating });
+        let source: Arc<dyn Source> = Arc::new(Collection { is_updating, lookup: None });
         declare(&mut self.catalog, name, columns, |row_type| {
-            let batches = to_batches(rows, row_type, Arc::clone(&self.control));
+            let types = row_type.types();
+            let values = move |row: &D| Ok(row_type.value(row)?.list().to_vec());
+            let batches = to_batches(rows, values, types, Arc::clone(&self.control));
             self.tables.push((Arc::clone(&source), batches));
             Ok(Backing::Source(source))
         })
@@ -146,36 +160,54 @@ impl<'s> Embedding<'s> {
         &self,
         query: impl Into<Table>,
     ) -> Result<(VecCollection<'s, u64, D, isize>, Health)> {
-        let plan = Statement::parse(&query.into().to_string())?.plan(&mut self.catalog.clone())?;
+        let (plan, row_type) = self.plan(query.into())?;
+        row_type.check::<D>("the query's rows")?;
+        let (batches, health) = self.render(plan)?;
+        let convert = move |row: Vec<Value>| row_type.own(&row);
+        Ok((from_batches(batches, convert, Arc::clone(&self.control)), health))
+    }
+
+    fn plan(&self, query: Table) -> Result<(JobPlan, RowType)> {
+        let plan = Statement::parse(&query.to_string())?.plan(&mut self.catalog.clone())?;
         if plan.outputs.iter().any(|output| output.table.is_some()) {
             return Err(Error::sql("an embedded statement must be a query"));
         }
-        let mut inputs = HashMap::new();
+        let fields = plan.outputs[0].plan.fields.clone().into();
+        let row_type = RowType::new("the result", fields, &plan.settings.zone);
+        Ok((plan, row_type))
+    }
+
+    fn render(&self, plan: JobPlan) -> Result<(Timed<'s>, Health)> {
+        let (mut inputs, mut lookups) = (HashMap::new(), HashMap::new());
         for node in plan.nodes() {
-            let Operator::Scan(scan) = &node.op else { continue };
-            let input =
-                match self.tables.iter().find(|(source, _)| Arc::ptr_eq(source, &scan.source)) {
-                    Some((_, batches)) => embedding::select(batches.clone(), scan),
-                    None => self
-                        .read_whole(scan)
-                        .map_err(|error| error.at(&node.span))?
-                        .to_stream(self.scope)
-                        .container(),
-                };
-            inputs.insert(node.id(), input);
+            let at_node = |error: Error| error.at(&node.span);
+            if let Operator::Scan(scan) = &node.op {
+                inputs.insert(node.id(), self.rows_of(scan).map_err(at_node)?);
+            } else if let Some(asking) = Asking::of(&node)
+                && let Some(table) = self.arrangement_behind(&asking.lookup)
+            {
+                lookups.insert(node.id(), (table.open)(&asking).map_err(at_node)?);
+            }
         }
-        let row_type = DataType::Row(plan.outputs[0].plan.fields.clone().into());
-        let zone = plan.settings.zone.clone();
-        bridge::check_shape::<D>(&row_type, &zone).map_err(|misfit| {
-            Error::sql(format!(
-                "the query's rows are no `{}`: {misfit}",
-                std::any::type_name::<D>()
-            ))
-        })?;
-        let faults = RowFaults::new(false, zone.clone(), Box::new(|_| None));
+        let faults = RowFaults::new(false, plan.settings.zone.clone(), Box::new(|_| None));
         let shared = Shared::new(plan, Arc::clone(&self.control), 1, faults);
-        let batches = embedding::render(&shared, self.scope, inputs);
-        Ok((from_batches(batches, row_type, zone, Arc::clone(&self.control)), Health { shared }))
+        Ok((embedding::render(&shared, self.scope, inputs, lookups), Health { shared }))
+    }
+
+    fn arrangement_behind(&self, lookup: &Arc<dyn Lookup>) -> Option<&ArrangedTable<'s>> {
+        self.arrangements.iter().find(|table| Arc::ptr_eq(&table.lookup, lookup))
+    }
+
+    fn rows_of(&self, scan: &Scan) -> Result<Timed<'s>> {
+        if let Some((_, batches)) =
+            self.tables.iter().find(|(source, _)| Arc::ptr_eq(source, &scan.source))
+        {
+            return Ok(embedding::select(batches.clone(), scan));
+        }
+        match scan.source.lookup().and_then(|lookup| self.arrangement_behind(&lookup)) {
+            Some(asked) => Ok(asked.progress.clone()),
+            None => Ok(self.read_whole(scan)?.to_stream(self.scope).container()),
+        }
     }
 
     /// The rows of any other table, which the first worker has at time zero.
@@ -215,9 +247,10 @@ impl<'s> Embedding<'s> {
 }
 
 /// A batch for each timestamp of each message. A row that does not fit is a failure for `control`.
-fn to_batches<'s, D: Serialize + 'static>(
+fn to_batches<'s, D: 'static>(
     rows: VecCollection<'s, u64, D, isize>,
-    row_type: RowType,
+    values: impl Fn(&D) -> Result<Vec<Value>> + 'static,
+    types: Vec<DataType>,
     control: Arc<Control>,
 ) -> Timed<'s> {
     rows.inner.unary(Pipeline, "ToBatches", |_, _| {
@@ -225,8 +258,12 @@ fn to_batches<'s, D: Serialize + 'static>(
             input.for_each(|capability, updates: &mut Vec<(D, u64, isize)>| {
                 updates.sort_by_key(|(_, time, _)| *time);
                 for same in updates.chunk_by(|a, b| a.1 == b.1) {
-                    let batch = row_type.batch(same.iter().map(|(row, ..)| row));
-                    let Some(batch) = control.or_fail(batch) else { break };
+                    let rows: Result<Vec<_>> = same.iter().map(|(row, ..)| values(row)).collect();
+                    let Some(rows) = control.or_fail(rows) else { break };
+                    let batch = Batch::from_rows(
+                        &types,
+                        &rows.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                    );
                     let weights = same.iter().map(|(.., diff)| *diff as i64).collect();
                     output.session(&capability).give((same[0].1, batch.weighted(weights)));
                 }
@@ -236,11 +273,10 @@ fn to_batches<'s, D: Serialize + 'static>(
     })
 }
 
-/// The way back, from rows of `row_type`.
-fn from_batches<'s, D: DeserializeOwned + Clone + 'static>(
+/// The way back.
+fn from_batches<'s, D: Clone + 'static>(
     batches: Timed<'s>,
-    row_type: DataType,
-    zone: Zone,
+    convert: impl Fn(Vec<Value>) -> Result<D> + 'static,
     control: Arc<Control>,
 ) -> VecCollection<'s, u64, D, isize> {
     let updates = batches.unary(Pipeline, "FromBatches", |_, _| {
@@ -249,9 +285,11 @@ fn from_batches<'s, D: DeserializeOwned + Clone + 'static>(
                 let mut session = output.session(&capability);
                 for (time, batch) in batches.drain(..) {
                     let update = |row| {
-                        let values = Value::List(batch.row(row).into());
-                        let own = bridge::from_row(&values, &row_type, &zone).map_err(Error::from);
-                        Some((control.or_fail(own)?, time, batch.weight(row) as isize))
+                        Some((
+                            control.or_fail(convert(batch.row(row)))?,
+                            time,
+                            batch.weight(row) as isize,
+                        ))
                     };
                     session.give_iterator((0..batch.len).map_while(update));
                 }

@@ -1,0 +1,143 @@
+"""Functions written in Python. The engine gives each of them whole batches, so that it takes the GIL
+once for many rows, and one that is written by the row is called in a loop here."""
+
+import functools
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from . import _native
+
+Body = Callable[..., Any]
+Decorator = Callable[[Body], "Function"]
+
+
+@functools.cache
+def _arrow_type(sql_type: str) -> pa.DataType:
+    return _native.Session().arrow_type(sql_type).field(0).type
+
+
+def _rows(batch: pa.RecordBatch) -> Iterable[tuple[Any, ...]]:
+    if batch.num_columns == 0:
+        return [()] * batch.num_rows
+    return zip(*(column.to_pylist() for column in batch.columns))
+
+
+def _as_batch(values: Any, arrow_type: pa.DataType) -> pa.RecordBatch:
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    elif isinstance(values, list):
+        values = pa.array(values, arrow_type)
+    elif not isinstance(values, pa.Array):
+        values = pa.array(values)
+    return pa.record_batch([values], names=["result"])
+
+
+class Function:
+    """What the decorators make. It can still be called as the function that it was."""
+
+    kind: str
+
+    def __init__(self, body: Any, parameters: str, result: str, on_batches: bool) -> None:
+        self.body, self.parameters, self.result = body, parameters, result
+        self.on_batches = on_batches
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.body(*arguments)
+
+
+class Scalar(Function):
+    kind = "scalar"
+
+    def compute(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self.on_batches:
+            values = self.body(*batch.columns)
+        else:
+            values = [self.body(*row) for row in _rows(batch)]
+        return _as_batch(values, _arrow_type(self.result))
+
+
+class Table(Function):
+    kind = "table"
+
+    def compute(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        lists = _arrow_type(f"ARRAY<ROW({self.result})>")
+        if self.on_batches:
+            return _as_batch(self.body(*batch.columns), lists)
+        is_bare = lists.value_type.num_fields == 1
+        results = []
+        for arguments in _rows(batch):
+            rows = self.body(*arguments) or []
+            results.append([(it,) if is_bare and not isinstance(it, tuple) else it for it in rows])
+        return _as_batch(results, lists)
+
+
+class Aggregate(Function):
+    """Its state is an instance of the user's class."""
+
+    kind = "aggregate"
+
+    @property
+    def merges(self) -> bool:
+        return hasattr(self.body, "merge")
+
+    def fold(self, states: list[bytes], batch: pa.RecordBatch) -> bytes:
+        state, *others = [self._restore(it) for it in states] or [self.body()]
+        for other in others:
+            state.merge(other)
+        if not self.on_batches:
+            for row in _rows(batch):
+                state.add(*row)
+        elif batch.num_rows > 0:
+            state.add(*batch.columns)
+        # Without its class, which pickle would look for under the name that the decorator has taken.
+        return pickle.dumps(vars(state))
+
+    def value(self, state: bytes) -> pa.RecordBatch:
+        return _as_batch([self._restore(state).result()], _arrow_type(self.result))
+
+    def _restore(self, saved: bytes) -> Any:
+        state = self.body()
+        vars(state).update(pickle.loads(saved))
+        return state
+
+
+def scalar(parameters: str, result: str, *, on_batches: bool = False) -> Decorator:
+    """Makes a scalar function. The types are SQL's, and `parameters` is a list, or `*` for any.
+
+    It is given the values of a row, with None for NULL. With `on_batches` it is given a pyarrow
+    array for each argument, and gives an array of pyarrow, NumPy or pandas.
+    """
+    return lambda body: Scalar(body, parameters, result, on_batches)
+
+
+def table(parameters: str, columns: str, *, on_batches: bool = False) -> Decorator:
+    """Makes a table function, which gives or yields tuples, or bare values if it has one column.
+
+    With `on_batches` it gives a list of structs for each row.
+    """
+    return lambda body: Table(body, parameters, columns, on_batches)
+
+
+def aggregate(parameters: str, result: str, *, on_batches: bool = False) -> Decorator:
+    """Makes an aggregate of a class with `add(self, ..)` and `result(self)`.
+
+    Its attributes are pickled. Without `merge(self, other)`, a group's rows are kept until its
+    result is due. With `on_batches`, `add` is given a pyarrow array for each argument.
+    """
+    return lambda body: Aggregate(body, parameters, result, on_batches)
+
+
+def as_function(function: Any, job_parameters: Mapping[str, str] | None = None) -> Function:
+    if isinstance(function, Function):
+        return function
+    if type(function).__module__ == "pyflink.table.udf":
+        from .pyflink import convert
+
+        return convert(function, job_parameters or {})
+    raise TypeError(
+        f"{function!r} has no SQL types; decorate it with plimsoll's `scalar`, `table` or "
+        "`aggregate`, or with PyFlink's `udf`"
+    )

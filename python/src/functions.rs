@@ -1,0 +1,81 @@
+//! Functions written in Python. `plimsoll/functions.py` has made each into one on Arrow batches.
+
+use arrow_pyarrow::PyArrowType;
+use plimsoll::arrow_array::{ArrayRef, RecordBatch};
+use plimsoll::{BatchAggregate, BoxError, Function, Session};
+use pyo3::call::PyCallArgs;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+/// Lets `CREATE FUNCTION .. LANGUAGE PYTHON` import a function.
+pub fn let_load(session: &mut Session) {
+    session.load_python_with(|identifier, settings| {
+        with_gil(|py| {
+            convert(&py.import("plimsoll.loading")?.call_method1("load", (identifier, settings))?)
+        })
+    });
+}
+
+/// Of a `plimsoll.Function`.
+pub fn convert(function: &Bound<'_, PyAny>) -> PyResult<Function> {
+    let text = |name: &str| function.getattr(name)?.extract::<String>();
+    let (parameters, result, body) =
+        (text("parameters")?, text("result")?, function.clone().unbind());
+    if text("kind")? == "aggregate" {
+        let merges = function.getattr("merges")?.extract()?;
+        return Ok(Function::aggregate_on_batches(
+            &parameters,
+            &result,
+            Aggregate { body, merges },
+        ));
+    }
+    let compute = move |rows: &RecordBatch| {
+        with_gil(|py| array_of(body.bind(py), "compute", (PyArrowType(rows.clone()),)))
+    };
+    Ok(match &*text("kind")? {
+        "table" => Function::table_on_batches(&parameters, &result, compute),
+        _ => Function::scalar_on_batches(&parameters, &result, compute),
+    })
+}
+
+/// An exception becomes an error with its traceback.
+fn with_gil<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, BoxError> {
+    Python::attach(|py| {
+        work(py).map_err(|exception| {
+            let traceback = exception.traceback(py).and_then(|traceback| traceback.format().ok());
+            format!("{exception}\n{}", traceback.unwrap_or_default()).trim_end().into()
+        })
+    })
+}
+
+/// Calls a method that gives a batch of one column.
+fn array_of<'py>(
+    body: &Bound<'py, PyAny>,
+    method: &str,
+    arguments: impl PyCallArgs<'py>,
+) -> PyResult<ArrayRef> {
+    let PyArrowType::<RecordBatch>(batch) = body.call_method1(method, arguments)?.extract()?;
+    Ok(batch.column(0).clone())
+}
+
+struct Aggregate {
+    body: Py<PyAny>,
+    merges: bool,
+}
+
+impl BatchAggregate for Aggregate {
+    fn fold(&self, states: &[&[u8]], rows: &RecordBatch) -> Result<Vec<u8>, BoxError> {
+        with_gil(|py| {
+            let states = Vec::from_iter(states.iter().map(|state| PyBytes::new(py, state)));
+            self.body.bind(py).call_method1("fold", (states, PyArrowType(rows.clone())))?.extract()
+        })
+    }
+
+    fn result(&self, state: &[u8]) -> Result<ArrayRef, BoxError> {
+        with_gil(|py| array_of(self.body.bind(py), "value", (PyBytes::new(py, state),)))
+    }
+
+    fn merges(&self) -> bool {
+        self.merges
+    }
+}
