@@ -90,8 +90,8 @@ def time_function(sales: pa.Table, function: Callable[[pa.Array], Any], runs: in
         for batch in batches:
             function(batch)
         own.append(time.perf_counter() - began)
-        without = seconds_of("SELECT MAX(amount) FROM sales")
-        added.append(seconds_of("SELECT MAX(f(amount)) FROM sales") - without)
+        without = seconds_of("SELECT COUNT(amount) FROM sales")
+        added.append(seconds_of("SELECT COUNT(f(amount)) FROM sales") - without)
     print(
         f"{function.__name__}: {median(own):.3f} s by itself, adds {median(added):.3f} s, "
         f"{median(added) / median(own):.2f} times"

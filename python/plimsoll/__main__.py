@@ -12,7 +12,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Last, so that no file in the working directory hides a package.
     sys.path.append(os.getcwd())
-    status = _native.run_command(sys.argv)
+    status = _native.run_command(sys.executable, ["plimsoll", *sys.argv[1:]])
     sys.stdout.flush()
     sys.stderr.flush()
     # The command leaves threads to end with the process, which the interpreter must not wait for.

@@ -2,13 +2,15 @@
 once for many rows, and one that is written by the row is called in a loop here."""
 
 import functools
+import io
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from . import _native
+from .values import array_of, column_of, rows_of
 
 Body = Callable[..., Any]
 Decorator = Callable[[Body], "Function"]
@@ -19,20 +21,13 @@ def _arrow_type(sql_type: str) -> pa.DataType:
     return _native.Session().arrow_type(sql_type).field(0).type
 
 
-def _rows(batch: pa.RecordBatch) -> Iterable[tuple[Any, ...]]:
-    if batch.num_columns == 0:
-        return [()] * batch.num_rows
-    return zip(*(column.to_pylist() for column in batch.columns))
+def _as_batch(column: pa.Array) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([column], schema=_schema_of(column.type))
 
 
-def _as_batch(values: Any, arrow_type: pa.DataType) -> pa.RecordBatch:
-    if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
-    elif isinstance(values, list):
-        values = pa.array(values, arrow_type)
-    elif not isinstance(values, pa.Array):
-        values = pa.array(values)
-    return pa.record_batch([values], names=["result"])
+@functools.cache
+def _schema_of(arrow_type: pa.DataType) -> pa.Schema:
+    return pa.schema({"result": arrow_type})
 
 
 class Function:
@@ -42,7 +37,12 @@ class Function:
 
     def __init__(self, body: Any, parameters: str, result: str, on_batches: bool) -> None:
         self.body, self.parameters, self.result = body, parameters, result
-        self.on_batches = on_batches
+        self.on_batches, self.deterministic = on_batches, True
+
+    def non_deterministic(self) -> "Function":
+        """Says that it may give another result at each call, as `RAND()` does."""
+        self.deterministic = False
+        return self
 
     def __call__(self, *arguments: Any) -> Any:
         return self.body(*arguments)
@@ -55,8 +55,8 @@ class Scalar(Function):
         if self.on_batches:
             values = self.body(*batch.columns)
         else:
-            values = [self.body(*row) for row in _rows(batch)]
-        return _as_batch(values, _arrow_type(self.result))
+            values = [self.body(*row) for row in rows_of(batch)]
+        return _as_batch(column_of(values, _arrow_type(self.result)))
 
 
 class Table(Function):
@@ -65,13 +65,16 @@ class Table(Function):
     def compute(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         lists = _arrow_type(f"ARRAY<ROW({self.result})>")
         if self.on_batches:
-            return _as_batch(self.body(*batch.columns), lists)
+            return _as_batch(column_of(self.body(*batch.columns), lists))
         is_bare = lists.value_type.num_fields == 1
-        results = []
-        for arguments in _rows(batch):
-            rows = self.body(*arguments) or []
+        results: list[list[Any]] = []
+        for arguments in rows_of(batch):
+            rows = self.body(*arguments)
+            if isinstance(rows, str | bytes):
+                raise TypeError(f"expected rows, not {rows!r}")
+            rows = [] if rows is None else rows
             results.append([(it,) if is_bare and not isinstance(it, tuple) else it for it in rows])
-        return _as_batch(results, lists)
+        return _as_batch(array_of(results, lists))
 
 
 class Aggregate(Function):
@@ -88,20 +91,42 @@ class Aggregate(Function):
         for other in others:
             state.merge(other)
         if not self.on_batches:
-            for row in _rows(batch):
+            for row in rows_of(batch):
                 state.add(*row)
         elif batch.num_rows > 0:
             state.add(*batch.columns)
-        # Without its class, which pickle would look for under the name that the decorator has taken.
-        return pickle.dumps(vars(state))
+        saved = io.BytesIO()
+        _Pickler(saved, self.body).dump(state)
+        return saved.getvalue()
 
     def value(self, state: bytes) -> pa.RecordBatch:
-        return _as_batch([self._restore(state).result()], _arrow_type(self.result))
+        return _as_batch(array_of([self._restore(state).result()], _arrow_type(self.result)))
 
     def _restore(self, saved: bytes) -> Any:
-        state = self.body()
-        vars(state).update(pickle.loads(saved))
-        return state
+        return _Unpickler(io.BytesIO(saved), self.body).load()
+
+
+def _own_class() -> None:
+    """Stands for an aggregate's class in a pickle, since the decorator has taken its name."""
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, own_class: type) -> None:
+        super().__init__(file)
+        self._own_class = own_class
+
+    def reducer_override(self, value: Any) -> Any:
+        return (_own_class, ()) if value is self._own_class else NotImplemented
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, own_class: type) -> None:
+        super().__init__(file)
+        self._own_class = own_class
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return (lambda: self._own_class) if found is _own_class else found
 
 
 def scalar(parameters: str, result: str, *, on_batches: bool = False) -> Decorator:
@@ -124,7 +149,7 @@ def table(parameters: str, columns: str, *, on_batches: bool = False) -> Decorat
 def aggregate(parameters: str, result: str, *, on_batches: bool = False) -> Decorator:
     """Makes an aggregate of a class with `add(self, ..)` and `result(self)`.
 
-    Its attributes are pickled. Without `merge(self, other)`, a group's rows are kept until its
+    Its instances are pickled. Without `merge(self, other)`, a group's rows are kept until its
     result is due. With `on_batches`, `add` is given a pyarrow array for each argument.
     """
     return lambda body: Aggregate(body, parameters, result, on_batches)
@@ -136,7 +161,8 @@ def as_function(function: Any, job_parameters: Mapping[str, str] | None = None) 
     if type(function).__module__ == "pyflink.table.udf":
         from .pyflink import convert
 
-        return convert(function, job_parameters or {})
+        converted = convert(function, job_parameters or {})
+        return converted if function._deterministic else converted.non_deterministic()
     raise TypeError(
         f"{function!r} has no SQL types; decorate it with plimsoll's `scalar`, `table` or "
         "`aggregate`, or with PyFlink's `udf`"

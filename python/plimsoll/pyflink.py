@@ -37,11 +37,6 @@ def _columns(row: Any) -> str:
     return ", ".join(columns)
 
 
-def _plain(value: Any) -> Any:
-    """PyFlink's `Row` is no tuple."""
-    return tuple(map(_plain, value)) if type(value).__name__ == "Row" else value
-
-
 class _Context:
     """What `open` is given."""
 
@@ -65,7 +60,7 @@ def convert(wrapper: Any, job_parameters: Mapping[str, str]) -> Function:
             def on_series(*arrays: pa.Array) -> Any:
                 return body(*(array.to_pandas() for array in arrays))
 
-            scalar: Body = on_series if is_pandas else lambda *values: _plain(body(*values))
+            scalar: Body = on_series if is_pandas else body
             return Scalar(scalar, parameters, _sql_type(wrapper._result_type), is_pandas)
         case "UserDefinedTableFunctionWrapper":
             return _table(body, parameters, wrapper._result_types)
@@ -76,14 +71,20 @@ def convert(wrapper: Any, job_parameters: Mapping[str, str]) -> Function:
     raise TypeError(f"PyFlink's {type(wrapper).__name__} is not supported")
 
 
+def _is_row(value: Any) -> bool:
+    return isinstance(value, tuple) or type(value).__name__ == "Row"
+
+
 def _table(body: Body, parameters: str, types: Any) -> Function:
     def rows(*values: Any) -> list[Any]:
-        results = _plain(body(*values))
+        results = body(*values)
         if results is None:
             return []
         # It may also give one row.
-        is_one = isinstance(results, tuple | str | bytes) or not hasattr(results, "__iter__")
-        return [results] if is_one else [_plain(row) for row in results]
+        is_one = _is_row(results) or isinstance(results, str | bytes)
+        if is_one or not hasattr(results, "__iter__"):
+            results = [results]
+        return [tuple(row) if _is_row(row) else row for row in results]
 
     if hasattr(types, "fields"):
         columns = _columns(types)
@@ -104,7 +105,7 @@ def _accumulator(function: Any) -> type:
             function.accumulate(self.accumulator, *values)
 
         def result(self) -> Any:
-            return _plain(function.get_value(self.accumulator))
+            return function.get_value(self.accumulator)
 
     class MergingState(State):
         def merge(self, other: State) -> None:

@@ -7,6 +7,9 @@ use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::exit::InterpreterUse;
+use crate::guarded::IS_WORKER;
+
 /// Lets `CREATE FUNCTION .. LANGUAGE PYTHON` import a function.
 pub fn let_load(session: &mut Session) {
     session.load_python_with(|identifier, settings| {
@@ -32,20 +35,32 @@ pub fn convert(function: &Bound<'_, PyAny>) -> PyResult<Function> {
     let compute = move |rows: &RecordBatch| {
         with_gil(|py| array_of(body.bind(py), "compute", (PyArrowType(rows.clone()),)))
     };
-    Ok(match &*text("kind")? {
+    let converted = match &*text("kind")? {
         "table" => Function::table_on_batches(&parameters, &result, compute),
         _ => Function::scalar_on_batches(&parameters, &result, compute),
+    };
+    Ok(if function.getattr("deterministic")?.extract()? {
+        converted
+    } else {
+        converted.non_deterministic()
     })
 }
 
 /// An exception becomes an error with its traceback.
 fn with_gil<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, BoxError> {
-    Python::attach(|py| {
+    let in_use = InterpreterUse::begin();
+    if in_use.is_too_late() {
+        return Err("the interpreter is exiting".into());
+    }
+    let was_worker = IS_WORKER.replace(true);
+    let outcome = Python::attach(|py| {
         work(py).map_err(|exception| {
             let traceback = exception.traceback(py).and_then(|traceback| traceback.format().ok());
             format!("{exception}\n{}", traceback.unwrap_or_default()).trim_end().into()
         })
-    })
+    });
+    IS_WORKER.set(was_worker);
+    outcome
 }
 
 /// Calls a method that gives a batch of one column.

@@ -2,6 +2,7 @@
 //!
 //! A worker takes the GIL to call a function. So whatever waits for a worker, dropping a job included, lets go of the GIL first.
 
+mod exit;
 mod functions;
 mod guarded;
 mod job;
@@ -28,8 +29,13 @@ fn to_exception(error: plimsoll::Error) -> PyErr {
 
 /// Runs the `plimsoll` command, and gives its exit status.
 #[pyfunction]
-fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    nexmark::PROGRAM.get_or_init(|| arguments[0].clone().into());
+fn run_command(py: Python<'_>, interpreter: OsString, arguments: Vec<OsString>) -> u8 {
+    let launch = vec!["-m".into(), "plimsoll".into()];
+    nexmark::INTERPRETED.get_or_init(|| nexmark::Interpreted {
+        interpreter,
+        launch,
+        arguments: arguments.clone(),
+    });
     let status = py.detach(|| command::call(arguments, functions::let_load));
     (0..=2).find(|&code| ExitCode::from(code) == status).unwrap_or(1)
 }
@@ -38,7 +44,10 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_class::<session::Session>()?;
+    module.add_class::<session::Statement>()?;
     module.add_class::<session::Input>()?;
     module.add_class::<job::Job>()?;
+    module.add_function(wrap_pyfunction!(exit::prepare_exit, module)?)?;
+    module.add_function(wrap_pyfunction!(exit::forget_threads, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }

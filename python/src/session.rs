@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use arrow_pyarrow::PyArrowType;
+use plimsoll::Outcome;
 use plimsoll::arrow_array::ffi_stream::RecordBatchStreamReader;
 use plimsoll::arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use plimsoll::arrow_schema::Schema;
-use plimsoll::{Outcome, Statement};
 use pyo3::prelude::*;
 
 use crate::functions;
@@ -26,9 +26,11 @@ pub struct Session {
 impl Session {
     #[new]
     fn new() -> Session {
-        let (mut session, interruption) = (plimsoll::Session::new(), Interruption::default());
+        let (mut session, interruption) =
+            (plimsoll::Session::new(), Arc::<Interruption>::default());
+        let reasons = Arc::clone(&interruption);
         session.after_spill(|| mimalloc::collect(true));
-        session.stop_waiting_when(interruption.check());
+        session.stop_waiting_when(move || reasons.is_signalled());
         functions::let_load(&mut session);
         Session { session: Guarded::new(session, interruption), clock: Arc::default() }
     }
@@ -60,24 +62,27 @@ impl Session {
         })
     }
 
-    /// Gives the script's notes and warnings, or None at a statement that would never end.
-    fn run(&self, py: Python<'_>, script: &str) -> PyResult<Option<Vec<String>>> {
+    /// The statements of a script, once all have been checked.
+    fn check(&self, py: Python<'_>, script: &str) -> PyResult<Vec<Statement>> {
         self.session.with(py, |session| {
-            let (statements, mut remarks) = (Statement::parse_all("SQL", script)?, Vec::new());
+            let statements = plimsoll::Statement::parse_all("SQL", script)?;
             session.check(&statements)?;
-            for statement in &statements {
-                match session.execute(statement)? {
-                    Outcome::Job(job) if !job.is_bounded() => return Ok(None),
-                    Outcome::Job(mut job) => {
-                        job.stop_waiting_when(self.session.interruption.check());
-                        job.by_ref().try_for_each(|change| change.map(drop))?;
-                        remarks.extend(job.take_warnings());
-                    }
-                    Outcome::Note(text) | Outcome::Plan(text) => remarks.push(text),
-                    _ => {}
-                }
-            }
-            Ok(Some(remarks))
+            Ok(statements.into_iter().map(Statement).collect())
+        })
+    }
+
+    /// Gives the statement's job or its note, if it has either.
+    fn execute(
+        &self,
+        py: Python<'_>,
+        statement: &Statement,
+    ) -> PyResult<(Option<Job>, Option<String>)> {
+        self.session.with(py, |session| {
+            Ok(match session.execute(&statement.0)? {
+                Outcome::Job(job) => (Some(Job::new(job)), None),
+                Outcome::Note(text) | Outcome::Plan(text) => (None, Some(text)),
+                _ => (None, None),
+            })
         })
     }
 
@@ -89,7 +94,7 @@ impl Session {
     fn explain(&self, py: Python<'_>, sql: &str) -> PyResult<Vec<(String, String)>> {
         self.session.with(py, |session| {
             let mut plans = Vec::new();
-            for statement in Statement::parse_all("SQL", sql)? {
+            for statement in plimsoll::Statement::parse_all("SQL", sql)? {
                 if let Some(text) = session.explain(&statement)? {
                     plans.extend(session.explain_as_json(&statement)?.map(|json| (text, json)));
                 }
@@ -122,7 +127,7 @@ impl Session {
             true => session.create_updating_input(name, columns),
             false => session.create_input(name, columns),
         })?;
-        Ok(Input(Guarded::new(input, Interruption::default())))
+        Ok(Input(Guarded::new(input, Arc::default())))
     }
 
     fn register_function(
@@ -144,9 +149,12 @@ impl Session {
     }
 
     fn close(&self, py: Python<'_>) {
-        self.session.close(py);
+        self.session.close(py, true);
     }
 }
+
+#[pyclass(frozen)]
+pub struct Statement(plimsoll::Statement);
 
 #[pyclass(frozen)]
 pub struct Input(Guarded<plimsoll::Input>);
@@ -170,6 +178,6 @@ impl Input {
     }
 
     fn close(&self, py: Python<'_>) {
-        self.0.close(py);
+        self.0.close(py, true);
     }
 }

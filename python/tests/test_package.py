@@ -1,6 +1,7 @@
 """The installed package, as a notebook or a script uses it."""
 
 import datetime
+import itertools
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from xml.etree import ElementTree
 
 import nbclient
 import nbformat
+import numpy
 import pandas
 import polars
 import pyarrow as pa
@@ -144,8 +146,10 @@ def test_errors_have_their_place_and_their_traceback(session):
         return 1 / (n - 2)
 
     session.register_function("inverse", inverse)
-    with pytest.raises(plimsoll.Error) as failure:
-        session.query("SELECT inverse(n) FROM t").to_arrow()
+    job = session.query("SELECT inverse(n) FROM t")
+    for _ in range(2):
+        with pytest.raises(plimsoll.Error) as failure:
+            list(job)
     for part in ["table `t`, row 2", "ZeroDivisionError", "return 1 / (n - 2)"]:
         assert part in str(failure.value)
     with pytest.raises(plimsoll.Error, match="unknown column `m`"):
@@ -154,6 +158,125 @@ def test_errors_have_their_place_and_their_traceback(session):
         session.run(f"{ENDLESS}; TABLE endless")
     with pytest.raises(TypeError, match="has no SQL types"):
         session.register_function("f", len)
+
+
+def test_the_table_has_the_rows_that_steps_have_given(session):
+    with session.create_input("numbers", "n INT") as numbers:
+        job = session.query("SELECT n, COUNT(*) FROM numbers GROUP BY n")
+        for n in [1, 2, 1]:
+            numbers.insert(n)
+            assert job.step()[-1].row[0] == n
+        with pytest.raises(plimsoll.Error, match="column `n` cannot hold 1.7"):
+            numbers.insert(1.7)
+    assert sorted(job.final_table()) == [(1, 2), (2, 1)]
+    with pytest.warns(plimsoll.QueryWarning, match="that earlier queries have read"):
+        assert session.query("TABLE numbers").final_table() == []
+
+    with session.query("SELECT n FROM t") as job:
+        assert [next(job).row, *(row for _, row in job.step())] == [(1,), (2,), (3,), (None,)]
+        with pytest.raises(plimsoll.Error, match="iterating has taken"):
+            job.to_arrow()
+    assert job.status().rows_read == 4
+
+
+def test_an_insert_needs_nobody_to_keep_its_job(tmp_path):
+    script = '''
+import plimsoll
+session = plimsoll.Session()
+session.run("CREATE TABLE o (n INT) WITH ('connector'='filesystem', 'path'='o', 'format'='csv')")
+numbers = session.create_input("numbers", "n INT")
+session.query("INSERT INTO o VALUES 1")
+session.query("INSERT INTO o TABLE numbers")
+numbers.insert(2)
+'''
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=90)
+    assert sorted(file.read_text() for file in (tmp_path / "o").iterdir()) == ["1\n", "2\n"]
+
+
+def test_results_are_made_to_fit_or_refused(session):
+    def call(result, body, on_batches=False):
+        session.register_function("f", plimsoll.scalar("*", result, on_batches=on_batches)(body))
+        return [value for (value,) in session.query("SELECT f(n) FROM t").final_table()]
+
+    assert call("DECIMAL(5, 2)", lambda _: Decimal(2) / 3)[0] == Decimal("0.67")
+    assert call("ARRAY<ROW<a INT, b INT>>", lambda n: [[n, pandas.NA]])[0] == [{"a": 1, "b": None}]
+    assert call("MAP<STRING, INT>", lambda n: {"a": n})[0] == {"a": 1}
+    assert call("BIGINT", lambda n: n.to_pandas() * 2, on_batches=True) == [2, 4, 6, None]
+    frames = call("ROW<a INT>", lambda n: pandas.DataFrame({"a": range(len(n))}), on_batches=True)
+    assert frames[1] == {"a": 1}
+    with pytest.raises(plimsoll.Error, match="1.7 is no whole number"):
+        call("INT", lambda _: 1.7)
+    with pytest.raises(plimsoll.Error, match="a value for each of a, b"):
+        call("ROW<a INT, b INT>", lambda _: {"A": 1, "b": 2})
+
+
+def test_functions_with_arrays_lists_and_chance(session):
+    @plimsoll.aggregate("BIGINT", "INT")
+    class Length(list):
+        add = list.append
+
+        def result(self):
+            return len(self)
+
+    counter = itertools.count()
+    session.register_function("size", Length)
+    session.register_function("upto", plimsoll.table("*", "i INT")(lambda n: numpy.arange(n or 0)))
+    draw = plimsoll.scalar("", "INT")(lambda: next(counter))
+    session.register_function("draw", draw.non_deterministic())
+    query = "SELECT size(n), COUNT(DISTINCT draw()) FROM t, LATERAL TABLE(upto(n))"
+    assert session.query(query).final_table() == [(6, 6)]
+
+
+def test_an_index_of_times_is_a_column(session):
+    session.create_table("timed", pandas.DataFrame({"n": [1]}, index=pandas.DatetimeIndex([at(1)])))
+    assert session.query("TABLE timed").final_table() == [(at(1), 1)]
+    with pytest.raises(TypeError, match="not Series"):
+        session.create_table("series", pandas.Series([1]))
+
+
+def test_another_thread_stops_a_job_and_a_function_uses_its_session(session):
+    session.run(ENDLESS)
+    job = session.query("SELECT COUNT(*) FROM endless WHERE n IS NULL")
+    threading.Timer(0.2, job.stop).start()
+    assert job.final_table() == []
+
+    seen = []
+    ask = plimsoll.scalar("*", "INT")(lambda _: seen.extend(session.query("VALUES 7").final_table()))
+    session.register_function("ask", ask)
+    session.run("SELECT ask(n) FROM t WHERE n = 1")
+    assert seen == [(7,)]
+
+
+def test_a_job_may_be_collected_by_its_own_worker_and_outlives_a_fork():
+    script = f'''
+import gc, os, sys, threading, plimsoll
+dropped, collected = threading.Event(), threading.Event()
+def collect(n):
+    dropped.wait()
+    gc.collect()
+    collected.set()
+session = plimsoll.Session()
+session.register_function("f", plimsoll.scalar("INT", "INT")(collect))
+session.run("""{ENDLESS}""")
+job = session.query("TABLE endless")
+if os.fork() == 0:
+    sys.exit(0)
+assert os.wait()[1] == 0
+gc.disable()
+cycle = [session.query("SELECT f(n) FROM endless")]
+cycle.append(cycle)
+del cycle
+dropped.set()
+collected.wait()
+'''
+    command = [sys.executable, "-W", "ignore", "-c", script]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_the_command_runs_nexmark_in_other_processes():
+    arguments = ["nexmark", "q0", "--events", "1000", "--workers", "1", "--format", "csv"]
+    assert "q0" in subprocess.check_output([COMMAND, *arguments], text=True, timeout=90)
 
 
 def test_ctrl_c_stops_a_query(session):

@@ -8,6 +8,7 @@ use super::{Change, Row};
 pub(super) struct FinalTable {
     /// In the order of their arrival. None for one that has been retracted.
     rows: Vec<Option<Row>>,
+    retracted: usize,
     /// Where each of the first `indexed` rows is. Most results never retract, so rows are entered only once one does.
     places: HashMap<Vec<u8>, Vec<usize>>,
     indexed: usize,
@@ -18,6 +19,11 @@ impl FinalTable {
         if kind.adds() {
             return self.rows.push(Some(row));
         }
+        // A result that updates for ever must not take ever more memory.
+        if self.retracted > self.rows.len() / 4 * 3 {
+            self.rows.retain(Option::is_some);
+            (self.places, self.indexed, self.retracted) = (HashMap::new(), 0, 0);
+        }
         for (place, row) in self.rows.iter().enumerate().skip(self.indexed) {
             if let Some(row) = row {
                 self.places.entry(row.packed()).or_default().push(place);
@@ -26,12 +32,20 @@ impl FinalTable {
         self.indexed = self.rows.len();
         if let Some(place) = self.places.get_mut(&row.packed()).and_then(Vec::pop) {
             self.rows[place] = None;
+            self.retracted += 1;
         }
     }
 
-    pub fn into_rows(self) -> Vec<Row> {
-        let mut rows: Vec<_> = self.rows.into_iter().flatten().collect();
-        rows.sort_by_cached_key(Row::sort_key);
-        rows
+    pub fn rows(&self) -> Vec<Row> {
+        in_order(self.rows.iter().flatten().cloned().collect())
     }
+
+    pub fn into_rows(self) -> Vec<Row> {
+        in_order(self.rows.into_iter().flatten().collect())
+    }
+}
+
+fn in_order(mut rows: Vec<Row>) -> Vec<Row> {
+    rows.sort_by_cached_key(Row::sort_key);
+    rows
 }

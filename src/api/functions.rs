@@ -20,7 +20,7 @@ use crate::types::{DataType, Value};
 /// argument as it is, and several as a tuple. If one is NULL and its Rust type is no `Option`, the
 /// function is not called: the result is NULL or no rows, and an aggregate skips the row. To fail,
 /// return a `Result<_, String>`. A failure or a panic ends the job with an error. Equal arguments
-/// must give equal results.
+/// must give equal results, unless it is [`non_deterministic`](Self::non_deterministic).
 ///
 /// ```
 /// use plimsoll::{Function, Session};
@@ -41,6 +41,7 @@ pub struct Function {
     result: String,
     pub(super) body: Body,
     pub(super) on_batches: Option<Arc<ComputeAll>>,
+    is_volatile: bool,
 }
 
 /// The arguments of one call, as Rust values. None if a NULL has no place in them.
@@ -56,7 +57,13 @@ pub(super) fn arguments<A: DeserializeOwned>(
 
 impl Function {
     pub(super) fn new(parameters: &str, result: String, body: Body) -> Function {
-        Function { parameters: parameters.to_owned(), result, body, on_batches: None }
+        Function {
+            parameters: parameters.to_owned(),
+            result,
+            body,
+            on_batches: None,
+            is_volatile: false,
+        }
     }
 
     /// One that gives a value of the type `result`.
@@ -115,6 +122,12 @@ impl Function {
         Function::new(parameters, format!("ROW({columns})"), body)
     }
 
+    /// Says that a scalar or table function may give another result at each call, as `RAND()` does. It is then called for each row
+    /// and each use, and on updating input a row's result is remembered for its retraction.
+    pub fn non_deterministic(self) -> Function {
+        Function { is_volatile: true, ..self }
+    }
+
     pub(super) fn bind(self) -> Result<UserFunction> {
         // A comma within a type does not end it.
         let mut depth = 0;
@@ -130,7 +143,13 @@ impl Function {
         } else {
             Some(declared.collect::<Result<_>>()?)
         };
-        let Function { body, on_batches, .. } = self;
-        Ok(UserFunction { parameters, result: parse_type(&self.result)?, body, on_batches })
+        let Function { body, on_batches, is_volatile, .. } = self;
+        Ok(UserFunction {
+            parameters,
+            result: parse_type(&self.result)?,
+            body,
+            on_batches,
+            is_volatile,
+        })
     }
 }

@@ -259,7 +259,7 @@ impl Job {
 
     /// How much of its input has been read, and how much there is, where that is known.
     pub fn progress(&self) -> Option<(u64, u64)> {
-        self.handle()?.progress().filter(|_| self.is_bounded)
+        if self.is_bounded { self.handle()?.progress() } else { None }
     }
 
     /// How far it has come.
@@ -356,6 +356,18 @@ impl Job {
                 self.check_inputs()?;
             }
         }
+    }
+
+    /// Has [`final_table`](Self::final_table) count changes that have been taken from this job, which it otherwise leaves out.
+    pub fn add_to_table(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for change in changes {
+            self.table.apply(change);
+        }
+    }
+
+    /// The rows that [those](Self::add_to_table) add up to.
+    pub fn table_so_far(&self) -> Vec<Row> {
+        self.table.rows()
     }
 
     fn check_failure(&self) -> Result<()> {

@@ -152,9 +152,9 @@ impl Confinement {
             return Ok(value.to_owned());
         }
         let path = Path::new(value.trim().trim_start_matches("file:"));
-        match within(&self.savepoints, path).filter(|_| path.is_absolute()) {
-            Some(savepoint) => Ok(savepoint.display().to_string()),
-            None => self.path(value.trim()),
+        match within(&self.savepoints, path) {
+            Some(savepoint) if path.is_absolute() => Ok(savepoint.display().to_string()),
+            _ => self.path(value.trim()),
         }
     }
 }

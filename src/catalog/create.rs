@@ -51,7 +51,9 @@ impl Catalog {
     ) -> Result<Option<Arc<Table>>> {
         let place = self.place(ObjectKind::Table, &create.name, create.mode, create.temporary)?;
         let Some(path) = place else { return Ok(None) };
-        if let Some(old) = self.permanent.get(&path).filter(|_| !create.temporary) {
+        if !create.temporary
+            && let Some(old) = self.permanent.get(&path)
+        {
             super::materialized::check_plain(old, &create.name, "CREATE OR ALTER")?;
         }
         let mut definition = define(self)?;

@@ -37,7 +37,9 @@ impl Parameters {
 
     /// Notes the type that `expr` should have if it is a parameter. The first that is noted counts.
     pub fn expect(&self, expr: &ast::Expr, ty: &DataType) {
-        if let Some(number) = self.number_of(expr).filter(|_| *ty != DataType::Null) {
+        if let Some(number) = self.number_of(expr)
+            && *ty != DataType::Null
+        {
             lock(&self.expected).entry(number).or_insert_with(|| ty.clone());
         }
     }

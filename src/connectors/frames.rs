@@ -8,7 +8,8 @@ use super::{Chunk, Decoded, Opened, Partition, Readiness, Request, Source};
 use crate::error::{Error, Result};
 use crate::types::{Batch, Column, DataType, Field, Value, import};
 
-const CHUNK_ROWS: usize = 16_384;
+/// Large, since a function in another language takes a while to call, and is called once for each chunk.
+const CHUNK_ROWS: usize = 65_536;
 
 #[derive(Clone)]
 pub(crate) struct Frames {

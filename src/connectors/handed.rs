@@ -5,7 +5,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::ThreadId;
 
 use super::gate::{Gate, ticket};
-use super::{Chunk, Decoded, Opened, Partition, Readiness, Request, Source, Waker, spawn, values};
+use super::{
+    Chunk, Decoded, Opened, Partition, Readiness, Remark, Request, Source, Waker, spawn, values,
+};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::types::{Batch, DataType, Value};
@@ -48,6 +50,8 @@ struct State {
     /// Each with its ticket. The first has the number `dropped`.
     entries: VecDeque<(u64, Entry)>,
     dropped: usize,
+    /// Whether there were rows among those.
+    has_dropped_rows: bool,
     /// The sum of their sizes.
     backlog: usize,
     /// The number of each reader's next entry, and its waker. None once it has gone.
@@ -187,7 +191,14 @@ impl Source for Handed {
     }
 
     fn open(&self, request: &Request) -> Result<Opened> {
-        Ok(Opened::one(self.channel.reader(request, false)))
+        let reader = self.channel.reader(request, false);
+        if lock(&self.channel.state).has_dropped_rows {
+            let name = &self.channel.name;
+            (request.console)(Remark::Warning(format!(
+                "this query does not get the rows of {name} that earlier queries have read; start all before the first step"
+            )));
+        }
+        Ok(Opened::one(reader))
     }
 }
 
@@ -237,8 +248,10 @@ impl Reader {
         state.readers[self.slot].iter_mut().for_each(|(next, _)| *next += taken);
         let read_by_all =
             state.readers.iter().flatten().map(|(next, _)| next - state.dropped).min().unwrap_or(0);
-        state.backlog -=
-            state.entries.drain(..read_by_all).map(|(_, entry)| entry.size()).sum::<usize>();
+        for (_, entry) in state.entries.drain(..read_by_all) {
+            state.backlog -= entry.size();
+            state.has_dropped_rows |= matches!(entry, Entry::Change(..) | Entry::Rows(_));
+        }
         state.dropped += read_by_all;
         self.channel.has_room.notify_one();
     }

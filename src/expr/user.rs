@@ -19,6 +19,8 @@ pub(crate) struct UserFunction {
     pub body: Body,
     /// For a scalar or table function, a better way to the results of many rows.
     pub on_batches: Option<Arc<ComputeAll>>,
+    /// Whether equal arguments may give different results.
+    pub is_volatile: bool,
 }
 
 pub(crate) enum Body {
@@ -204,8 +206,13 @@ impl UserFunction {
             bound.run(|| (bound.body)(&Value::List(args.into()), &bound.types))
         };
         let mut kernel = Kernel::total(run).nullable();
+        if self.is_volatile {
+            kernel = kernel.volatile();
+        }
         // Without an argument, no column says how many rows there are.
-        if let Some(body) = self.on_batches.as_ref().filter(|_| !args.is_empty()) {
+        if let Some(body) = &self.on_batches
+            && !args.is_empty()
+        {
             let bound = self.bound(name, body, &args, zone);
             kernel = kernel.columnar(move |args| match args[0].len() {
                 0 => Ok(Column::from_values(&bound.types.output, [])),

@@ -70,7 +70,8 @@ pub(crate) fn of_operator(shared: &Shared, node: &Plan, of_table: Option<i64>) -
         Operator::Recursive { .. } => results,
         _ => inputs().map(|input| input.rows_net.max(0) as u64).sum(),
     };
-    let watermark = of_table.or(own.watermark.filter(|_| node.op.domain() == Some(Domain::Event)));
+    let watermark =
+        if node.op.domain() == Some(Domain::Event) { of_table.or(own.watermark) } else { of_table };
     Metrics {
         operator: title(node),
         rows_in: if node.inputs.is_empty() {

@@ -228,7 +228,7 @@ impl Source {
             row_lines = Some(kept.set_indices().map(line).collect());
             written = written.map(|written| kept.set_indices().map(|row| written[row]).collect());
         }
-        if let Some(made) = made.as_mut().filter(|_| is_unordered) {
+        if is_unordered && let Some(made) = made.as_mut() {
             let mut order = Vec::from_iter(0..batch.len as u32);
             order.sort_by_key(|&row| made.ints()[row as usize]);
             row_lines = Some(

@@ -68,7 +68,7 @@ pub(crate) fn arrays_for(schema: &Schema, fields: &[Field]) -> Result<Vec<usize>
 pub(crate) fn checked(array: &dyn Array, field: &Field) -> (Column, Option<(usize, Error)>) {
     let (mut first_misfit, Field { name, ty, .. }) = (None, field);
     let column = column(array, ty, None, &mut |row| _ = first_misfit.get_or_insert(row));
-    let nulls = column.nulls().filter(|_| !field.nullable);
+    let nulls = if field.nullable { None } else { column.nulls() };
     let first_null = nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid));
     let fault = first_misfit.into_iter().chain(first_null).min().map(|row| {
         let cause = if Some(row) == first_misfit {

@@ -103,7 +103,8 @@ impl Engine {
     }
 
     fn core(&self) -> &Arc<Core> {
-        &self.0.0
+        let Owner(core) = &*self.0;
+        core
     }
 
     /// A session for a client, with settings and temporary objects of its own. That of an engine without a folder shares

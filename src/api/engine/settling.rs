@@ -72,7 +72,7 @@ impl Settling<'_> {
                 (state.handle.clone(), state.is_run_bounded || period.is_some())
             };
             let mut has_caught_up =
-                handle.filter(|_| !is_bounded).map(|handle| handle.catching_up());
+                if is_bounded { None } else { handle.map(|handle| handle.catching_up()) };
             if self.wait(&job, || has_caught_up.as_mut().is_some_and(|test| test()))?
                 && job.status() != JobStatus::Restarting
             {

@@ -400,10 +400,11 @@ impl Session {
                 Value::text(job.status().to_string()),
                 start,
             ]);
-            let failure = job.failure().filter(|_| job.status() == JobStatus::Failed);
-            warnings.extend(
-                failure.map(|error| format!("job '{}' has failed: {}", job.id(), error.message())),
-            );
+            if job.status() == JobStatus::Failed
+                && let Some(error) = job.failure()
+            {
+                warnings.push(format!("job '{}' has failed: {}", job.id(), error.message()));
+            }
         }
         let plan = bind::rows(&self.catalog, job_columns(statement), &rows)?;
         let mut job = self.job_with_rows(Arc::clone(&plan.outputs[0].plan))?;

@@ -44,7 +44,9 @@ impl NamedJob {
         if !inputs.iter().chain(&plan.stored_outputs()).all(|table| table.is_open()) {
             return Err(Error::sql("a table that it rests on has been dropped"));
         }
-        if let Some(core) = core.filter(|_| plan.is_bounded()) {
+        if let Some(core) = core
+            && plan.is_bounded()
+        {
             for warning in core.settle(&inputs, None, &|| self.state().stop.is_some())? {
                 core.tell(self.name(), &Ok(Event::Warning(warning)));
             }

@@ -254,7 +254,7 @@ impl Transition<'_> {
         // Under a script's state folder, one that has failed to start may hold the work of earlier runs.
         let is_given_up =
             self.after.is_shared || self.gone.iter().any(|it| it.stored.id == stored.id);
-        if let Some(folder) = stored.folder().filter(|_| is_given_up) {
+        if is_given_up && let Some(folder) = stored.folder() {
             // A server's next start removes what is left.
             let _ = std::fs::remove_dir_all(folder);
         }

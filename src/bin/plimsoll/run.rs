@@ -86,7 +86,7 @@ pub fn run(
     args.state.configure(&mut session)?;
     let rejects_uri =
         args.rejects.as_ref().and_then(|it| it.to_str()).filter(|it| it.contains("://"));
-    let rejects_file = args.rejects.as_ref().filter(|_| rejects_uri.is_none());
+    let rejects_file = if rejects_uri.is_some() { None } else { args.rejects.as_ref() };
     if let Some(uri) = rejects_uri {
         crate::rejects::write_as_table(&mut session, uri, args.rejects_table.is_some())?;
     }

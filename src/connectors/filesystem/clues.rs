@@ -70,10 +70,10 @@ impl Listing {
         for (number, file) in files.iter().enumerate() {
             by_key.insert(file.key.clone(), number);
             by_id.entry(file.stamp.id).or_default().push(number);
-            for name in
-                names_before_rotation(&file.key).into_iter().filter(|_| file.object.is_none())
-            {
-                by_earlier_name.entry(name.to_owned()).or_default().push(number);
+            if file.object.is_none() {
+                for name in names_before_rotation(&file.key) {
+                    by_earlier_name.entry(name.to_owned()).or_default().push(number);
+                }
             }
         }
         Listing { files, claimed: HashSet::new(), by_key, by_id, by_earlier_name }

@@ -306,7 +306,10 @@ impl Files {
         };
         let footer = open.parquet.finish().map_err(cannot_write)?;
         open.write_out()?;
-        let keys = layout.stored.iter().filter(|_| layout.content == Content::EqualityDeletes);
+        let equality_ids = match layout.content {
+            Content::EqualityDeletes => layout.stored.iter().map(|field| field.id).collect(),
+            _ => Vec::new(),
+        };
         let file = StoredFile {
             content: layout.content,
             path: format!("{}/{}", layout.folder, open.below),
@@ -316,7 +319,7 @@ impl Files {
             rows: footer.file_metadata().num_rows(),
             length: open.parquet.bytes_written() as i64,
             statistics: layout.statistics(&footer),
-            equality_ids: keys.map(|field| field.id).collect(),
+            equality_ids,
         };
         self.written.push(Written { below: open.below.into(), file });
         self.finishing.add(open.hidden)

@@ -93,8 +93,11 @@ impl ReadOptions {
             "INCREMENTAL_FROM_SNAPSHOT_TIMESTAMP",
         ];
         let strategy = options.choice(STRATEGY, &strategies.map(|name| (name, name)))?;
-        let strategy =
-            strategy.filter(|_| is_stream).map(|it| it.trim_start_matches("INCREMENTAL_FROM_"));
+        let strategy = if is_stream {
+            strategy.map(|it| it.trim_start_matches("INCREMENTAL_FROM_"))
+        } else {
+            None
+        };
         let start = match (strategy, first) {
             (None, None) if last.is_some() => Start::Earliest,
             (None | Some("TABLE_SCAN_THEN_INCREMENTAL"), None) => Start::Table,

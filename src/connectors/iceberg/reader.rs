@@ -222,13 +222,12 @@ impl DataFile {
             (self.least_time.as_ref()?, &*self.opener);
         let mut columns = Vec::new();
         for (field, stored) in fields.iter().zip(stored) {
-            let is_time = stored.id == time.id;
-            let value = cast::adopt(time.value.clone(), &stored.ty.in_sql(), &field.ty);
-            columns.push(Column::repeat(
-                &field.ty,
-                &value.filter(|_| is_time).unwrap_or_default(),
-                1,
-            ));
+            let value = if stored.id == time.id {
+                cast::adopt(time.value.clone(), &stored.ty.in_sql(), &field.ty)
+            } else {
+                None
+            };
+            columns.push(Column::repeat(&field.ty, &value.unwrap_or_default(), 1));
         }
         columns.push(Column::repeat(watermark_type.as_ref()?, &time.watermark, 1));
         Some(Batch::new(columns, 1))

@@ -103,8 +103,10 @@ impl IcebergSink {
         if context.workers.contains(&0) {
             committer.staging.make_root()?;
             if let Some(recovery) = recovery {
-                for prepared in recovery.prepared.iter().filter(|_| !recovery.is_inherited) {
-                    check_uuid(&metadata, &Prepared::read(prepared)?.table_uuid)?;
+                if !recovery.is_inherited {
+                    for prepared in &recovery.prepared {
+                        check_uuid(&metadata, &Prepared::read(prepared)?.table_uuid)?;
+                    }
                 }
                 if !recovery.is_committed {
                     committer.commit(&recovery.prepared, true)?;
@@ -222,8 +224,8 @@ impl Committer {
             return Ok(());
         }
         self.staging.publish(&publication, is_repeated)?;
-        for file in publication.files.iter().filter(|_| is_repeated) {
-            if !self.staging.is_published(file)? {
+        for file in &publication.files {
+            if is_repeated && !self.staging.is_published(file)? {
                 let message = format!(
                     "cannot resume: its file {} is missing, and has rows of the last checkpoint",
                     file.display()

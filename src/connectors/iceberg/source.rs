@@ -87,7 +87,7 @@ impl IcebergSource {
         }
         let (ids, known) = Opener::columns_of(metadata)?;
         let watermark_type =
-            self.watermark_type.clone().filter(|_| request.columns.len() > fields.len());
+            if request.columns.len() > fields.len() { self.watermark_type.clone() } else { None };
         let s3 = self.table.connection.s3.clone();
         Ok((
             Opener {

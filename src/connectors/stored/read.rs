@@ -151,7 +151,7 @@ impl Source for Stored {
     fn open(&self, request: &Request) -> Result<Opened> {
         let table = &self.table;
         let _writing = (!self.is_snapshot).then(|| lock(&table.opened().writing));
-        let holder = request.holder.filter(|_| self.is_updating());
+        let holder = if self.is_updating() { request.holder } else { None };
         if let Some(job) = holder {
             self.hold_log(job)?;
         }
@@ -388,7 +388,8 @@ impl Partition for Follower {
         Some(Box::new(move || {
             let mut state = stored.table.state();
             state.awaited = state.awaited.max(next);
-            let writer = state.checkpointed_writer.clone().filter(|_| state.file.header.end < next);
+            let writer =
+                if state.file.header.end < next { state.checkpointed_writer.clone() } else { None };
             drop(state);
             writer.inspect(|wake| wake());
             let must_wait = |state: &mut State| {

@@ -48,6 +48,11 @@ impl Sink for Stored {
     }
 }
 
+/// None if the job's checkpoints are not kept.
+fn resumable(context: &SinkContext) -> Option<&Recovery> {
+    if context.is_resumable { context.recovery.as_ref() } else { None }
+}
+
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(Error::internal)
 }
@@ -72,7 +77,7 @@ impl Inserter {
         let mut inserter = Inserter {
             table,
             pending: Transaction::default(),
-            id: context.recovery.as_ref().filter(|_| context.is_resumable).map(|it| it.id.clone()),
+            id: resumable(context).map(|it| it.id.clone()),
             commits_each_epoch: context.recovery.is_none() && !context.is_bounded,
         };
         if let Some(Recovery { prepared, is_committed: false, is_inherited: false, .. }) =
@@ -129,7 +134,7 @@ struct Maintainer {
 
 impl Maintainer {
     fn open(table: Arc<StoredTable>, context: &SinkContext) -> Result<Maintainer> {
-        let recovery = context.recovery.as_ref().filter(|_| context.is_resumable);
+        let recovery = resumable(context);
         if let Some(recovery) = recovery {
             let delta: Option<Delta> = recovery.prepared.first().map(decode).transpose()?;
             table.catch_up_with(&delta.unwrap_or_default())?;

@@ -106,7 +106,9 @@ impl UserProcess {
             self.results.1.push(weight);
         }
         let key = &mut self.keys[id];
-        if let Some(time) = turn.wake_at.take().filter(|_| passed != END) {
+        if let Some(time) = turn.wake_at.take()
+            && passed != END
+        {
             key.wakes_at = Some(time.max(passed.saturating_add(1)));
         }
         if std::mem::take(&mut turn.forgets) {

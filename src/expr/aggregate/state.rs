@@ -88,6 +88,19 @@ impl State {
             (State::Integers(_, count), Kind::Count, _) => *count += weight,
             (State::Kept(Value::Text(kept)), Kind::Extreme { greatest, .. }, Data::Text(texts))
                 if texts.value(row) == &**kept || (texts.value(row) > &**kept) != *greatest => {}
+            (
+                State::Kept(Value::Float(kept)),
+                Kind::Extreme { greatest, .. },
+                Data::Float(floats),
+            ) if (if *greatest {
+                floats.value(row) < *kept
+            } else {
+                floats.value(row) > *kept
+            }) => {}
+            (State::Rounded(sum, count), _, Data::Float(floats)) => {
+                *sum += floats.value(row) * weight as f64;
+                *count += weight;
+            }
             _ => self.add(call, &input.value(row), weight),
         }
     }

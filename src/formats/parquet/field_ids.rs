@@ -59,9 +59,13 @@ fn renamed(field: &Type, ids: &FieldIds, mapping: &[MappedField]) -> ParquetResu
     let info = field.get_basic_info();
     // Older writers call the element of a list `item` or `array`.
     let named = |name: &str| mapping.iter().find(|it| it.names.iter().any(|own| own == name));
-    let as_element = || named("element").filter(|_| matches!(info.name(), "item" | "array"));
+
     let is_wrapper = info.repetition() == Repetition::REPEATED && field.is_group();
-    let mapped = named(info.name()).or_else(as_element).filter(|_| !is_wrapper);
+    let mapped = match info.name() {
+        _ if is_wrapper => None,
+        name @ ("item" | "array") => named(name).or_else(|| named("element")),
+        name => named(name),
+    };
     let id = if info.has_id() { Some(info.id()) } else { mapped.and_then(|it| it.field_id) };
     let name = match id {
         // A column that has been dropped must not pass for a later one of its name.

@@ -77,7 +77,7 @@ pub(crate) fn modification(
         body: ast::QueryBody::Select(Box::new(select)),
         order_by: Vec::new(),
         limit: None,
-        offset: 0,
+        offset: ast::RowCount::Number(0),
         whole: span.clone(),
         span: span.clone(),
     };

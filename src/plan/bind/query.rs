@@ -4,7 +4,7 @@ use super::expr::{Clause, ExprBinder};
 use super::select::Unsorted;
 use super::*;
 use crate::expr::aggregate::{Aggregate, Kind};
-use crate::sql::ast::{QueryBody, SetOperator};
+use crate::sql::ast::{QueryBody, RowCount, SetOperator};
 
 impl Binder<'_> {
     /// Only the `outermost` query has an order; in any other, ORDER BY just serves its LIMIT.
@@ -40,17 +40,41 @@ impl Binder<'_> {
     fn sort_and_limit(&self, rows: Unsorted, query: &ast::Query, outermost: bool) -> Result<Plan> {
         let (Unsorted { mut plan, width, order }, is_limited) = (rows, is_limited(query));
         let span = query.order_by.first().map_or(&query.span, |key| &key.expr.span);
+        let offset = self.row_count(&query.offset)?.unwrap_or(0);
+        let count = match &query.limit {
+            Some(limit) => self.row_count(limit)?,
+            None => None,
+        };
         if is_limited && order.is_empty() {
-            plan = plan.then(Operator::Limit { offset: query.offset, count: query.limit }, span);
+            plan = plan.then(Operator::Limit { offset, count }, span);
         } else if is_limited {
-            plan = plan
-                .then(Operator::TopN(TopN::of_all(order.clone(), query.offset, query.limit)), span);
+            plan = plan.then(Operator::TopN(TopN::of_all(order.clone(), offset, count)), span);
         }
         if outermost && !order.is_empty() && (!is_limited || self.catalog.settings.batch_mode) {
             plan = plan.then(Operator::Sort { keys: order, strategy: SortStrategy::AtEnd }, span);
         }
         check_plan(&plan, &query.span)?;
         Ok(plan.select(0..width))
+    }
+
+    /// None for a parameter that is NULL, which in Postgres too stands for no limit.
+    fn row_count(&self, count: &RowCount) -> Result<Option<u64>> {
+        let expr = match count {
+            RowCount::Number(number) => return Ok(Some(*number)),
+            RowCount::Parameter(expr) => expr,
+        };
+        let parameters = &self.catalog.parameters;
+        parameters.expect(expr, &DataType::BigInt);
+        let given = parameters.number_of(expr).and_then(|number| parameters.given.get(number));
+        let refusal = || {
+            Error::sql(format!("{} needs a whole number that is not negative", expr.span.text()))
+                .at(&expr.span)
+        };
+        match given.map(|given| &given.value) {
+            Some(Value::Null) => Ok(None),
+            Some(Value::Text(text)) => text.trim().parse().map(Some).map_err(|_| refusal()),
+            _ => Err(refusal()),
+        }
     }
 
     fn body(&mut self, body: &QueryBody, span: &Span) -> Result<Plan> {
@@ -249,7 +273,7 @@ impl Binder<'_> {
 }
 
 fn is_limited(query: &ast::Query) -> bool {
-    query.limit.is_some() || query.offset > 0
+    query.limit.is_some() || query.offset != RowCount::Number(0)
 }
 
 /// Whether converting from `wide` to `narrow` neither rounds nor wraps.

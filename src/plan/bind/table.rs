@@ -275,9 +275,9 @@ impl Binder<'_> {
             table: table.name.clone(),
             source,
             columns: stored.into_iter().enumerate().collect(),
-            primary_key: match table.stored.as_ref().filter(|_| source_is_stored) {
-                Some(stored) => stored.layout.key.clone(),
-                None => (!key.is_empty() && checks == Checks::None).then(|| key.clone()),
+            primary_key: match &table.stored {
+                Some(stored) if source_is_stored => stored.layout.key.clone(),
+                _ => (!key.is_empty() && checks == Checks::None).then(|| key.clone()),
             },
             event_time,
             metadata_keys,

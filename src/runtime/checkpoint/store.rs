@@ -251,7 +251,10 @@ impl Store {
     }
 
     pub fn check_owner(&self) -> Result<()> {
-        self.mirror.iter().filter(|_| self.is_own).try_for_each(Mirror::check_owner)
+        match &self.mirror {
+            Some(mirror) if self.is_own => mirror.check_owner(),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_locked_here(&self) -> bool {

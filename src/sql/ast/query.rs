@@ -11,11 +11,18 @@ pub(crate) struct Query {
     pub body: QueryBody,
     pub order_by: Vec<OrderKey>,
     /// `LIMIT` or `FETCH`.
-    pub limit: Option<u64>,
-    pub offset: u64,
+    pub limit: Option<RowCount>,
+    pub offset: RowCount,
     pub span: Span,
     /// With the hints after its last word. This is the text to keep, if it is to be parsed again.
     pub whole: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum RowCount {
+    Number(u64),
+    /// Such as `$1`.
+    Parameter(Box<Expr>),
 }
 
 /// One `name (columns) AS (query)` of a WITH.

@@ -3,8 +3,10 @@
 use super::{Parser, unsupported};
 use crate::error::{Result, Span};
 use crate::sql::ast::{
-    Alias, Cte, Expr, ExprKind, Name, Query, QueryBody, Select, SelectItem, SetOperator,
+    Alias, Cte, Expr, ExprKind, Name, Query, QueryBody, RowCount, Select, SelectItem, SetOperator,
 };
+use crate::sql::lexer::TokenKind;
+use crate::sql::parameter_number;
 
 /// Words that can follow an expression or a table, and so are an alias only after `AS`.
 const NOT_AN_ALIAS: &str = "ALTER ANTI CREATE CROSS DROP END FETCH FOR FULL INNER INSERT LATERAL \
@@ -61,27 +63,40 @@ impl Parser {
         Ok(Cte { alias, query: *self.subquery()? })
     }
 
-    fn limit_and_offset(&mut self) -> Result<(Option<u64>, u64)> {
+    fn limit_and_offset(&mut self) -> Result<(Option<RowCount>, RowCount)> {
         let mut limit = self.limit()?;
-        let offset = self.after("OFFSET", Self::whole_number)?;
+        let offset = self.after("OFFSET", Self::row_count)?;
         if offset.is_some() {
             self.eat_any(&["ROW", "ROWS"]);
             if limit.is_none() {
                 limit = self.limit()?;
             }
         }
-        Ok((limit, offset.unwrap_or(0)))
+        Ok((limit, offset.unwrap_or(RowCount::Number(0))))
     }
 
-    fn limit(&mut self) -> Result<Option<u64>> {
+    fn row_count(&mut self) -> Result<RowCount> {
+        let (token, span) = (self.peek(0), self.here());
+        if token.kind == TokenKind::Word && parameter_number(&token.text).is_some() {
+            let name = Name { text: self.advance(), span: span.clone() };
+            return Ok(RowCount::Parameter(Box::new(Expr {
+                kind: ExprKind::Column(vec![name]),
+                span,
+            })));
+        }
+        self.whole_number().map(RowCount::Number)
+    }
+
+    fn limit(&mut self) -> Result<Option<RowCount>> {
         if self.eat_any(&["FETCH FIRST", "FETCH NEXT"]).is_none() {
             return if self.eat("LIMIT ALL") {
                 Ok(None)
             } else {
-                self.after("LIMIT", Self::whole_number)
+                self.after("LIMIT", Self::row_count)
             };
         }
-        let count = if self.peek(0).is_any("ROW ROWS") { 1 } else { self.whole_number()? };
+        let count =
+            if self.peek(0).is_any("ROW ROWS") { RowCount::Number(1) } else { self.row_count()? };
         self.eat_any(&["ROW", "ROWS"]).ok_or_else(|| self.expected("`ROWS`"))?;
         self.refuse(&["WITH TIES"])?;
         self.expect("ONLY")?;

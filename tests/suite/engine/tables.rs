@@ -122,6 +122,12 @@ fn parameters_take_the_types_around_them_and_stay_values() {
         };
         job.final_table().map(|rows| format!("{rows:?}"))
     };
+    assert_eq!(
+        names("id > 0 ORDER BY id DESC LIMIT $1", "1").unwrap(),
+        names("id = $1", "4").unwrap()
+    );
+    assert_eq!(names("id = 4 LIMIT 5 OFFSET $1", "1").unwrap(), "[]");
+    assert!(names("id = 4 LIMIT $1", "-1").unwrap_err().message().contains("whole number"));
     assert_eq!(names("id = $1", "4").unwrap(), "[['); DROP TABLE items; --]]");
     assert_eq!(names("price IN (0, $1)", "1.5").unwrap(), "[[tea]]");
     assert_eq!(names("price = $1", "1.501").unwrap(), "[]");

@@ -247,3 +247,39 @@ fn a_job_is_a_stream_and_a_wait_can_be_given_up() {
     drop(input);
     assert_eq!(format!("{:?}", waiting.final_table().unwrap()), "[[5], [0]]");
 }
+
+#[test]
+fn the_final_table_counts_the_changes_that_are_added_to_it() {
+    let mut session = Session::new();
+    let mut numbers = session.create_input("numbers", "n INT").unwrap();
+    let mut job =
+        session.query("SELECT MOD(n, 2), COUNT(*) FROM numbers GROUP BY MOD(n, 2)").unwrap();
+    for n in 0..50 {
+        numbers.insert(n).unwrap();
+        let changes = job.step().unwrap();
+        job.add_to_table(changes);
+    }
+    assert_eq!(format!("{:?}", job.table_so_far()), "[[0, 25], [1, 25]]");
+    numbers.insert(0).unwrap();
+    drop(numbers);
+    assert_eq!(format!("{:?}", job.final_table().unwrap()), "[[1, 25], [0, 26]]");
+}
+
+#[test]
+fn a_function_that_is_not_deterministic_is_remembered_for_retractions() {
+    let (mut session, calls) = (Session::new(), std::sync::atomic::AtomicI32::new(0));
+    let ticket = move |_: i32| calls.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+    session
+        .register_function("ticket", Function::scalar("INT", "INT", ticket).non_deterministic())
+        .unwrap();
+    let mut numbers = session.create_updating_input("numbers", "n INT").unwrap();
+    let mut job = session.query("SELECT n, ticket(0) FROM numbers").unwrap();
+    let mut changes = Vec::new();
+    for n in [7, 8] {
+        numbers.insert(n).unwrap();
+        changes.extend(job.step().unwrap());
+    }
+    numbers.delete(7).unwrap();
+    changes.extend(job.step().unwrap());
+    assert_eq!(format!("{changes:?}"), "[+I[7, 0], +I[8, 1], -D[7, 0]]");
+}

@@ -9,6 +9,7 @@ mod measure;
 mod queries;
 mod report;
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -159,18 +160,27 @@ pub fn run(mut session: Session, args: &NexmarkArgs, screen: &Screen) -> Result<
     }
 }
 
-/// The command's file, where that is a script and the process is its interpreter.
-pub static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+/// How to start the command again, where the process is that of an interpreter.
+pub struct Interpreted {
+    pub interpreter: OsString,
+    /// What has the interpreter run the command.
+    pub launch: Vec<OsString>,
+    /// Those of the command, from its name on.
+    pub arguments: Vec<OsString>,
+}
+
+pub static INTERPRETED: OnceLock<Interpreted> = OnceLock::new();
 
 /// Repeats this call in another process, for one of its cases.
 fn in_child_process(case: usize, show: impl Fn(f64)) -> std::io::Result<Measured> {
-    let program = match PROGRAM.get() {
-        Some(program) => program.clone(),
-        None => std::env::current_exe()?,
+    let (program, launch, arguments) = match INTERPRETED.get() {
+        Some(call) => (call.interpreter.clone(), &call.launch[..], call.arguments.clone()),
+        None => (std::env::current_exe()?.into(), &[][..], std::env::args_os().collect()),
     };
     let mut child = Command::new(program)
+        .args(launch)
         .args(["nexmark", "--case", &case.to_string()])
-        .args(std::env::args_os().skip(2))
+        .args(&arguments[2..])
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()?;

@@ -180,8 +180,9 @@ impl Reader {
     fn show(&self, mut page: Page) -> Result<(), Failure> {
         let screen = &self.remote.screen;
         self.show_remarks(&page.remarks);
-        let Some(rows) = page.results.as_ref().filter(|_| page.has_content()) else {
-            return Ok(());
+        let rows = match &page.results {
+            Some(rows) if page.has_content() => rows,
+            _ => return Ok(()),
         };
         let columns: Vec<_> = rows.columns.iter().map(|column| column.name.clone()).collect();
         // A plan is no table, so it has no header.

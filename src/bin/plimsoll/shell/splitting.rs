@@ -7,7 +7,7 @@ use regex::Regex;
 /// A comment, a quoted text or name, a word, the `://` of a URL, or any other character. The first
 /// three may be open.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?s)(?:--|//)[^\n]*|/\*.*?(?:\*/|$)|'[^']*'?|`[^`]*`?|\w+|:/+|\S")
+    Regex::new(r"(?s)(?:--|//)[^\n]*|/\*.*?(?:\*/|$)|[eE]'(?:[^'\\]|\\.|'')*'?|'[^']*'?|`[^`]*`?|\w+|:/+|\S")
         .expect("the pattern is valid")
 });
 
@@ -56,7 +56,9 @@ mod tests {
     fn only_a_semicolon_of_its_own_ends_a_statement() {
         let set = "EXECUTE STATEMENT SET BEGIN INSERT INTO a SELECT CASE WHEN x THEN 1 END; INSERT INTO b VALUES 1; END;";
         let comments = "SELECT ';' AS `;` -- ;\n // it's;\n /* ; */;";
-        for whole in [comments, "SELECT 'it''s';", "SET key = file:///folder;", set] {
+        for whole in
+            [comments, "SELECT 'it''s';", r"SELECT e'\';''\\';", "SET key = file:///folder;", set]
+        {
             assert_eq!(first_statement(&format!("{whole} SELECT 1")), Some(whole.len()));
             assert_eq!(first_statement(&whole[..whole.len() - 1]), None);
         }

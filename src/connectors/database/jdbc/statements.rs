@@ -205,8 +205,9 @@ impl Statements {
         table: &Jdbc,
         rows: &Batch,
     ) -> Result<bool> {
-        let Some(loading) = self.loading.as_mut().filter(|_| rows.len >= LEAST_TRIED) else {
-            return Ok(false);
+        let loading = match &mut self.loading {
+            Some(loading) if rows.len >= LEAST_TRIED => loading,
+            _ => return Ok(false),
         };
         if loading.batches_to_wait > 0 {
             loading.batches_to_wait -= 1;

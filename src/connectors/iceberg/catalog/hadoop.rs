@@ -81,7 +81,7 @@ impl Versions {
         if found.is_none() {
             let number = |name: &String| {
                 let (number, ending) = name.strip_prefix('v')?.split_at(name.find('.')? - 1);
-                number.parse().ok().filter(|_| ENDINGS.contains(&ending))
+                if ENDINGS.contains(&ending) { number.parse().ok() } else { None }
             };
             found = self.last_from(self.0.names()?.iter().filter_map(number).max())?;
         }

@@ -101,7 +101,8 @@ impl IcebergCatalog {
             return Err(Error::sql(message).help("give it as an option of the catalog"));
         }
         let is_set = |key: &&str| draft.properties.get(*key).is_some_and(|it| it == "true");
-        if let Some(key) = UPSERTS.into_iter().find(is_set).filter(|_| draft.primary_key.is_empty())
+        if draft.primary_key.is_empty()
+            && let Some(key) = UPSERTS.into_iter().find(is_set)
         {
             return Err(Error::sql(format!("'{key}' needs a PRIMARY KEY")));
         }

@@ -71,7 +71,7 @@ impl Origin {
 
     /// The error, with its place in the text that the client sent and not in that which the library got.
     pub fn fault(&self, error: plimsoll::Error) -> Fault {
-        let span = error.span().filter(|_| error.script_name() == Some(&self.name));
+        let span = if error.script_name() == Some(&self.name) { error.span() } else { None };
         let mut fault = Fault::from(error);
         let Some(Range { start: mut offset, .. }) = span else { return fault };
         let written = &self.script[self.range.clone()];

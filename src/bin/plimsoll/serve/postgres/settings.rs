@@ -87,10 +87,12 @@ pub fn parse(mut reader: Reader) -> Result<Option<SettingCommand>> {
         return Ok(reader.is_at_end().then_some(SettingCommand::ResetAll));
     }
     if reader.eat("RESET") {
-        return Ok(setting(&mut reader).filter(|_| reader.is_at_end()).map(SettingCommand::Reset));
+        let name = setting(&mut reader);
+        return Ok(if reader.is_at_end() { name.map(SettingCommand::Reset) } else { None });
     }
     if reader.eat("SHOW") {
-        return Ok(setting(&mut reader).filter(|_| reader.is_at_end()).map(SettingCommand::Show));
+        let name = setting(&mut reader);
+        return Ok(if reader.is_at_end() { name.map(SettingCommand::Show) } else { None });
     }
     if reader.eat("SET LOCAL") {
         return Err(Fault::unsupported("a setting lasts for the session").hint("leave out LOCAL"));
