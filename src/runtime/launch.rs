@@ -398,6 +398,7 @@ fn new_job(
         postpones_checkpoints: false.into(),
         stuck: Mutex::default(),
         closed_epochs: 0.into(),
+        live_workers: 0.into(),
         has_completed: false.into(),
         spill_epoch: 0.into(),
         measures: Mutex::new(vec![Default::default(); options.workers]),

@@ -143,8 +143,7 @@ impl<'a> Spiller<'a> {
         // Small state, such as that of a table of currencies, stays.
         registry.spill(sizes.iter().max().map_or(0, |largest| largest / 16).max(1))?;
         (self.job.feed.options.after_spill)();
-        lock(&self.job.measures)[self.worker].bytes =
-            registry.sizes()?.iter().sum::<usize>() as u64;
+
         self.last = Some(Spill { state: sizes.iter().sum(), resident: None, was_futile: false });
         self.next_look = Instant::now();
         Ok(())
@@ -193,7 +192,9 @@ impl MemoryGuard {
         if !is_far_beyond && now < *self.too_large_since.get_or_insert(now) + GRACE {
             return Ok(());
         }
-        let Some(culprit) = job.feed.options.neighbours.blame(GRACE) else { return Ok(()) };
+        let Some(culprit) = job.feed.options.neighbours.blame(resident as u64, GRACE) else {
+            return Ok(());
+        };
         let error = too_large(&culprit, *limit as u64);
         if std::ptr::eq(&*culprit, job) {
             return Err(error);

@@ -133,6 +133,8 @@ struct Job {
     has_completed: AtomicBool,
     /// For each worker of the process, the last, which is taken only while memory is short.
     measures: Mutex<Vec<neighbours::Measure>>,
+    /// How many of the process's workers have begun, and still hold their state.
+    live_workers: AtomicU64,
     /// Before this epoch, all the workers of the process spill.
     spill_epoch: AtomicU64,
     /// The operators that hold results while their watermark stands still.

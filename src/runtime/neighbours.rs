@@ -13,6 +13,9 @@ use crate::sync::lock;
 /// A guess at the bytes of a key or a row, for a job that is in too long an epoch to measure its state.
 const BYTES_PER_ROW: u64 = 64;
 
+/// An epoch that has lasted less than this cannot have taken all the memory that is unexplained.
+const SHORT_EPOCH_MILLIS: u64 = 1000;
+
 const ROUSING_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -22,7 +25,8 @@ pub(crate) struct Neighbours(Mutex<State>);
 struct State {
     jobs: Vec<Weak<Job>>,
     roused_at: Option<Instant>,
-    blamed_at: Option<Instant>,
+    /// When a job was last seen to be on its way out.
+    relieved_at: Option<Instant>,
 }
 
 /// The state that one worker had in memory before an epoch.
@@ -32,10 +36,19 @@ pub(super) struct Measure {
     pub epoch: u64,
 }
 
+fn is_stopped(job: &Job) -> bool {
+    job.shared.control.is_stopped()
+}
+
+fn is_ending(job: &Job) -> bool {
+    is_stopped(job) && job.live_workers.load(SeqCst) > 0
+}
+
 impl State {
     fn running(&mut self) -> Vec<Arc<Job>> {
-        self.jobs.retain(|job| job.upgrade().is_some_and(|job| !job.shared.control.is_stopped()));
-        self.jobs.iter().filter_map(Weak::upgrade).collect()
+        self.jobs
+            .retain(|job| job.upgrade().is_some_and(|job| !is_stopped(&job) || is_ending(&job)));
+        self.jobs.iter().filter_map(Weak::upgrade).filter(|job| !is_stopped(job)).collect()
     }
 }
 
@@ -63,16 +76,51 @@ impl Neighbours {
         state.jobs.len().max(1)
     }
 
-    /// The job with the most state in memory. None for `grace` after the last, whose memory takes a while to come back.
-    pub(super) fn blame(&self, grace: Duration) -> Option<Arc<Job>> {
+    /// The job with the most state in memory. None while one is ending, and for `grace` after that, since its memory takes a while to come back.
+    pub(super) fn blame(&self, resident: u64, grace: Duration) -> Option<Arc<Job>> {
         let mut state = lock(&self.0);
         let jobs = state.running();
-        if jobs.len() > 1 && state.blamed_at.is_some_and(|at| at.elapsed() < grace) {
+        if state.jobs.iter().filter_map(Weak::upgrade).any(|job| is_ending(&job)) {
+            state.relieved_at = Some(Instant::now());
+        }
+        if state.relieved_at.is_some_and(|at| at.elapsed() < grace) {
             return None;
         }
-        state.blamed_at = Some(Instant::now());
+        state.relieved_at = Some(Instant::now());
         drop(state);
-        jobs.into_iter().max_by_key(|job| bytes_in_memory(job))
+        let mut suspects = Vec::new();
+        for job in jobs {
+            suspects.push(Suspect {
+                bytes: bytes_in_memory(&job),
+                millis: millis_in_epoch(&job),
+                job,
+            });
+        }
+        // A job cannot measure its state amid an epoch. So what no measure explains is put down to those that have been in one
+        // for long, but only half of it, since buffers and the allocator's waste are nobody's.
+        let unexplained = resident.saturating_sub(suspects.iter().map(|it| it.bytes).sum()) / 2;
+        let all_millis = suspects.iter().map(|it| it.millis).sum::<u64>().max(SHORT_EPOCH_MILLIS);
+        let culprit = suspects
+            .into_iter()
+            .max_by_key(|it| it.bytes + unexplained / all_millis * it.millis)?;
+        Some(culprit.job)
+    }
+}
+
+struct Suspect {
+    job: Arc<Job>,
+    bytes: u64,
+    millis: u64,
+}
+
+/// 0 between two epochs.
+fn millis_in_epoch(job: &Job) -> u64 {
+    let now = (job.feed.options.clock)();
+    let ledger = job.feed.ledger();
+    if ledger.started > job.closed_epochs.load(SeqCst) {
+        now.saturating_sub(ledger.now).max(0) as u64
+    } else {
+        0
     }
 }
 

@@ -50,8 +50,10 @@ pub(super) fn run(
     control.register();
     let listener = listener(job, caller);
     Listener::enter(Arc::downgrade(&listener));
+    job.live_workers.fetch_add(1, SeqCst);
     // The others would wait for this worker for ever, if it went without a word.
     control.or_fail(super::guarded(|| work(job, allocator, setup, caller)));
+    job.live_workers.fetch_sub(1, SeqCst);
     control.stop();
     job.feed.close();
     if is_first {

@@ -214,6 +214,11 @@ def test_jobs_share_one_budget_and_only_the_one_that_cannot_spill_fails(serve):
             connection.execute("INSERT INTO t VALUES 1")
             written += 1
             time.sleep(0.05)
+        # Its memory must be back before another job could be blamed for it.
+        for _ in range(60):
+            connection.execute("INSERT INTO t VALUES 1")
+            written += 1
+            time.sleep(0.05)
         assert statuses()["materialized-table_small"] == "RUNNING"
         assert rows(connection, "TABLE small") == [(written,)]
     assert "more than its limit of 250 MB" in server.log.read_text()
