@@ -294,8 +294,12 @@ impl Source {
         let Waiting { number, scan, partition, mut batch, row_lines, watermarks, rejected, text } =
             waiting;
         let line = |row: usize| start.line + u64::from(line_of(row_lines.as_deref(), row));
-        let origins =
-            |rows: usize| (0..rows).map(|row| Origin::new(partition, line(row)).0).collect();
+        let origin = move |line: u64| Origin::new(partition, line).0;
+        // Without the test in the loop, the usual case is done with vector instructions.
+        let origins = |rows: usize| match &row_lines {
+            Some(_) => (0..rows).map(line).map(origin).collect(),
+            None => (line(0)..line(0) + rows as u64).map(origin).collect(),
+        };
         batch.marks = watermarks.map(|(mut watermarks, last)| {
             watermarks
                 .iter_mut()
