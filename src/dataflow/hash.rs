@@ -4,7 +4,7 @@
 
 use twox_hash::XxHash3_64;
 
-use crate::types::{Batch, Column, Data, Rows, is_inline};
+use crate::types::{Batch, Column, Data, Rows, Value, is_inline};
 
 /// 2⁶⁴ divided by the golden ratio. Its products spread consecutive numbers evenly over the high bits.
 pub(super) const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -47,18 +47,24 @@ fn add_column(hashes: &mut [u64], column: &Column) {
         return;
     }
     let mut packed = Vec::new();
+    let mut word_of_value = |value: &Value| {
+        packed.clear();
+        Rows::pack_value(value, &mut packed);
+        XxHash3_64::oneshot(&packed)
+    };
+    let mut words_of_truth = [0; 2];
+    if let Data::Bool(_) = column.data {
+        words_of_truth = [false, true].map(|truth| word_of_value(&Value::Bool(truth)));
+    }
     for (row, hash) in hashes.iter_mut().enumerate() {
         let word = match &column.data {
             _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => NULL_AS_INTEGER as u64,
+            Data::Bool(array) => words_of_truth[usize::from(array.values().value(row))],
             Data::Int(array) => array.values()[row] as u64,
             Data::Wide(array) => word_of_pair(array.values()[row] as u128),
             Data::Text(array) if is_inline(array.views()[row]) => word_of_pair(array.views()[row]),
             Data::Text(array) => XxHash3_64::oneshot(array.value(row).as_bytes()),
-            _ => {
-                packed.clear();
-                Rows::pack_value(&column.value(row), &mut packed);
-                XxHash3_64::oneshot(&packed)
-            }
+            _ => word_of_value(&column.value(row)),
         };
         *hash = mix(*hash, word);
     }
@@ -79,7 +85,7 @@ pub(super) fn owned_hashes(worker: usize, workers: usize) -> std::ops::Range<u64
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::{DataType, Value};
+    use crate::types::DataType;
 
     #[test]
     fn hashes_never_change() {

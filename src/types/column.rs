@@ -12,6 +12,7 @@ use arrow_array::{
     UInt32Array,
 };
 use arrow_buffer::{BooleanBuffer, NullBuffer};
+use prefetch_index::prefetch_index;
 
 use super::{ColumnBuilder, DataType, TextBuilder, Value, calendar};
 
@@ -162,12 +163,25 @@ impl Column {
             }
     }
 
+    /// Asks memory for a value that will soon be read.
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        match &self.data {
+            Data::Int(array) => prefetch_index(&array.values()[..], row),
+            Data::Float(array) => prefetch_index(&array.values()[..], row),
+            Data::Wide(array) => prefetch_index(&array.values()[..], row),
+            Data::Text(array) => prefetch_index(&array.views()[..], row),
+            Data::Bool(_) | Data::Row(..) | Data::Boxed(..) => {}
+        }
+    }
+
     /// Whether a row has the same value here and in another column of the type, NULL included.
     #[inline]
     pub fn agrees(&self, row: usize, other: &Column, other_row: usize) -> bool {
         match (&self.data, &other.data, self.is_null(row), other.is_null(other_row)) {
             (Data::Int(a), Data::Int(b), false, false) => a.value(row) == b.value(other_row),
             (Data::Text(a), Data::Text(b), false, false) => a.value(row) == b.value(other_row),
+            (Data::Bool(a), Data::Bool(b), false, false) => a.value(row) == b.value(other_row),
             _ => self.value(row) == other.value(other_row),
         }
     }

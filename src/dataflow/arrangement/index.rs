@@ -1,5 +1,7 @@
 //! A filter of a chunk's keys, which also says where each is.
 
+use std::ops::Range;
+
 /// The range of a chunk's hashes is cut into equal slots, of which about one in eight is taken. So the one bit
 /// of its slot turns away most keys that are absent, and a key that is present is among the few rows of one word.
 pub(super) struct KeyIndex {
@@ -31,21 +33,35 @@ impl KeyIndex {
         KeyIndex { first_hash, shift, words, starts }
     }
 
-    /// The first row with this hash, among the `hashes` that the index was made of.
     #[inline]
-    pub fn find(&self, hashes: &[u64], hash: u64) -> Option<usize> {
-        let slot = (hash.checked_sub(self.first_hash)? >> self.shift) as usize;
-        if self.words.get(slot / 64)? >> (slot % 64) & 1 == 0 {
-            return None;
-        }
-        let (start, end) = (self.starts[slot / 64] as usize, self.starts[slot / 64 + 1] as usize);
-        // Spares the search among the many rows of a hot key.
-        if hashes[start] == hash {
-            return Some(start);
-        }
-        let row = start + hashes[start..end].partition_point(|&other| other < hash);
-        if hashes.get(row) == Some(&hash) { Some(row) } else { None }
+    fn slot(&self, hash: u64) -> usize {
+        (hash.wrapping_sub(self.first_hash) >> self.shift) as usize
     }
+
+    /// False for most hashes that are absent, and for none that is present.
+    #[inline]
+    pub fn may_have(&self, hash: u64) -> bool {
+        let slot = self.slot(hash);
+        self.words.get(slot / 64).is_some_and(|word| word >> (slot % 64) & 1 == 1)
+    }
+
+    /// The rows among which a hash would be that it [may have](Self::may_have).
+    #[inline]
+    pub fn rows_near(&self, hash: u64) -> Range<usize> {
+        let word = self.slot(hash) / 64;
+        self.starts[word] as usize..self.starts[word + 1] as usize
+    }
+}
+
+/// The first of the `near` rows that has this hash.
+#[inline]
+pub(super) fn find_among(hashes: &[u64], near: Range<usize>, hash: u64) -> Option<usize> {
+    // Spares the search among the many rows of a hot key.
+    if hashes[near.start] == hash {
+        return Some(near.start);
+    }
+    let row = near.start + hashes[near].partition_point(|&other| other < hash);
+    if hashes.get(row) == Some(&hash) { Some(row) } else { None }
 }
 
 #[cfg(test)]
@@ -61,7 +77,11 @@ mod tests {
             let index = KeyIndex::new(&hashes);
             let near = hashes.iter().flat_map(|&it| [it.wrapping_sub(1), it, it.wrapping_add(1)]);
             for hash in near.chain([0, u64::MAX]) {
-                assert_eq!(index.find(&hashes, hash), hashes.iter().position(|&it| it == hash));
+                let mut found = None;
+                if index.may_have(hash) {
+                    found = find_among(&hashes, index.rows_near(hash), hash);
+                }
+                assert_eq!(found, hashes.iter().position(|&it| it == hash));
             }
         }
     }

@@ -4,9 +4,12 @@ use std::rc::Rc;
 
 use differential_dataflow::trace::chunk::ChunkBatch;
 use foldhash::HashMap;
+use prefetch_index::prefetch_index;
 
 use super::chunk::{Chunk, UpdateTime};
+use super::index::find_among;
 use super::updates::{Updates, Weight};
+use crate::dataflow::state::AHEAD;
 use crate::types::Batch;
 
 /// What differential calls a batch: sorted chunks. A trace has a few, each about twice the size of the next.
@@ -40,6 +43,13 @@ impl Located {
     pub fn is_empty(&self) -> bool {
         self.positions.is_empty()
     }
+}
+
+/// The number of a hash, and of the chunk that may have it.
+#[derive(Clone, Copy, Default)]
+struct Suspect {
+    number: u32,
+    chunk: u32,
 }
 
 /// Where a hash was found, and its number.
@@ -113,19 +123,52 @@ impl<T: UpdateTime, W: Weight> Runs<T, W> {
         Located { starts, positions }
     }
 
+    /// Each of its three passes waits for memory once for many hashes, where one pass would wait thrice for each.
     fn locate_in(chunks: &[Chunk<T, W>], run: u32, hashes: &[u64], hits: &mut Vec<Hit>) {
+        let suspects = Self::filter(chunks, hashes);
+        let stored = |suspect: &Suspect| &chunks[suspect.chunk as usize].updates().key_hashes[..];
+        let near: Vec<_> = suspects
+            .iter()
+            .map(|it| chunks[it.chunk as usize].index().rows_near(hashes[it.number as usize]))
+            .collect();
+        for (at, suspect) in suspects.iter().enumerate() {
+            if let Some(later) = suspects.get(at + AHEAD) {
+                prefetch_index(stored(later), near[at + AHEAD].start);
+                prefetch_index(stored(later), near[at + AHEAD].end);
+            }
+            let Suspect { number, chunk } = *suspect;
+            let hash = hashes[number as usize];
+            if let Some(row) = find_among(stored(suspect), near[at].clone(), hash) {
+                hits.push(Hit { number, position: Position { run, chunk, row: row as u32 } });
+            }
+        }
+    }
+
+    /// The hashes that the chunks' indexes do not turn away.
+    fn filter(chunks: &[Chunk<T, W>], hashes: &[u64]) -> Vec<Suspect> {
+        let (mut suspects, mut count) = (vec![Suspect::default(); hashes.len()], 0);
         let (mut chunk, mut number) = (0, 0);
         while number < hashes.len() {
             chunk += chunks[chunk..].partition_point(|it| it.last_hash() < hashes[number]);
-            let Some(found) = chunks.get(chunk) else { return };
-            let (index, stored) = (found.index(), &found.updates().key_hashes[..]);
+            let Some(found) = chunks.get(chunk) else { break };
+            let index = found.index();
             while number < hashes.len() && hashes[number] <= found.last_hash() {
-                if let Some(row) = index.find(stored, hashes[number]) {
-                    let position = Position { run, chunk: chunk as u32, row: row as u32 };
-                    hits.push(Hit { number: number as u32, position });
-                }
+                // The answer cannot be predicted, so each is written, and may stay.
+                suspects[count] = Suspect { number: number as u32, chunk: chunk as u32 };
+                count += usize::from(index.may_have(hashes[number]));
                 number += 1;
             }
+        }
+        suspects.truncate(count);
+        suspects
+    }
+
+    /// Asks memory for the updates that will be read a little after those of the hash with this number.
+    #[inline]
+    pub fn fetch_ahead(&self, located: &Located, number: usize) {
+        let (start, end) = (located.starts[number] as usize, located.starts[number + 1] as usize);
+        for &position in located.positions.get(start + AHEAD..end + AHEAD).unwrap_or_default() {
+            self.at(position).prefetch(position.row as usize);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use differential_dataflow::difference::Semigroup;
+use prefetch_index::prefetch_index;
 
 use crate::dataflow::hash::hash_rows;
 use crate::types::Batch;
@@ -115,6 +116,19 @@ impl<T: Copy + Ord, W: Weight> Updates<T, W> {
 
     pub fn len(&self) -> usize {
         self.key_hashes.len()
+    }
+
+    /// Asks memory for an update that will soon be read.
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        self.rows.columns.iter().for_each(|column| column.prefetch(row));
+        prefetch_index(&self.key_hashes, row + 1);
+        if let PerRow::Each(weights) = &self.weights {
+            prefetch_index(weights, row);
+        }
+        if let Some(hashes) = &self.row_hashes {
+            prefetch_index(hashes, row);
+        }
     }
 
     /// The order of two rows whose keys have the same hash. Rows without hashes are all equal in it.

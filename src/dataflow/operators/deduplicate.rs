@@ -3,7 +3,7 @@
 use crate::dataflow::LateRows;
 use crate::dataflow::operator::{Operator, PIECE, Tick};
 use crate::dataflow::saved::{Durable, Restoring, Saving, decode, encode, misfit};
-use crate::dataflow::state::{Codec, Containers, Keyed, STRIDE, TimeOrder, fetch_all};
+use crate::dataflow::state::{AHEAD, Codec, Containers, Keyed, TimeOrder};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Domain, Side, TopN, Ttl};
@@ -229,10 +229,10 @@ impl Operator for KeepLast {
         let mut changes: Vec<(u32, u32, i64)> = Vec::with_capacity(2 * batch.len);
         let (mut replaced, mut deleted) = (Vec::new(), Vec::new());
         for (&id, row) in ids.iter().zip(0..) {
-            if (row as usize).is_multiple_of(STRIDE) {
-                fetch_all(ids[row as usize..].iter().take(STRIDE).map(|&id| self.current[id].time));
+            if let Some(&later) = ids.get(row as usize + 2 * AHEAD) {
+                self.current.prefetch_state(later);
             }
-            let (current, time) = (&mut self.current[id], times.map_or(0, |it| it[row as usize]));
+            let (current, time) = (self.current[id], times.map_or(0, |it| it[row as usize]));
             match current.place {
                 Place::Nowhere => {
                     if self.passes_forgotten && self.has_forgotten && batch.weight(row as usize) < 0
@@ -245,13 +245,14 @@ impl Operator for KeepLast {
                 Place::Stored(old) => {
                     changes.push(((batch.len + replaced.len()) as u32, row, -1));
                     replaced.push(old);
+                    self.current.codec.prefetch(old);
                 }
             }
             if batch.weight(row as usize) > 0 {
-                *current = Current { time, place: Place::New(row) };
+                self.current[id] = Current { time, place: Place::New(row) };
                 changes.push((row, row, 1));
             } else {
-                current.place = Place::Nowhere;
+                self.current[id].place = Place::Nowhere;
                 deleted.push(id);
             }
         }

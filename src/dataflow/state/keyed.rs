@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
+use prefetch_index::prefetch_index;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -170,6 +171,12 @@ impl<S: Default, C: Codec<S>> Keyed<S, C> {
         }
         self.disk.note_changes(&ids);
         Ok(ids)
+    }
+
+    /// Asks memory for a state that will soon be read.
+    #[inline]
+    pub fn prefetch_state(&self, id: u32) {
+        prefetch_index(&self.memory.states, id as usize);
     }
 
     pub fn remove(&mut self, id: u32) -> S {

@@ -1,13 +1,13 @@
 //! A hash table from packed keys to dense numbers.
 //!
-//! It is not hashbrown's, since here the slots of many keys are fetched from memory together, before
-//! any is needed.
+//! It is not hashbrown's, since here the slots of later keys are on their way from memory while one is looked up.
 
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
+use prefetch_index::prefetch_index;
 
-use super::{STRIDE, fetch_all};
+use super::AHEAD;
 use crate::dataflow::hash::{GOLDEN, fold};
 use crate::types::Rows;
 
@@ -37,6 +37,12 @@ struct Entry {
 }
 
 const FREE: Entry = Entry { hash: 0, id: u32::MAX };
+
+/// A table of up to this many places stays in the cache, so nothing is gained by fetching ahead.
+const CACHED_PLACES: usize = 1 << 15;
+
+/// Nearly every key is among so many places from its home on.
+const LIKELY_PLACES: usize = 4;
 
 /// Calls a method with the keys of `rows`, whose length it then knows if they are a few numbers.
 macro_rules! with_keys {
@@ -154,18 +160,47 @@ impl Keys {
         }
     }
 
-    /// Has these keys' places and bytes brought into the cache, unless the table is small enough to be there.
     #[inline(always)]
-    fn fetch(&self, hashes: &[u32]) {
-        if self.table.len() > 1 << 14 {
-            fetch_all(hashes.iter().map(|&hash| self.table[self.home(hash)].id.into()));
-            let Some(width) = self.width else { return };
-            fetch_all(hashes.iter().map(|&hash| {
-                let entry = self.table[self.home(hash)];
-                let id = std::hint::select_unpredictable(entry.hash == hash, entry.id, 0);
-                self.bytes.get(id as usize * width).map_or(0, |&byte| byte.into())
-            }));
+    fn fetch_places(&self, hash: u32) {
+        prefetch_index(&self.table, self.home(hash));
+        prefetch_index(&self.table, self.home(hash) + LIKELY_PLACES - 1);
+    }
+
+    /// The number that a key with this hash probably has, or else 0. It takes no branch that could be mispredicted.
+    #[inline(always)]
+    fn likely_id(&self, hash: u32) -> usize {
+        let first = self.home(hash).min(self.table.len() - LIKELY_PLACES);
+        let mut id = 0;
+        for entry in &self.table[first..first + LIKELY_PLACES] {
+            id = std::hint::select_unpredictable(entry.hash == hash, entry.id, id);
         }
+        id as usize
+    }
+
+    /// Asks memory for what the lookups after that of `hashes[now]` will read. A place says where the key is, so the
+    /// places are asked for furthest ahead.
+    #[inline(always)]
+    fn fetch_ahead(&self, hashes: &[u32], now: usize) {
+        if self.table.len() <= CACHED_PLACES {
+            return;
+        }
+        if now == 0 {
+            hashes.iter().take(2 * AHEAD).for_each(|&hash| self.fetch_places(hash));
+        }
+        if let Some(&hash) = hashes.get(now + 2 * AHEAD) {
+            self.fetch_places(hash);
+        }
+        let Some(&hash) = hashes.get(now + AHEAD) else { return };
+        let (start, len) = match self.width {
+            Some(width) => (self.likely_id(hash) * width, width),
+            None => {
+                prefetch_index(&self.spans, self.likely_id(hash));
+                let nearer = self.spans.get(self.likely_id(hashes[now + AHEAD / 2]));
+                nearer.map_or((0, 0), |&(start, len)| (start, len as usize))
+            }
+        };
+        prefetch_index(&self.bytes, start);
+        prefetch_index(&self.bytes, start + len.saturating_sub(1));
     }
 
     #[inline]
@@ -186,15 +221,13 @@ impl Keys {
     #[inline(never)]
     fn find_each<'k>(
         &self,
-        mut keys: impl ExactSizeIterator<Item = &'k [u8]> + Clone,
+        keys: impl ExactSizeIterator<Item = &'k [u8]> + Clone,
     ) -> Vec<Option<u32>> {
         let hashes = self.hashes(keys.clone());
         let mut ids = vec![None; hashes.len()];
-        for (hashes, ids) in hashes.chunks(STRIDE).zip(ids.chunks_mut(STRIDE)) {
-            self.fetch(hashes);
-            for ((&hash, id), key) in hashes.iter().zip(ids).zip(&mut keys) {
-                *id = self.find_hashed(hash, key);
-            }
+        for (at, key) in keys.enumerate() {
+            self.fetch_ahead(&hashes, at);
+            ids[at] = self.find_hashed(hashes[at], key);
         }
         ids
     }
@@ -206,18 +239,16 @@ impl Keys {
     #[inline(never)]
     pub fn intern_each<'k>(
         &mut self,
-        mut keys: impl ExactSizeIterator<Item = &'k [u8]> + Clone,
+        keys: impl ExactSizeIterator<Item = &'k [u8]> + Clone,
     ) -> Vec<u32> {
         // Each hash gives way to its key's number.
         let mut ids = self.hashes(keys.clone());
-        for ids in ids.chunks_mut(STRIDE) {
-            self.fetch(ids);
-            for (id, key) in ids.iter_mut().zip(&mut keys) {
-                *id = match self.find_hashed(*id, key) {
-                    Some(known) => known,
-                    None => self.insert(*id, key),
-                };
-            }
+        for (at, key) in keys.enumerate() {
+            self.fetch_ahead(&ids, at);
+            ids[at] = match self.find_hashed(ids[at], key) {
+                Some(known) => known,
+                None => self.insert(ids[at], key),
+            };
         }
         ids
     }

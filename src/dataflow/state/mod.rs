@@ -27,6 +27,10 @@ pub(super) use timers::Timers;
 use super::operator::PIECE;
 use crate::types::Batch;
 
+/// A loop that reads memory at random asks for what it will need this many steps later, which is about as long as
+/// memory takes to answer.
+pub(super) const AHEAD: usize = 12;
+
 /// How many places in memory are fetched together.
 pub(super) const STRIDE: usize = 256;
 

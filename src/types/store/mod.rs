@@ -9,6 +9,7 @@ mod nulls;
 mod texts;
 
 use arrow_array::StringViewArray;
+use prefetch_index::prefetch_index;
 
 use self::nulls::Nulls;
 use self::texts::Texts;
@@ -102,6 +103,16 @@ impl RowStore {
             }
         }
         all
+    }
+
+    /// Asks memory for a row that will soon be read.
+    #[inline]
+    pub fn prefetch(&self, id: u32) {
+        if let Some(segment) = self.segments.get(id as usize / SEGMENT) {
+            let start = id as usize % SEGMENT * self.width;
+            prefetch_index(segment, start);
+            prefetch_index(segment, start + self.width - 1);
+        }
     }
 
     /// Numbers for new rows. Until one is released, they count up from zero.

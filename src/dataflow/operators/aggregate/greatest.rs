@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BinaryHeap};
 
+use prefetch_index::prefetch_index;
+
 use crate::types::add_count;
 
 #[derive(Clone, Default)]
@@ -92,9 +94,11 @@ impl Greatest {
         counts
     }
 
-    /// One of the bytes that the next change will touch, for [`fetch_all`](crate::dataflow::state::fetch_all).
-    pub fn end(&self) -> i64 {
-        self.changes.as_slice().last().map_or(0, |change| change.value)
+    /// Asks memory for what the next change will touch: the end of the heap, and its parent.
+    #[inline]
+    pub fn prefetch_end(&self) {
+        prefetch_index(self.changes.as_slice(), self.changes.len());
+        prefetch_index(self.changes.as_slice(), self.changes.len() / 2);
     }
 }
 

@@ -79,17 +79,21 @@ impl Layout {
         let layout = Rc::clone(self);
         Box::new(move |batch, _, out| {
             let key_columns: Vec<_> = (0..keys).chain(width..batch.columns.len()).collect();
-            let mut table = Table::new(Rc::clone(&layout), batch.len / 4);
             // A key that is the same in all rows, as a day or a window mostly is, tells none apart.
             let varies = |key: &usize| !batch.columns[*key].is_plainly_constant();
             let varying: Vec<_> = key_columns.iter().copied().filter(varies).collect();
+            let likely_groups = if varying.is_empty() { 1 } else { batch.len / 4 };
+            let mut table = Table::new(Rc::clone(&layout), likely_groups);
+            let ids = table.add_by(&batch, &varying);
             // The first row of each group, whose numbers count up.
-            let (mut rows, mut found) = (vec![0; batch.len], 0);
-            for (id, row) in table.add_by(&batch, &varying).into_iter().zip(0..) {
+            let (mut rows, mut found) = (vec![0; table.len()], 0);
+            for (id, row) in ids.into_iter().zip(0..) {
+                if found == rows.len() {
+                    break;
+                }
                 rows[found] = row;
                 found += usize::from(id as usize == found);
             }
-            rows.truncate(found);
             let mut columns =
                 Batch { marks: None, ..batch.select(&key_columns) }.take(&rows).columns;
             columns.splice(keys..keys, table.values(&(0..rows.len() as u32).collect::<Vec<_>>())?);

@@ -6,12 +6,13 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
+use prefetch_index::prefetch_index;
 use serde::{Deserialize, Serialize};
 
 use super::distinct::{DistinctSets, MOST_CALLS};
 use super::greatest::Greatest;
 use crate::dataflow::saved::misfit;
-use crate::dataflow::state::{STRIDE, fetch_all};
+use crate::dataflow::state::AHEAD;
 use crate::error::Result;
 use crate::expr::aggregate::{Aggregate, ExactSum, Kind, State};
 use crate::expr::{Expr, Op};
@@ -72,6 +73,12 @@ fn each(input: &Column, groups: &[u32], mut visit: impl FnMut(usize, usize)) {
         None => groups.iter().enumerate().for_each(|(row, &group)| visit(row, group as usize)),
         Some(nulls) => nulls.valid_indices().for_each(|row| visit(row, groups[row] as usize)),
     }
+}
+
+/// Whether there are rows, and all are of one group, as they are without GROUP BY.
+pub(super) fn is_one_group(groups: &[u32]) -> bool {
+    // Comparing slices is done many at a time.
+    !groups.is_empty() && groups[1..] == groups[..groups.len() - 1]
 }
 
 /// An aggregate's input without its FILTER.
@@ -237,8 +244,7 @@ impl States {
     pub fn add(&mut self, calls: &[Aggregate], batch: &Batch, inputs: &[Column], groups: &[u32]) {
         self.distinct.iter_mut().for_each(|sets| sets.add(inputs, groups));
         let weights = batch.weights.as_deref();
-        let is_one_group =
-            groups.chunk_by(u32::eq).next().is_some_and(|run| run.len() == groups.len());
+        let is_one_group = is_one_group(groups);
         let weight = |row: usize| weights.map_or(1, |weights| weights[row]);
         for ((lane, call), input) in self.lanes.iter_mut().zip(calls).zip(inputs) {
             let ints = input.ints();
@@ -250,6 +256,15 @@ impl States {
                 (Lane::Count(counts), _) => {
                     let counts = &mut counts[..];
                     each(input, groups, |row, group| counts[group] += weight(row));
+                }
+                (Lane::Sum(sums), _) if is_one_group && weights.is_none() => {
+                    // In a local, the sum stays in registers.
+                    let (mut sum, mut count) = sums[groups[0] as usize];
+                    each(input, groups, |row, _| {
+                        sum = sum.wrapping_add(ints[row].into());
+                        count += 1;
+                    });
+                    sums[groups[0] as usize] = (sum, count);
                 }
                 (Lane::Sum(sums), _) => each(input, groups, |row, group| {
                     let (sum, count) = &mut sums[group];
@@ -270,12 +285,9 @@ impl States {
                 }
                 (Lane::Ordered { greatest, values }, _) => {
                     each(input, groups, |row, group| {
-                        if row.is_multiple_of(STRIDE) {
-                            let next = || {
-                                groups[row..].iter().take(STRIDE).map(|&it| &values[it as usize])
-                            };
-                            fetch_all(next().map(|it| it.value().unwrap_or(0)));
-                            fetch_all(next().map(Greatest::end));
+                        if let Some(&later) = groups.get(row + 2 * AHEAD) {
+                            prefetch_index(&values[..], later as usize);
+                            values[groups[row + AHEAD] as usize].prefetch_end();
                         }
                         values[group].add(oriented(ints[row], *greatest), weight(row));
                     });

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 
 use super::Layout;
-use super::states::{Saved, States};
+use super::states::{Saved, States, is_one_group};
 use crate::dataflow::hash::hash_rows;
 use crate::dataflow::operator::PIECE;
 use crate::dataflow::saved::{encode, misfit};
@@ -120,7 +120,11 @@ impl Table {
             }
             _ => self.keys.intern_all(&batch.pack_columns(keys)),
         };
-        self.enter(&ids, |row| batch.weight(row));
+        if is_one_group(&ids) && batch.weights.is_none() {
+            self.enter(&ids[..1], |_| batch.len as i64);
+        } else {
+            self.enter(&ids, |row| batch.weight(row));
+        }
         let inputs = &batch.columns[self.layout.key_types.len()..];
         self.states.add(&self.layout.calls, batch, inputs, &ids);
         ids

@@ -1,9 +1,9 @@
 //! The inner join of insert-only inputs, which is faster on hash tables than on arrangements. It holds each side's rows
 //! for as long as the other side may bring partners, and emits a pair as soon as its second row arrives.
 
-use super::hashed_rows::{HashedRows, NOWHERE, Pending, Store};
+use super::hashed_rows::{HashedRows, Pairs, Pending, Store};
 use super::{Joiner, paired};
-use crate::dataflow::operator::{Operator, PIECE, Tick};
+use crate::dataflow::operator::{Operator, Tick};
 use crate::dataflow::saved::Durable;
 use crate::dataflow::state::Containers;
 use crate::dataflow::watermark::Watermark;
@@ -70,15 +70,7 @@ impl Operator for HashJoin {
             self.probing = None;
             return Ok(false);
         };
-        let (mut rows, mut partners) = (Vec::with_capacity(PIECE), Vec::with_capacity(PIECE));
-        while rows.len() < PIECE
-            && let Some(Pending { row, next_partner }) = pending.last_mut()
-        {
-            rows.push(*row);
-            partners.push(*next_partner);
-            *next_partner = store.older[*next_partner as usize];
-            pending.pop_if(|last| last.next_partner == NOWHERE);
-        }
+        let Pairs { mut rows, mut partners } = store.next_pairs(pending);
         if let Some(condition) = &self.joiner.condition {
             let others = store.rows.gather_columns(&partners, &condition.columns[side.other()]);
             let passes = condition.test(*side, batch, &rows, others, tick.now)?;

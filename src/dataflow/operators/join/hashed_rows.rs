@@ -2,11 +2,13 @@
 //!
 //! An input that has a [`Horizon`] keeps its rows in a few stores one after another, and forgets a whole store at a time.
 
+use prefetch_index::prefetch_index;
+
 use super::{JoinKeys, Joiner};
 use crate::dataflow::hash::hash_rows;
 use crate::dataflow::operator::PIECE;
 use crate::dataflow::saved::Restoring;
-use crate::dataflow::state::{ColdRows, Container, Keys, TableVisitor};
+use crate::dataflow::state::{AHEAD, ColdRows, Container, Keys, TableVisitor};
 use crate::dataflow::watermark::Watermark;
 use crate::error::Result;
 use crate::plan::{Horizon, Side};
@@ -16,7 +18,7 @@ use crate::types::{Batch, DataType, RowStore};
 const MOST_STORES: usize = 6;
 const LEAST_ROWS: usize = 8 * PIECE;
 
-pub(super) const NOWHERE: u32 = u32::MAX;
+const NOWHERE: u32 = u32::MAX;
 
 pub(super) struct HashedRows {
     joiner: Joiner,
@@ -32,7 +34,7 @@ pub(super) struct Store {
     newest: Vec<u32>,
     pub rows: RowStore,
     /// For each row, the next older one with the same key.
-    pub older: Vec<u32>,
+    older: Vec<u32>,
     /// The latest time in the column of the horizon.
     latest: Option<i64>,
     /// How many of the rows are on disk too.
@@ -41,8 +43,14 @@ pub(super) struct Store {
 
 /// A row that has partners left to meet.
 pub(super) struct Pending {
-    pub row: u32,
-    pub next_partner: u32,
+    row: u32,
+    next_partner: u32,
+}
+
+/// Rows of a batch, and beside each the number of a partner.
+pub(super) struct Pairs {
+    pub rows: Vec<u32>,
+    pub partners: Vec<u32>,
 }
 
 impl Store {
@@ -64,15 +72,49 @@ impl Store {
 
     /// The rows that have partners here, from the last, each with its first.
     pub fn first_partners(&self, keys: &JoinKeys) -> Vec<Pending> {
-        let mut found = Vec::with_capacity(keys.rows.len());
-        for (row, id) in self.keys.find_all(&keys.rows).into_iter().enumerate().rev() {
-            if let Some(id) = id {
+        let ids = self.keys.find_all(&keys.rows);
+        let mut found = Vec::with_capacity(ids.len());
+        for (row, id) in ids.iter().enumerate().rev() {
+            if let Some(ahead) = row.checked_sub(2 * AHEAD) {
+                prefetch_index(&self.newest, ids[ahead].unwrap_or(0) as usize);
+            }
+            if let Some(id) = *id {
                 found.push(Pending { row: row as u32, next_partner: self.newest[id as usize] });
             }
         }
         // The key of a row that can match nothing has no partners.
         found.retain(|pending| pending.next_partner != NOWHERE);
         found
+    }
+
+    /// Takes a piece of pairs from the end of `pending`.
+    pub fn next_pairs(&self, pending: &mut Vec<Pending>) -> Pairs {
+        let (mut rows, mut partners) = (Vec::with_capacity(PIECE), Vec::with_capacity(PIECE));
+        while rows.len() < PIECE
+            && let Some(Pending { row, next_partner }) = pending.last_mut()
+        {
+            rows.push(*row);
+            partners.push(*next_partner);
+            *next_partner = self.older[*next_partner as usize];
+            if *next_partner == NOWHERE {
+                pending.pop();
+                self.fetch_ahead(pending);
+            }
+        }
+        Pairs { rows, partners }
+    }
+
+    /// Asks memory for the first partner of a row that comes later, and for the second of one that comes sooner.
+    #[inline]
+    fn fetch_ahead(&self, pending: &[Pending]) {
+        let Some(later) = pending.len().checked_sub(2 * AHEAD) else { return };
+        let sooner = pending[later + AHEAD].next_partner;
+        let second = self.older[sooner as usize];
+        let second = std::hint::select_unpredictable(second == NOWHERE, sooner, second);
+        for partner in [pending[later].next_partner, second] {
+            prefetch_index(&self.older, partner as usize);
+            self.rows.prefetch(partner);
+        }
     }
 }
 

@@ -2,12 +2,14 @@
 //! within its [`Reach`].
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
 use super::frames::{Frames, Inputs, Prefix, measures_distances};
 use super::reach::{Extent, Location, Reach};
 use super::table::{Entry, Retractions, Revision};
+use crate::dataflow::state::sorted_rows::compare;
 use crate::error::Result;
 use crate::types::{Row, Value};
 
@@ -22,11 +24,24 @@ pub(super) struct IndexedPartition {
     prefixes: BTreeMap<Place, Prefix>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq)]
 struct Place {
     sort_key: Row,
     /// Peers are in the order of their arrival, from 1 on.
     arrival: u64,
+}
+
+impl Ord for Place {
+    #[inline]
+    fn cmp(&self, other: &Place) -> Ordering {
+        compare(&self.sort_key, &other.sort_key).then(self.arrival.cmp(&other.arrival))
+    }
+}
+
+impl PartialOrd for Place {
+    fn partial_cmp(&self, other: &Place) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 struct Stored {
@@ -81,7 +96,7 @@ impl IndexedPartition {
         revision: &mut Revision,
     ) -> Result<()> {
         // In order, one insertion finds in the cache what the last has left there.
-        arrived.sort_by(|a, b| a.key.cmp(&b.key));
+        arrived.sort_by(|a, b| compare(&a.key, &b.key));
         let mut changes = self.insert(arrived, revision);
         self.retract(retractions, &mut changes, revision);
         changes.sort_by(|a, b| a.place.cmp(&b.place));

@@ -122,6 +122,7 @@ impl Walk {
                 self.next_probe = probes.rows.len;
                 break;
             };
+            table.runs.fetch_ahead(&self.located, probe);
             self.cursor = table.cursor(self.located.of(probe), Version::After);
             self.next_probe = probe + 1;
         }
@@ -172,6 +173,7 @@ impl<'a> Search<'a> {
             if firsts.is_empty() {
                 continue;
             }
+            self.table.runs.fetch_ahead(&self.located, probe);
             let version = version(probe);
             let answer = &mut latest[version as usize];
             if let Some(earlier) = answer
