@@ -99,6 +99,14 @@ mod tests {
     }
 
     #[test]
+    fn a_truth_value_is_hashed_by_its_packed_form() {
+        let batch = Batch::from_rows(&[DataType::Boolean], &[[false.into()], [true.into()]]);
+        let packed = batch.pack();
+        let wanted: Vec<_> = packed.iter().map(|row| mix(0, XxHash3_64::oneshot(row))).collect();
+        assert_eq!(hash_rows(&batch, [0]), wanted);
+    }
+
+    #[test]
     fn a_worker_owns_its_range_of_hashes() {
         for (worker, workers) in [(0, 1), (0, 3), (1, 3), (2, 3), (5, 7)] {
             let range = owned_hashes(worker, workers);

@@ -272,6 +272,12 @@ impl Column {
 
     /// Rows of one or more columns of one type. Each pick is the number of a column and of a row in it.
     pub fn interleave(parts: &[&Column], picks: &[(usize, usize)]) -> Column {
+        // Arrow appends truth values one at a time.
+        if matches!(parts[0].data, Data::Bool(_)) && parts.iter().all(|it| it.nulls().is_none()) {
+            let truths: Vec<_> = parts.iter().map(|part| part.is(true)).collect();
+            let picked = |at: usize| truths[picks[at].0].value(picks[at].1);
+            return Column::from_bools(BooleanBuffer::collect_bool(picks.len(), picked), None);
+        }
         match parts.iter().map(|part| part.array()).collect::<Option<Vec<_>>>() {
             Some(arrays) => {
                 let picked = arrow_select::interleave::interleave(&arrays, picks);

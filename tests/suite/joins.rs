@@ -140,6 +140,36 @@ fn random_tables() -> (Folder, String) {
     (folder, table("a", "x INT, y BIGINT, f DOUBLE") + &table("b", "x INT, y BIGINT, f DOUBLE"))
 }
 
+#[test]
+fn a_correlated_aggregate_is_joined_once_and_gives_what_a_group_by_does() {
+    let (folder, tables) = random_tables();
+    let numbered = "(SELECT x, y, COUNT(*) AS copies FROM a GROUP BY x, y) AS a";
+    let partners = "b.x = a.x AND b.y < a.y";
+    let items = "COUNT(b.y) + a.x, SUM(b.y * a.y)";
+    let lateral =
+        format!("SELECT * FROM {numbered}, LATERAL (SELECT {items} FROM b WHERE {partners})");
+    let grouped = format!(
+        "SELECT a.x, a.y, copies, {items} FROM {numbered} LEFT JOIN b ON {partners}
+         GROUP BY a.x, a.y, copies"
+    );
+    let kinds = joins(&folder, &tables, &lateral);
+    assert!(kinds.len() == 2 && kinds[0].starts_with("Left"), "{kinds:?}");
+    let wanted = folder.run("-q", &format!("{tables} {grouped}")).output();
+    for flags in ["-q", "-q --workers 3 --batch-size 2"] {
+        let given = folder.run(flags, &format!("{tables} {lateral}")).output();
+        assert_eq!(final_rows(&given), final_rows(&wanted));
+    }
+}
+
+#[test]
+fn not_in_on_two_columns_finds_its_nulls_without_retractions() {
+    let (folder, tables) = random_tables();
+    let query = "EXPLAIN SELECT * FROM a WHERE (x, y) NOT IN (SELECT x, y FROM b)";
+    let plan = folder.run("", &format!("{tables} {query}")).output();
+    let semi = plan.lines().find(|line| line.contains("Join Semi"));
+    assert!(semi.is_some_and(|line| line.contains("insert-only")), "{plan}");
+}
+
 /// The rows that a changelog adds up to.
 fn final_rows(changelog: &str) -> Vec<&str> {
     let mut rows = Vec::new();

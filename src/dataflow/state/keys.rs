@@ -41,8 +41,8 @@ const FREE: Entry = Entry { hash: 0, id: u32::MAX };
 /// A table of up to this many places stays in the cache, so nothing is gained by fetching ahead.
 const CACHED_PLACES: usize = 1 << 15;
 
-/// Nearly every key is among so many places from its home on.
-const LIKELY_PLACES: usize = 4;
+/// Most keys are among so many places from their home on.
+const LIKELY_PLACES: usize = 2;
 
 /// Calls a method with the keys of `rows`, whose length it then knows if they are a few numbers.
 macro_rules! with_keys {
@@ -367,5 +367,24 @@ mod tests {
         }
         assert!(held.iter().all(|(key, &id)| keys.key(id) == key));
         assert!(keys.slots() <= 2000 && keys.bytes.len() < 60_000);
+    }
+
+    #[test]
+    fn a_table_beyond_the_cache_finds_keys_by_the_batch() {
+        for padding in [|_| 9, |number| 9 + number % 7] {
+            let batch = |numbers: std::ops::Range<usize>| {
+                let mut rows = Rows::default();
+                for number in numbers {
+                    rows.push(format!("{number:0width$}", width = padding(number)).as_bytes());
+                }
+                rows
+            };
+            let (mut keys, count) = (Keys::default(), 2 * CACHED_PLACES);
+            assert!(keys.intern_all(&batch(0..count)).into_iter().eq(0..count as u32));
+            for numbers in [0..0, 5..6, count - 3000..count + 3000] {
+                let wanted = numbers.clone().map(|it| (it < count).then_some(it as u32));
+                assert!(keys.find_all(&batch(numbers)).into_iter().eq(wanted));
+            }
+        }
     }
 }

@@ -29,7 +29,7 @@ use crate::types::Batch;
 
 /// A loop that reads memory at random asks for what it will need this many steps later, which is about as long as
 /// memory takes to answer.
-pub(super) const AHEAD: usize = 12;
+pub(super) const AHEAD: usize = 16;
 
 /// How many places in memory are fetched together.
 pub(super) const STRIDE: usize = 256;

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 
 use super::*;
+use crate::catalog::Settings;
 use crate::expr::Op;
 use crate::plan::node::rebuild;
 
@@ -19,6 +20,7 @@ pub(super) fn join(
     captured: &[Expr],
     mut join: Join,
     span: &Span,
+    settings: &Settings,
 ) -> Result<Plan> {
     let mut correlated = HashSet::new();
     for node in post_order([right]) {
@@ -38,6 +40,14 @@ pub(super) fn join(
             let items =
                 captured.iter().enumerate().map(|(i, expr)| (expr.clone(), format!("$outer{i}")));
             let domain = left.project(items.collect()).distinct(span);
+            if join.kind.pairs()
+                && join.condition.as_literal().is_some_and(Value::is_true)
+                && correlation.is_lone_aggregate(right)
+                && !settings.plans_as_format_1
+            {
+                let outer = Outer { rows: left, captured, join: &join };
+                return correlation.beside_aggregate(&outer, right, &domain);
+            }
             let wide = correlation.attach(right, &domain, &mut HashMap::new())?;
             let same = |(i, expr): (usize, &Expr)| {
                 expr.clone().same_as(wide.column_after(left, right.width() + i))
@@ -83,6 +93,14 @@ pub(super) fn filter_lateral_inputs(
 
 fn mentions(expr: &Expr, scope: usize) -> bool {
     expr.any(&|op| matches!(op, Op::Outer { scope: other, .. } if *other == scope))
+}
+
+/// The rows around a subquery.
+struct Outer<'a> {
+    rows: &'a Plan,
+    /// What the subquery mentions of them.
+    captured: &'a [Expr],
+    join: &'a Join,
 }
 
 struct Correlation<'a> {
@@ -163,7 +181,20 @@ impl Correlation<'_> {
                 return Ok(Node::new(op, inputs, &node.span));
             }
             Operator::Aggregate(aggregation) => {
-                return Ok(self.aggregate(node, aggregation.clone(), &input, domain));
+                let groups = aggregation.keys.len();
+                let plan = self.for_each_value(aggregation, &input, domain, &node.span);
+                if groups > 0 {
+                    let results = groups + extra..plan.width();
+                    return Ok(
+                        plan.select((0..groups).chain(results).chain(groups..groups + extra))
+                    );
+                }
+                // Without GROUP BY there is a row even where the input has none.
+                let same =
+                    (0..extra).map(|i| domain.column(i).same_as(plan.column_after(domain, i)));
+                let all = domain.join(&plan, JoinKind::Left, Expr::and(same.collect()), self.span);
+                let results = padded_results(node, aggregation, &all);
+                return Ok(all.project([results, domain.items()].concat()));
             }
             Operator::Join(join) => {
                 let theirs = |i: usize| inputs[1].column_after(&input, node.inputs[1].width() + i);
@@ -208,33 +239,85 @@ impl Correlation<'_> {
             .select((0..own).chain(keys.end..node.width() + extra).chain(keys)))
     }
 
-    fn aggregate(
+    /// Aggregates apart for each row of the domain, whose columns end `input` and become further keys.
+    fn for_each_value(
         &self,
-        node: &Plan,
-        mut aggregation: Aggregation,
+        aggregation: &Aggregation,
         input: &Plan,
         domain: &Plan,
+        span: &Span,
     ) -> Plan {
-        let (groups, extra) = (aggregation.keys.len(), domain.width());
-        let calls = aggregation.calls.clone();
-        aggregation.keys.extend(input.width() - extra..input.width());
-        let plan = input.then(Operator::Aggregate(aggregation), &node.span);
-        if groups > 0 {
-            return plan.select(
-                (0..groups).chain(groups + extra..plan.width()).chain(groups..groups + extra),
-            );
-        }
-        // Without GROUP BY there is a row even where the input has none, as for a COUNT of 0.
-        let same = (0..extra).map(|i| domain.column(i).same_as(plan.column_after(domain, i)));
-        let all = domain.join(&plan, JoinKind::Left, Expr::and(same.collect()), self.span);
-        let results = calls.iter().enumerate().map(|(i, call)| {
-            let result = all.column(2 * extra + i);
-            let result = match call.of_nothing() {
-                Value::Null => result,
-                value => Expr::coalesce(vec![result, Expr::literal(value, call.ty.clone())]),
-            };
-            (result, node.fields[i].name.clone())
-        });
-        all.project(results.chain((0..extra).map(|i| all.item(i))).collect())
+        let keys = input.width() - domain.width()..input.width();
+        let values: Vec<_> = keys.clone().map(|column| input.column(column)).collect();
+        let mut aggregation = aggregation.clone();
+        aggregation.keys.extend(keys);
+        let mut op = Operator::Aggregate(aggregation);
+        op.exprs_mut().into_iter().for_each(|expr| *expr = self.resolve(expr, &values));
+        input.then(op, span)
     }
+
+    /// Whether it is a correlated aggregate without GROUP BY or a projection of one, and so always has one row.
+    fn is_lone_aggregate(&self, node: &Node) -> bool {
+        match &node.op {
+            Operator::Project(_) => self.is_lone_aggregate(&node.inputs[0]),
+            Operator::Aggregate(aggregation) => {
+                aggregation.keys.is_empty() && self.correlated.contains(&node.id())
+            }
+            _ => false,
+        }
+    }
+
+    /// Each outer row with the one row of `node`, for which [`Self::is_lone_aggregate`] holds. The outer rows are padded
+    /// where the aggregate has no input. To pad the domain, and then join that, would keep every value twice more.
+    fn beside_aggregate(&self, outer: &Outer, node: &Plan, domain: &Plan) -> Result<Plan> {
+        let (joined, mut items) = match &node.op {
+            Operator::Aggregate(aggregation) => {
+                let input = self.attach(&node.inputs[0], domain, &mut HashMap::new())?;
+                let groups = self.for_each_value(aggregation, &input, domain, &node.span);
+                let mut same = Vec::new();
+                for (place, value) in outer.captured.iter().enumerate() {
+                    same.push(value.clone().same_as(groups.column_after(outer.rows, place)));
+                }
+                let join =
+                    Join { kind: JoinKind::Left, condition: Expr::and(same), ..outer.join.clone() };
+                let joined = Node::new(
+                    Operator::Join(join),
+                    vec![Arc::clone(outer.rows), groups],
+                    self.span,
+                );
+                let results = padded_results(node, aggregation, &joined);
+                (joined, results)
+            }
+            Operator::Project(items) => {
+                let mut items = items.clone();
+                for (expr, _) in &mut items {
+                    let shifted = expr.renumber(|column| column + outer.rows.width());
+                    *expr = self.resolve(&shifted, outer.captured);
+                }
+                (self.beside_aggregate(outer, &node.inputs[0], domain)?, items)
+            }
+            _ => unreachable!("it is a lone aggregate"),
+        };
+        for (expr, _) in &mut items {
+            // The columns have the types that the query's own join gives them.
+            expr.nullable |= outer.join.kind == JoinKind::Left;
+        }
+        Ok(joined.project([outer.rows.items(), items].concat()))
+    }
+}
+
+/// The results of the aggregate `node`, which are the last columns of a left join. Where that has padded them, they
+/// are those of no rows, as a COUNT of 0.
+fn padded_results(node: &Node, aggregation: &Aggregation, joined: &Plan) -> Vec<(Expr, String)> {
+    let first = joined.width() - aggregation.calls.len();
+    let mut results = Vec::new();
+    for (place, call) in aggregation.calls.iter().enumerate() {
+        let mut result = joined.column(first + place);
+        if !call.of_nothing().is_null() {
+            result =
+                Expr::coalesce(vec![result, Expr::literal(call.of_nothing(), call.ty.clone())]);
+        }
+        results.push((result, node.fields[place].name.clone()));
+    }
+    results
 }

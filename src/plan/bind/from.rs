@@ -155,7 +155,9 @@ impl Binder<'_> {
         }
         let captured: Vec<_> =
             captured.iter().map(|(column, _)| left.plan.column(*column)).collect();
-        let joined = |join| decorrelate::join(&left.plan, &right.plan, id, &captured, join, span);
+        let settings = &self.catalog.settings;
+        let joined =
+            |join| decorrelate::join(&left.plan, &right.plan, id, &captured, join, span, settings);
 
         let both = left.beside(
             &right,

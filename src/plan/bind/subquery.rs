@@ -221,7 +221,8 @@ impl ExprBinder<'_, '_> {
         let row: Vec<_> =
             (0..subquery.plan.width()).map(|i| subquery.plan.column_after(plan, i)).collect();
         let join = Join::new(kind, condition(self, operands, &row)?);
-        decorrelate::join(plan, &subquery.plan, subquery.scope, captured, join, &subquery.span)
+        let Subquery { plan: right, scope, span, .. } = subquery;
+        decorrelate::join(plan, right, *scope, captured, join, span, &self.binder.catalog.settings)
     }
 }
 

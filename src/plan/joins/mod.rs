@@ -142,8 +142,15 @@ impl<'a> RegularJoin<'a> {
             Err(_) => column - self.split() + read.len(),
         };
         let renumbered = |exprs: &[Expr]| exprs.iter().map(|it| it.renumber(place)).collect();
+        // A mark join keeps all its left rows. Those hold still while the marks change.
+        let mut source = &self.left;
+        while let Operator::Join(Join { kind: JoinKind::Mark, .. }) = &source.op
+            && read.iter().all(|&column| column < source.inputs[0].width())
+        {
+            source = &source.inputs[0];
+        }
         let narrowed = RegularJoin {
-            left: self.left.select(read.clone()),
+            left: source.select(read.clone()),
             keys: renumbered(&self.keys),
             conditions: renumbered(&self.conditions),
             ..self.clone()
