@@ -88,7 +88,8 @@ impl Expr {
         self.sql.chars().all(|c| {
             match (quote, c) {
                 (None, '\'' | '`') => quote = Some(c),
-                (Some(open), _) => quote = quote.filter(|_| open != c),
+                (Some(open), _) if open == c => quote = None,
+                (Some(_), _) => {}
                 (None, '(') => depth += 1,
                 (None, ')') => (depth, has_closed) = (depth - 1, true),
                 (None, _) if depth > 0 => {}

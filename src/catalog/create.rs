@@ -293,9 +293,10 @@ fn inherit(
         };
         let new = own.columns.remove(index);
         let what = format!("the column `{}`", new.name.text);
-        match feature.filter(|_| discriminant(&new.kind) == discriminant(&column.kind)) {
-            Some(feature) => takes(feature, &what, Some(&new.name.span))?,
-            None => return Err(Error::sql(already_inherited(&what)).at(&new.name.span)),
+        let is_same_kind = discriminant(&new.kind) == discriminant(&column.kind);
+        match feature {
+            Some(feature) if is_same_kind => takes(feature, &what, Some(&new.name.span))?,
+            _ => return Err(Error::sql(already_inherited(&what)).at(&new.name.span)),
         };
         columns.push(new);
     }

@@ -50,8 +50,9 @@ impl Catalog {
             }
             Listing::Functions { user_only, database: name } => {
                 database(name)?;
-                let built_in = binder.function_names().into_iter().filter(|_| !user_only);
-                ("function", built_in.chain(self.function_names().map(str::to_owned)).collect())
+                let built_in = if *user_only { Vec::new() } else { binder.function_names() };
+                let own = self.function_names().map(str::to_owned);
+                ("function", built_in.into_iter().chain(own).collect())
             }
             Listing::Columns(name) => return self.columns(name, wanted, binder),
         };

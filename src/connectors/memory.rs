@@ -203,7 +203,10 @@ impl Partition for Follower {
 
     /// Rows that were there when the job started are like those of a file, which a stop does not wait for.
     fn is_owed(&self) -> bool {
-        let Some(border) = self.gate.closed().filter(|_| self.end.is_none()) else { return false };
+        if self.end.is_some() {
+            return false;
+        }
+        let Some(border) = self.gate.closed() else { return false };
         let state = lock(&self.table.log.0);
         let unread = state.batches.get(self.next.0.max(self.first_live));
         unread.is_some_and(|batch| batch.ticket < border)
@@ -223,8 +226,8 @@ impl Partition for Follower {
         let (mut room, mut parts) = (most_records.unwrap_or(CHUNK_ROWS), Vec::new());
         let state = lock(&self.table.log.0);
         let batches = &state.batches[..self.end.unwrap_or(state.batches.len())];
-        while let Some(Appended { fields, rows: batch, .. }) =
-            batches.get(self.next.0).filter(|_| room > 0)
+        while let Some(Appended { fields, rows: batch, .. }) = batches.get(self.next.0)
+            && room > 0
         {
             let (number, row) = self.next;
             let count = room.min(batch.len - row);

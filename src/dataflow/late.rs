@@ -55,7 +55,9 @@ impl LateRows {
         let late = LateRow { origin, time, watermark: batch.watermark(row) };
         let mut account = self.account();
         *if dropped { &mut account.dropped } else { &mut account.partly } += 1;
-        account.listed.iter_mut().filter(|_| dropped).for_each(|listed| listed.push(late));
+        if dropped && let Some(listed) = &mut account.listed {
+            listed.push(late);
+        }
         account.first = Some(account.first.map_or(late, |first| first.min(late)));
         account.shortfall =
             account.shortfall.max(late.watermark.saturating_sub(deadline).saturating_add(1));

@@ -222,7 +222,7 @@ impl Registry {
 impl Member {
     /// An operator under a satisfied LIMIT counts as ended on every worker, even where it has yet to notice.
     fn running(&self) -> Option<SharedOperator> {
-        self.operator.upgrade().filter(|_| self.demand.is_wanted())
+        if self.demand.is_wanted() { self.operator.upgrade() } else { None }
     }
 
     fn cannot(&self, action: &str, error: Error) -> Error {

@@ -166,9 +166,11 @@ impl<'a> Restoring<'a> {
     /// Whether a table is to be read into memory now. Small ones are, up to an allowance for all, since that takes
     /// a moment and spares every later lookup on disk.
     pub fn loads(&self, table: &DiskTable) -> bool {
-        let left =
-            self.bytes_to_load.get().checked_sub(table.cold_bytes()).filter(|_| table.has_cold());
-        left.inspect(|&left| self.bytes_to_load.set(left)).is_some()
+        if !table.has_cold() || table.cold_bytes() > self.bytes_to_load.get() {
+            return false;
+        }
+        self.bytes_to_load.set(self.bytes_to_load.get() - table.cold_bytes());
+        true
     }
 
     /// Visits the entries of a table a piece at a time, in the order in which they were saved.

@@ -180,7 +180,9 @@ impl Expr {
             let name = if comparison == Comparison::Equal { "==" } else { comparison.symbol() };
             Expr::call(name, vec![self.clone(), other.clone()], DataType::Boolean, kernel, span)
         });
-        if let Some(exact) = exact.clone().filter(|_| comparison != Comparison::Equal) {
+        if let Some(exact) = exact.clone()
+            && comparison != Comparison::Equal
+        {
             return Ok(exact);
         }
         let kernel =

@@ -86,11 +86,12 @@ impl Faults {
         let is_first =
             self.first.as_ref().is_none_or(|first| (row, line) < (first.row, first.line));
         let error = (is_first || self.lists).then(error);
-        if let Some(error) = error.clone().filter(|_| is_first) {
+        if is_first && let Some(error) = error.clone() {
             self.first = Some(Fault { row, line, error });
         }
         if self.is_lenient() {
-            self.places.push(Place { row, line, is_left_out, error: error.filter(|_| self.lists) });
+            let error = if self.lists { error } else { None };
+            self.places.push(Place { row, line, is_left_out, error });
         }
     }
 
@@ -180,7 +181,10 @@ impl Rows {
             |row| detail.is_some_and(|detail| self.batch.weight(row) < 0 || !detail.is_null(row));
         let mut keep: Option<BooleanBuffer> = None;
         for (index, (column, field)) in self.batch.columns.iter().zip(fields).enumerate() {
-            let Some(nulls) = column.nulls().filter(|_| !field.nullable) else { continue };
+            if field.nullable {
+                continue;
+            }
+            let Some(nulls) = column.nulls() else { continue };
             let sound = BooleanBuffer::collect_bool(nulls.len(), |row| {
                 nulls.is_valid(row) || is_partial(row) || may_be_null(row, index)
             });
@@ -190,7 +194,9 @@ impl Rows {
             }
             keep = Some(keep.map_or(sound.clone(), |keep| &keep & &sound));
         }
-        if let Some(fault) = self.faults.first.as_ref().filter(|_| !self.faults.is_lenient()) {
+        if let Some(fault) = self.faults.first.as_ref()
+            && !self.faults.is_lenient()
+        {
             self.batch = self.batch.slice(0, fault.row);
             self.row_lines.iter_mut().for_each(|lines| lines.truncate(fault.row));
         } else if let Some(keep) = keep {

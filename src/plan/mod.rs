@@ -148,7 +148,7 @@ impl Output {
         let implies =
             |key: &Vec<usize>| key.iter().all(|column| table.primary_key.contains(column));
         let (key, span) = (table.primary_key.clone(), &table.span);
-        let on_conflict = table.on_conflict.filter(|_| !settings.plans_as_format_1);
+        let on_conflict = if settings.plans_as_format_1 { None } else { table.on_conflict };
         // A sink lets the last insert of a key win by itself.
         let is_left_to_sink = on_conflict.is_none_or(|it| it == OnConflict::Deduplicate);
         if root.keys.iter().any(implies) {
@@ -176,7 +176,7 @@ impl Output {
                 return root.then(Operator::TopN(first), span);
             }
         };
-        let ttl = settings.state_ttl.filter(|_| !settings.batch_mode);
+        let ttl = if settings.batch_mode { None } else { settings.state_ttl };
         root.then(Operator::OnConflict { key, strategy, ttl }, span)
     }
 

@@ -418,7 +418,10 @@ fn join_keys(join: &Join, left: &Node, right: &Node) -> Vec<Vec<usize>> {
     {
         return keys[Side::Right].clone();
     }
-    let both = keys[0].first().zip(keys[1].first()).filter(|_| join.kind != JoinKind::Full);
+    let both = match join.kind {
+        JoinKind::Full => None,
+        _ => keys[0].first().zip(keys[1].first()),
+    };
     both.map(|(left, right)| [&left[..], right].concat()).into_iter().collect()
 }
 

@@ -97,7 +97,7 @@ fn no_time(scan: &Node) -> Error {
 
 /// Adds a computed time attribute, and computes the watermarks.
 fn stamp(scan: &Node, mut batch: Batch, null_times: NullTimes, now: i64) -> Result<Stamped> {
-    let time = event_time(scan).filter(|_| batch.len > 0);
+    let time = if batch.len > 0 { event_time(scan) } else { None };
     if let Some((expr, _)) = time.and_then(|time| time.computed.as_ref()) {
         batch.columns.push(expr.evaluate(&batch, now)?);
     }

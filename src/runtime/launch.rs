@@ -63,7 +63,9 @@ fn options_of(plan: &JobPlan, session: &RunOptions) -> Result<RunOptions> {
     let is_durable = options.state.is_some() || options.cluster.is_some();
     let in_memory: Vec<_> =
         plan.outputs.iter().flat_map(|it| &it.table).filter(|it| it.sink.is_in_memory()).collect();
-    if let Some(table) = in_memory.first().filter(|_| is_durable) {
+    if let Some(table) = in_memory.first()
+        && is_durable
+    {
         if !plan.is_bounded() || in_memory.len() < plan.outputs.len() {
             return Err(Error::sql(format!("table `{}` is in memory, so it cannot be resumed or shared", table.name))
                 .at(&table.span)

@@ -63,7 +63,10 @@ impl<'a> Preparer<'a> {
     /// Answers the call in hand, unless it has. The first worker calls only when every sink has closed the last epoch.
     pub fn answer(&mut self) -> Result<()> {
         let call = self.job.feed.ledger().round.call;
-        let Some(call) = call.filter(|_| call != self.answered) else { return Ok(()) };
+        if call == self.answered {
+            return Ok(());
+        }
+        let Some(call) = call else { return Ok(()) };
         self.answered = Some(call);
         let mut prepared = vec![Blob::default(); self.writers.len()];
         for (writer, prepared) in self.writers.iter().zip(&mut prepared) {

@@ -104,13 +104,15 @@ impl Silence {
             let by_clock = node.op.domain() == Some(Domain::Processing);
             let ledger = job.feed.ledger();
             let slowest = slowest_table(job, &ledger, node);
-            let show = |millis| match slowest.filter(|_| !by_clock) {
-                Some(table) => show_time(job, &job.feed.scans[table], millis),
-                None => show_millis(job, millis, by_clock),
+            let show = |millis| match slowest {
+                Some(table) if !by_clock => show_time(job, &job.feed.scans[table], millis),
+                _ => show_millis(job, millis, by_clock),
             };
 
             let is_stuck = !by_clock && *is_live && is_past(wait.standing_since);
-            if let Some(table) = slowest.filter(|_| is_stuck) {
+            if let Some(table) = slowest
+                && is_stuck
+            {
                 stuck.insert(node.id());
                 let laggard = laggard(&ledger.tables[table], &ledger.partitions);
                 let has_read = laggard.is_some_and(|it| ledger.partitions[it].last_read.is_some());
@@ -131,11 +133,11 @@ impl Silence {
             // A watermark that has not moved since the wait began will be explained as stuck.
             let is_moving = by_clock || *is_live && !is_stuck && wait.has_moved();
             if is_moving && !self.has_foretold && reading.rows_out == 0 && is_past(wait.since) {
-                let (left, by) = match wait.forecast(awaited, now).filter(|_| !by_clock) {
-                    Some((watermark, left)) => {
+                let (left, by) = match wait.forecast(awaited, now) {
+                    Some((watermark, left)) if !by_clock => {
                         (left, format!("when the watermark, now at {}, reaches", show(watermark)))
                     }
-                    None => (awaited - now, "by the clock, at".to_owned()),
+                    _ => (awaited - now, "by the clock, at".to_owned()),
                 };
                 self.has_foretold = true;
                 remarks.push(Remark::Note(format!(

@@ -256,7 +256,7 @@ impl Source {
             reading.busy += started.elapsed();
         });
         let summary = Summary {
-            given: given.filter(|_| watermark_of(node).is_some()),
+            given: if watermark_of(node).is_some() { given } else { None },
             partition,
             first_line,
             lines,
@@ -271,7 +271,7 @@ impl Source {
                 first: dropped.first().map(|(line, _, error)| (*line, error.clone())),
             },
         };
-        let dropped = dropped.into_iter().filter(|_| self.job.rejects.is_some());
+        let dropped = if self.job.rejects.is_some() { dropped } else { Vec::new() };
         let rejected =
             (rejected.into_iter().map(|fault| (fault.line, Reason::Unreadable, fault.error)))
                 .chain(dropped)

@@ -105,8 +105,10 @@ impl Table {
             self.open.iter().map(|&partition| &accounts[partition]).filter(|it| !it.is_idle);
         let silences =
             waking.map(|it| it.silent_since).chain((!self.is_idle).then_some(self.silent_since));
-        let advancing =
-            self.advances_at().filter(|_| self.standing(self.watermark, accounts).is_some());
+        let advancing = match self.advances_at() {
+            Some(time) if self.standing(self.watermark, accounts).is_some() => Some(time),
+            _ => None,
+        };
         let advancing = advancing.map(|from| from.max(last).saturating_add(ADVANCE_STEP));
         silences.filter_map(|since| self.idle_at(since)).chain(advancing).min()
     }

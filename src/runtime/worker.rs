@@ -135,8 +135,10 @@ fn work(
 
     let (index, feed) = (worker.index(), &job.feed);
     let mut reporter = (index % feed.options.workers == 0).then(|| Reporter::new(job, caller));
-    let mut checkpointer =
-        start.as_ref().filter(|_| index == 0).map(|start| Checkpointer::new(job, start, caller));
+    let mut checkpointer = match &start {
+        Some(start) if index == 0 => Some(Checkpointer::new(job, start, caller)),
+        _ => None,
+    };
     let mut preparer = Preparer::new(job, index, &writers);
     // The other processes of a cluster have rejected rows for callers of their own.
     let speaks_for_peer = index != 0 && reporter.is_some();
@@ -148,12 +150,10 @@ fn work(
         let open_before = open;
         open = progress.open_epoch().unwrap_or(open);
         let is_complete = progress.is_complete();
-        let next_look = reporter
-            .as_mut()
-            .filter(|_| !is_complete)
-            .map(|it| it.report(open))
-            .transpose()?
-            .flatten();
+        let next_look = match &mut reporter {
+            Some(reporter) if !is_complete => reporter.report(open)?,
+            _ => None,
+        };
         // The last step has closed an epoch. No operator can have begun the next, since this worker's source
         // closes that only once it has seen as much.
         if open > open_before && !is_complete {
@@ -162,7 +162,9 @@ fn work(
         if start.is_some() {
             let order =
                 feed.ledger().order.filter(|order| order.epoch <= open && Some(*order) != obeyed);
-            if let Some(order) = order.filter(|_| !control.is_stopped()) {
+            if let Some(order) = order
+                && !control.is_stopped()
+            {
                 if let Some(store) = store {
                     let sections = registry.save(order.token)?;
                     store.write_state(order.token, index, &sections, Some(control))?;

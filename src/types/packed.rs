@@ -316,7 +316,10 @@ fn unpack_value(row: &mut &[u8]) -> Value {
 fn skip_checked(row: &mut &[u8], depth: usize) -> Option<()> {
     /// Deeper than any type can be nested.
     const MAX_DEPTH: usize = 2000;
-    let tag = *row.split_off_first().filter(|_| depth < MAX_DEPTH)?;
+    if depth >= MAX_DEPTH {
+        return None;
+    }
+    let tag = *row.split_off_first()?;
     let length = match tag {
         NULL | FALSE | TRUE => 0,
         INT | FLOAT => 8,

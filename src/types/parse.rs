@@ -40,7 +40,10 @@ fn digits(text: &str, most: usize) -> Option<u32> {
 pub(crate) fn date(text: &str) -> Option<i64> {
     let (year, rest) = text.split_once('-')?;
     let (month, day) = rest.split_once('-')?;
-    let year = digits(year, 4).filter(|_| year.len() == 4)?;
+    if year.len() != 4 {
+        return None;
+    }
+    let year = digits(year, 4)?;
     Date::new(year.into(), digits(month, 2)?, digits(day, 2)?).map(Date::days)
 }
 

@@ -226,7 +226,8 @@ impl<'s> Embedding<'s> {
         let opened =
             opened.transpose()?.filter(|opened| opened.discovery.is_none()).ok_or_else(refusal)?;
         let mut batches = Vec::new();
-        for mut partition in opened.partitions.into_iter().filter(|_| self.scope.index() == 0) {
+        let own_partitions = if self.scope.index() == 0 { opened.partitions } else { Vec::new() };
+        for mut partition in own_partitions {
             loop {
                 match partition.readiness() {
                     Readiness::Ended => break,

@@ -92,7 +92,9 @@ impl Follower {
                 let now = Instant::now();
                 if now >= next_frame {
                     results.iter_mut().for_each(|results| results.redraw(screen));
-                    if let Some((read, total)) = job.progress().filter(|_| has_bar) {
+                    if let Some((read, total)) = job.progress()
+                        && has_bar
+                    {
                         screen.show_progress(read, total);
                     }
                     status.iter_mut().for_each(|line| line.update(&job.status()));

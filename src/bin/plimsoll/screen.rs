@@ -253,9 +253,11 @@ impl State {
 
     /// Erases the panels and, if `draw`, draws them anew, in one write so that nothing flickers.
     fn replace_panels(&mut self, draw: bool) -> io::Result<()> {
-        let lines =
-            self.panels.values().flat_map(|text| text.lines()).filter(|_| draw && !self.piped);
-        if self.drawn == 0 && lines.clone().next().is_none() {
+        let mut lines = Vec::new();
+        if draw && !self.piped {
+            lines.extend(self.panels.values().flat_map(|text| text.lines()));
+        }
+        if self.drawn == 0 && lines.is_empty() {
             return Ok(());
         }
         let terminal = if self.aside { Term::buffered_stderr() } else { Term::buffered_stdout() };
@@ -263,7 +265,7 @@ impl State {
         terminal.clear_to_end_of_screen()?;
         // A line that wrapped or scrolled away could not be erased again.
         let (height, width) = terminal.size();
-        for line in lines.take(usize::from(height).saturating_sub(SPARE_LINES)) {
+        for line in lines.into_iter().take(usize::from(height).saturating_sub(SPARE_LINES)) {
             terminal.write_line(&console::truncate_str(line, width.into(), ""))?;
             self.drawn += 1;
         }
@@ -285,7 +287,10 @@ impl Panel {
     pub fn draw(&self, render: impl FnOnce(Size) -> String) {
         let is_footer = self.id.is_footer;
         let size = self.screen.size().or(is_footer.then_some(Size { lines: 0, columns: 0 }));
-        let Some(size) = size.filter(|_| !console::is_dumb()) else { return };
+        let Some(size) = size else { return };
+        if console::is_dumb() {
+            return;
+        }
         let mut state = self.screen.lock();
         let footers = state.panels.keys().filter(|id| id.is_footer).count();
         let lines = size.lines.saturating_sub(SPARE_LINES + footers)

@@ -48,7 +48,7 @@ pub(super) fn configure(spec: &TableSpec, options: &mut Options) -> Result<Box<d
     for field in spec.physical {
         let key = format!("fields.{}", field.name);
         let null_rate = options.number(&format!("{key}.null-rate"), 0.0, 1.0)?;
-        let null_rate = null_rate.filter(|_| field.nullable).unwrap_or(0.0);
+        let null_rate = if field.nullable { null_rate.unwrap_or(0.0) } else { 0.0 };
         let maker = Maker::configure(options, &key, &field.ty, &mut used)?;
         columns.push((field.clone(), Maker { null_rate, ..maker }));
     }

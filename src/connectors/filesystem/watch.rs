@@ -263,7 +263,7 @@ impl Watcher {
                 continue;
             }
             let record = &mut file.record;
-            let successor = listing.stamp_named(&record.key).filter(|_| !record.is_gone);
+            let successor = if record.is_gone { None } else { listing.stamp_named(&record.key) };
             let is_replaced = successor.is_some();
             let is_sure = is_replaced || record.is_gone || self.last_listing.is_none();
             if record.is_half_read() && is_sure {

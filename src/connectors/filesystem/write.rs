@@ -405,9 +405,10 @@ impl Writer for FileWriter {
             due.into_iter().try_for_each(|(_, part)| self.roll(part))?;
             self.publish()?;
         }
-        let Some(commit) = table.commit.as_ref().filter(|_| !self.target.overwrite) else {
+        if self.target.overwrite {
             return Ok(());
-        };
+        }
+        let Some(commit) = &table.commit else { return Ok(()) };
         let mut complete = Vec::new();
         for (partition, due) in &mut self.pending.uncommitted {
             // By the clock, a commit does not cut a file short, or a busy folder would get thousands.

@@ -109,7 +109,7 @@ impl Columns {
             }
         }
         of_key.sort_unstable();
-        let key = table.key.as_ref().filter(|_| !of_key.is_empty());
+        let key = if of_key.is_empty() { None } else { table.key.as_ref() };
         Ok(Decoder {
             key: key
                 .map(|key| self.messages(key, of_key.clone(), Vec::new(), request.rejects))

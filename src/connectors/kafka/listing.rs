@@ -280,10 +280,12 @@ impl Lister {
         }
         all.retain(|partition| !self.known.contains(partition));
         let readers = self.open(&all)?;
-        let wait = if missing.is_empty() {
-            self.table.discovery.filter(|_| self.table.range.end.is_none())
-        } else {
+        let wait = if !missing.is_empty() {
             Some(PULSE)
+        } else if self.table.range.end.is_none() {
+            self.table.discovery
+        } else {
+            None
         };
         self.known.extend(all);
         (self.is_first, self.setbacks) = (false, 0);

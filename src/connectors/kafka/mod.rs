@@ -209,7 +209,10 @@ impl Kafka {
 
 impl Connector for Kafka {
     fn note(&self, wanted: Use) -> Option<String> {
-        let start = self.range.note.filter(|_| wanted == Use::Reading)?;
+        if wanted != Use::Reading {
+            return None;
+        }
+        let start = self.range.note?;
         Some(format!("table `{}` {start}", self.name))
     }
 

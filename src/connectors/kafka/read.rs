@@ -314,7 +314,7 @@ impl Partition for Reader {
     }
 
     fn fingerprint(&self) -> Vec<u8> {
-        let end = self.extent.end.filter(|_| self.has_moving_end());
+        let end = if self.has_moving_end() { self.extent.end } else { None };
         let fingerprint = Fingerprint { topic_id: self.topic_id(), end };
         postcard::to_stdvec(&fingerprint).expect("numbers can be encoded")
     }

@@ -60,9 +60,10 @@ pub(super) fn transactional_id(prefix: &str, recovery: &Recovery) -> String {
 
 impl Unpublished {
     pub fn of(recovery: &Recovery, prefix: &str) -> Result<Option<Unpublished>> {
-        let Some(saved) = recovery.prepared.first().filter(|_| !recovery.is_committed) else {
+        if recovery.is_committed {
             return Ok(None);
-        };
+        }
+        let Some(saved) = recovery.prepared.first() else { return Ok(None) };
         let foreign = |_| Error::data("the checkpoint is of another kind of sink");
         let (records, rest): (Vec<Record>, _) =
             postcard::take_from_bytes(&saved.0).map_err(foreign)?;
@@ -262,9 +263,10 @@ impl Transactions {
     /// Gets the prepared records to the broker in an open transaction, unless they are there.
     fn send(&mut self, link: &Link) -> Result<()> {
         self.initialize(link)?;
-        let Some(first) = self.prepared.first().filter(|_| self.stage == Stage::Idle) else {
+        if self.stage != Stage::Idle {
             return Ok(());
-        };
+        }
+        let Some(first) = self.prepared.first() else { return Ok(()) };
         if let Err(error) = link.begin_transaction() {
             link.health().give_up_producer(&error);
             return link.health().check();

@@ -166,7 +166,9 @@ impl Sink for Target {
             config.set("sticky.partitioning.linger.ms", "0");
         }
         let (mut transactions, mut unpublished) = (None, None);
-        if let Some(recovery) = context.recovery.as_ref().filter(|_| context.workers.start == 0) {
+        if let Some(recovery) = context.recovery.as_ref()
+            && context.workers.start == 0
+        {
             unpublished = Unpublished::of(recovery, transaction_prefix)?;
             if self.table.is_exactly_once {
                 let id = transactional_id(transaction_prefix, recovery);

@@ -54,7 +54,9 @@ impl Disk {
 
     /// A file that `may_be_saved` can be listed by a checkpoint.
     fn create(&self, may_be_saved: bool) -> Result<(SegmentFile, Arc<File>)> {
-        if let Some(folder) = self.folder.as_ref().filter(|_| may_be_saved) {
+        if let Some(folder) = self.folder.as_ref()
+            && may_be_saved
+        {
             let path = folder.join(format!("{UNFINISHED}{:016x}", fastrand::u64(..)));
             let file = File::create_new(&path).map_err(|cause| cannot_write(&path, &cause))?;
             return Ok((SegmentFile::named(path, false), Arc::new(file)));

@@ -188,11 +188,14 @@ impl DiskTable {
 
     pub fn save(&self) -> SavedTable {
         let mut parts = Vec::new();
-        for Part { segment, hashes, from } in self.parts.iter().filter(|_| self.is_saved) {
+        if !self.is_saved {
+            return SavedTable { parts, horizon: i64::MIN };
+        }
+        for Part { segment, hashes, from } in &self.parts {
             let (file, summary) = (segment.file.list(), segment.summary.clone());
             parts.push(SavedPart { file, summary, hashes: hashes.clone(), from: *from });
         }
-        SavedTable { parts, horizon: if self.is_saved { self.horizon } else { i64::MIN } }
+        SavedTable { parts, horizon: self.horizon }
     }
 
     #[inline]

@@ -137,7 +137,10 @@ impl WindowBuffer {
     }
 
     pub fn timer(&self) -> Option<i64> {
-        Some(self.awaited().filter(|_| self.domain == Domain::Processing)? + 1)
+        match self.domain {
+            Domain::Processing => Some(self.awaited()? + 1),
+            Domain::Event => None,
+        }
     }
 }
 

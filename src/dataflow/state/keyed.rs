@@ -112,7 +112,7 @@ impl<S: Default, C: Codec<S>> Memory for Slots<S, C> {
         let (state, expiry) = (&self.states[id as usize], self.expiry.due(id));
         encode(&expiry, out)?;
         self.codec.encode(state, out)?;
-        Ok(expiry.filter(|_| !self.codec.is_busy(state)))
+        Ok(if self.codec.is_busy(state) { None } else { expiry })
     }
 
     fn decode(&mut self, key: &[u8], mut value: &[u8]) -> Result<u32> {

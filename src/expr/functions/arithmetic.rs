@@ -279,7 +279,7 @@ fn decimals(
         Ok(digits.and_then(|digits| decimal::fit(digits, precision)))
     })?;
     let call = with_shortcut(call, move |columns, general| {
-        let digits = exact.of_columns(columns, precision).filter(|_| !ty.is_integer());
+        let digits = if ty.is_integer() { None } else { exact.of_columns(columns, precision) };
         let nulls = NullBuffer::union(columns[0].nulls(), columns[1].nulls());
         digits.map_or_else(|| general(columns), |it| Ok(Column::from_wides(ty.clone(), it, nulls)))
     });

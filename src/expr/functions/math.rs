@@ -236,7 +236,10 @@ fn random(
     seeded: bool,
     draw: fn(&[Value], &Generator) -> Result<Value>,
 ) -> Result<Expr> {
-    let sequence = site.constant(0).filter(|_| seeded).map(|seed| Generator::new(seed.int()));
+    let sequence = match site.constant(0) {
+        Some(seed) if seeded => Some(Generator::new(seed.int())),
+        _ => None,
+    };
     let kernel = Kernel::strict(move |args| match &sequence {
         Some(generator) => draw(args, generator),
         None if seeded => draw(args, &Generator::new(args[0].int())),

@@ -25,10 +25,10 @@ pub(crate) const FUNCTIONS: &[Function] = &[
                 if a.len() == 2 {
                     return Ok(part);
                 }
-                let mut pairs = part
-                    .filter(|_| a.str(1) == "QUERY")
-                    .into_iter()
-                    .flat_map(|query| query.split('&'));
+                let mut pairs = match part {
+                    Some(query) if a.str(1) == "QUERY" => query.split('&'),
+                    _ => return Ok(None),
+                };
                 Ok(pairs.find_map(|pair| pair.strip_prefix(a.str(2))?.strip_prefix('=')))
             })
         },
@@ -82,8 +82,10 @@ pub(crate) const FUNCTIONS: &[Function] = &[
             site.takes(&[Text])?.computes(DataType::BigInt, |a| {
                 let (mut number, mut parts) = (0, a.str(0).split('.').zip(0..).peekable());
                 while let Some((part, index)) = parts.next() {
-                    let byte: u8 =
-                        part.parse().ok().filter(|_| index < 4 && !part.starts_with('+'))?;
+                    if index >= 4 || part.starts_with('+') {
+                        return None;
+                    }
+                    let byte: u8 = part.parse().ok()?;
                     number |=
                         i64::from(byte) << if parts.peek().is_some() { 24 - 8 * index } else { 0 };
                 }

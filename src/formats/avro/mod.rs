@@ -107,8 +107,10 @@ impl Format for Avro {
     }
 
     fn metadata(&self) -> Vec<(&'static str, DataType)> {
-        let all = debezium::metadata().filter(|_| self.has_changes);
-        all.map(|metadata| (metadata.key, metadata.ty())).collect()
+        if !self.has_changes {
+            return Vec::new();
+        }
+        debezium::metadata().map(|metadata| (metadata.key, metadata.ty())).collect()
     }
 
     fn blocks(&self) -> Option<OpenBlocks> {

@@ -145,7 +145,9 @@ impl Encoder for Writer {
 
     fn encode(&self, rows: &Batch, out: &mut Encoded) -> Result<()> {
         let mut header = Vec::new();
-        if let Some(registry) = self.avro.registry.as_ref().filter(|_| rows.len > 0) {
+        if let Some(registry) = self.avro.registry.as_ref()
+            && rows.len > 0
+        {
             header.push(0);
             header.extend(registry.register(&out.subject, &self.avro.schema_text)?.to_be_bytes());
         }

@@ -59,7 +59,7 @@ pub(super) fn read(csv: &Csv, fields: &[Field], head: &[u8], all: bool) -> Resul
     let header = lines.iter().enumerate().find_map(|(index, line)| {
         // Further down, a single name could well be a value.
         let plausible = index <= usize::from(csv.ignore_first_line) || fields.len() > 1;
-        Some((index, line, place(fields, &line.cells).filter(|_| plausible)?))
+        if plausible { Some((index, line, place(fields, &line.cells)?)) } else { None }
     });
     let has_header = header.is_some();
     match header {
@@ -93,7 +93,9 @@ pub(super) fn read(csv: &Csv, fields: &[Field], head: &[u8], all: bool) -> Resul
         let message = format!("the names in the header are not separated by `{own}`");
         return Err(Error::data(message).help(delimiter_advice(other)));
     }
-    if let Some(first) = lines.first().filter(|_| csv.ignore_first_line) {
+    if let Some(first) = lines.first()
+        && csv.ignore_first_line
+    {
         skip = first.end;
     }
     Ok(Some(Layout { skip, ..Layout::plain(dialect, fields.len()) }))

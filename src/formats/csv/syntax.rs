@@ -232,6 +232,9 @@ impl Scanner for Borders {
     fn length_of(&self, records: &[u8], count: usize) -> usize {
         let mut state = State::RecordStart;
         let border = self.dialect.scan(&mut state, records, count);
-        border.filter(|_| state == State::RecordStart).unwrap_or(records.len())
+        match border {
+            Some(border) if state == State::RecordStart => border,
+            _ => records.len(),
+        }
     }
 }

@@ -108,9 +108,14 @@ impl<'a> Cursor<'a> {
     fn plain_name(&mut self, mark: u8) -> Option<&'a [u8]> {
         let start = self.peek().filter(|&byte| byte == mark).map(|_| self.at)?;
         self.at += 1;
-        let name = self.plain_string().filter(|_| self.peek() == Some(b':'));
-        self.at = if name.is_some() { self.at + 1 } else { start };
-        Some(&self.input[name?])
+        if let Some(name) = self.plain_string()
+            && self.peek() == Some(b':')
+        {
+            self.at += 1;
+            return Some(&self.input[name]);
+        }
+        self.at = start;
+        None
     }
 
     /// Goes into an object.

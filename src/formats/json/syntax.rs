@@ -106,6 +106,9 @@ impl Scanner for Borders {
     fn length_of(&self, records: &[u8], count: usize) -> usize {
         let mut borders = Borders::default();
         let border = borders.scan(records, count);
-        border.filter(|_| borders.state == State::Between).unwrap_or(records.len())
+        match border {
+            Some(border) if borders.state == State::Between => border,
+            _ => records.len(),
+        }
     }
 }

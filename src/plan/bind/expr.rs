@@ -244,7 +244,9 @@ impl<'b, 'a> ExprBinder<'b, 'a> {
         let alias =
             self.aliases.iter().find(|(alias, _)| path.len() == 1 && *alias == path[0].text);
         let alias = alias.map(|(_, expr)| self.admit_alias(expr, &path[0]).map(|it| (it, 1)));
-        if let Some(found) = alias.clone().filter(|_| self.aliases_first) {
+        if let Some(found) = alias.clone()
+            && self.aliases_first
+        {
             return found;
         }
         if let Some((column, used)) = self.scope.find(path)? {

@@ -120,10 +120,16 @@ impl ExprBinder<'_, '_> {
         if args.is_empty() != (call.name == "GROUP_ID") || args.len() > 62 {
             return Err(wrong_argument_count(&call.name, span));
         }
-        let Some((window, bound)) =
-            call.name.split_once('_').filter(|_| !call.name.starts_with("GROUP"))
-        else {
-            return Ok(self.defer(Pending::Grouping(span.clone()), args, DataType::BigInt, false));
+        let (window, bound) = match call.name.split_once('_') {
+            Some(parts) if !call.name.starts_with("GROUP") => parts,
+            _ => {
+                return Ok(self.defer(
+                    Pending::Grouping(span.clone()),
+                    args,
+                    DataType::BigInt,
+                    false,
+                ));
+            }
         };
         let bound = ["START", "END"].iter().position(|it| *it == bound).unwrap_or(2);
         let is_instant = bound == 2 && matches!(args[0].ty, DataType::TimestampLtz(_));

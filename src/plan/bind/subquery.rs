@@ -100,7 +100,10 @@ impl ExprBinder<'_, '_> {
         let operand = self.bind(operand)?;
         let (subquery, mut args) = self.subquery(query, Test::Any(comparison), span)?;
         let width = subquery.plan.width();
-        let operands = operand.row_fields().filter(|_| width > 1).unwrap_or_else(|| vec![operand]);
+        let operands = match operand.row_fields() {
+            Some(fields) if width > 1 => fields,
+            _ => vec![operand],
+        };
         if operands.len() != width {
             let message = format!(
                 "{} values are compared with a subquery of {width} columns",

@@ -101,7 +101,9 @@ impl Binder<'_> {
         let [time] = &times[..] else {
             return Err(fault("DESCRIPTOR must name one column".to_owned(), span));
         };
-        if let Some(key) = partition_by.first().filter(|_| function != "SESSION") {
+        if let Some(key) = partition_by.first()
+            && function != "SESSION"
+        {
             return Err(fault(
                 format!("{function} takes no PARTITION BY; put the key in GROUP BY"),
                 &key.span,

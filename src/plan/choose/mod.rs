@@ -151,7 +151,7 @@ impl Chooser<'_> {
     /// The domain of the first sort key, if a stream can be put in that order as time passes.
     fn time_order(&self, input: &Node, order: &[SortKey]) -> Option<Domain> {
         let first = order.first().filter(|key| !key.descending && input.updates.is_none())?;
-        input.roles[first.column].domain().filter(|_| !self.settings.batch_mode)
+        if self.settings.batch_mode { None } else { input.roles[first.column].domain() }
     }
 
     fn top_n(&self, mut top: TopN, input: &Plan, span: &Span) -> Plan {
@@ -194,8 +194,11 @@ impl Chooser<'_> {
             OverCall::Shift(_) | OverCall::Rank(_) => true,
             OverCall::PercentRank | OverCall::CumeDist | OverCall::Ntile(_) => false,
         };
-        over.streaming =
-            self.time_order(input, &over.order).filter(|_| over.calls.iter().all(looks_back));
+        over.streaming = if over.calls.iter().all(looks_back) {
+            self.time_order(input, &over.order)
+        } else {
+            None
+        };
         if over.streaming == Some(Domain::Processing) && over.frame.bounds[0].is_none() {
             // Rows have the same processing time only by chance, which must not make them peers.
             over.frame.rows |= over.frame.bounds[1].as_ref().is_some_and(|end| end.wide() == 0);

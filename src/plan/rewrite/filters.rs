@@ -135,7 +135,10 @@ impl Pusher {
 
 /// What every branch of an OR requires, among which a join may find its keys.
 fn common_conjuncts(condition: &Expr) -> Vec<Expr> {
-    let branches = condition.args.iter().filter(|_| condition.op == Op::Or);
+    if condition.op != Op::Or {
+        return Vec::new();
+    }
+    let branches = condition.args.iter();
     let common = branches.map(|it| it.clone().into_conjuncts()).reduce(|mut common, branch| {
         common.retain(|it| !it.is_volatile() && branch.contains(it));
         common
@@ -152,7 +155,10 @@ fn rank_bound(condition: &Expr) -> Option<(usize, [i64; 2])> {
         (Op::Literal(bound), Op::Column(column)) => (*column, comparison.flipped(), bound),
         _ => return None,
     };
-    let bound = Some(bound.int()).filter(|_| a.ty.is_integer() && !bound.is_null())?;
+    if !a.ty.is_integer() || bound.is_null() {
+        return None;
+    }
+    let bound = bound.int();
     match comparison {
         Comparison::Equal => Some((column, [bound, bound])),
         Comparison::Less => Some((column, [1, bound.saturating_sub(1)])),

@@ -89,7 +89,9 @@ fn timed_nodes(nodes: &[Plan], mut timed: HashSet<NodeId>) -> HashSet<NodeId> {
         let own = matches!(node.op, Operator::Watermark { .. });
         // A sink's rows need not have kept their time.
         let for_sink = for_sinks.contains(&node.id()) && !own;
-        for_sinks.extend(node.inputs.iter().filter(|_| for_sink).map(|input| input.id()));
+        if for_sink {
+            for_sinks.extend(node.inputs.iter().map(|input| input.id()));
+        }
         if reads
             || for_sink
             || node.op.domain() == Some(Domain::Event)

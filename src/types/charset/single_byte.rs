@@ -44,7 +44,9 @@ pub(super) fn upper_half(name: &str) -> Option<[Option<char>; 128]> {
         "885913" => iso(ISO_8859_13),
         "885915" | "latin9" | "latin0" | "l9" => iso(ISO_8859_15),
         "885916" | "latin10" | "l10" => iso(ISO_8859_16),
-        "tis620" => table(|byte| letter(WINDOWS_874, byte).filter(|_| !CONTROLS.contains(&byte))),
+        "tis620" => {
+            table(|byte| if CONTROLS.contains(&byte) { None } else { letter(WINDOWS_874, byte) })
+        }
         "windows874" | "ms874" => vendors(WINDOWS_874),
         "windows1250" | "cp1250" => vendors(WINDOWS_1250),
         "windows1251" | "cp1251" => vendors(WINDOWS_1251),

@@ -99,7 +99,7 @@ fn figures(Case { query, workers, measured }: &Case, args: &NexmarkArgs) -> Vec<
     let speed = |seconds: Option<f64>| {
         json!(seconds.filter(|&it| it > 0.0).map(|it| (args.events() as f64 / it).round() as u64))
     };
-    let bound = |share| fine(percentile(&times, share).filter(|_| times.len() > 1));
+    let bound = |share| fine(if times.len() > 1 { percentile(&times, share) } else { None });
     let latency = |share| fine(percentile(&latencies, share));
     let peak = measured.peak_bytes.map(|bytes| (bytes as f64 / MEBIBYTE).ceil() as u64);
     let result = measured.result.as_ref();
@@ -141,9 +141,9 @@ fn text(value: &Value) -> String {
 fn table(setup: &Record, rows: &[Vec<Figure>]) -> String {
     let is_filled = |&column: &usize| rows.iter().any(|row| !row[column].2.is_null());
     let columns = Vec::from_iter((0..rows[0].len()).filter(is_filled));
-    let cell = |value: &Value| match value.as_f64().filter(|_| value.is_f64()) {
-        Some(figure) => format!("{figure:.3}"),
-        None => text(value),
+    let cell = |value: &Value| match value.as_f64() {
+        Some(figure) if value.is_f64() => format!("{figure:.3}"),
+        _ => text(value),
     };
     let mut grid = Table::new();
     grid.load_style(UTF8_FULL_CONDENSED).set_header(columns.iter().map(|&it| rows[0][it].1));

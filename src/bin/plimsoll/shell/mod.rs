@@ -178,7 +178,9 @@ impl<B: Backend> Shell<'_, B> {
 
     /// Runs the complete statements at the start of `text`, and leaves the rest.
     fn take_all(&mut self, name: &str, text: &mut String) -> Result<(), Failure> {
-        while let Some(length) = splitting::first_statement(text).filter(|_| !self.has_quit) {
+        while let Some(length) = splitting::first_statement(text)
+            && !self.has_quit
+        {
             self.take(name, &text.drain(..length).collect::<String>())?;
         }
         if splitting::words(text).is_empty() && !text.contains("/*") {

@@ -76,8 +76,8 @@ impl Hub {
     pub fn join(self: &Arc<Self>, table: Captured, request: &Request) -> Result<Listing> {
         let state = &mut *self.exchange.state();
         let mut progress = TableProgress::default();
-        if let Some(partition) =
-            request.saved.and_then(|saved| saved.partitions.first()).filter(|_| !request.rereads)
+        if let Some(partition) = request.saved.and_then(|saved| saved.partitions.first())
+            && !request.rereads
         {
             state.given = state.given.max(partition.offset.unwrap_or(0));
             if partition.fingerprint.is_empty() {

@@ -92,8 +92,9 @@ impl Progress {
 impl ExactAppender {
     pub fn new(session: Session, recovery: &Recovery, sets_aside: bool) -> Result<ExactAppender> {
         let (table, mut prepared) = (&session.table, Vec::new());
-        if let Some(Blob(saved)) =
-            recovery.prepared.first().filter(|_| !recovery.is_committed && !recovery.is_inherited)
+        if let Some(Blob(saved)) = recovery.prepared.first()
+            && !recovery.is_committed
+            && !recovery.is_inherited
         {
             let (types, rows): (Vec<DataType>, Vec<Blob>) = postcard::from_bytes(saved)
                 .map_err(|_| Error::data("the checkpoint is of another kind of sink"))?;

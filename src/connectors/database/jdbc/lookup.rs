@@ -121,9 +121,9 @@ impl Asker {
         let next_question = || lock(&self.waiting).recv();
         while let Ok(Question { keys, answer }) = next_question() {
             let rows = link.persist(|connection, is_new| {
-                let query = match query.take().filter(|_| !is_new) {
-                    Some(known) => query.insert(known),
-                    None => query.insert(self.prepare(connection)?),
+                let query = match query.take() {
+                    Some(known) if !is_new => query.insert(known),
+                    _ => query.insert(self.prepare(connection)?),
                 };
                 self.fetch(connection, query, &keys)
             });

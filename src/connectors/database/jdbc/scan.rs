@@ -333,7 +333,10 @@ impl Scan {
             } else {
                 vec![(">=", least), ("<=", &greatest)]
             };
-            for (operator, value) in limits.into_iter().filter(|_| is_exact) {
+            if !is_exact {
+                continue;
+            }
+            for (operator, value) in limits {
                 let param = Param::of(value, &field.ty, &column.kind, &self.table.zone);
                 if param.is_possible_in(column) {
                     conditions.compare(&column.name, operator, param);

@@ -60,7 +60,7 @@ impl Sink for Target {
             link: Link::new(&table.address, retries),
             statements: None,
         };
-        let recovery = context.recovery.as_ref().filter(|_| context.is_resumable);
+        let recovery = if context.is_resumable { context.recovery.as_ref() } else { None };
         if let (true, Some(recovery)) = (self.is_transactional(), recovery) {
             return Ok(vec![Box::new(ExactAppender::new(session, recovery, context.sets_aside)?)]);
         }
@@ -102,9 +102,9 @@ impl Session {
     pub fn persist<T>(&mut self, mut work: impl FnMut(&mut Attempt) -> Result<T>) -> Result<T> {
         let Session { table, link, statements } = self;
         let outcome = link.persist(|connection, is_new| {
-            let statements = match statements.take().filter(|_| !is_new) {
-                Some(known) => statements.insert(known),
-                None => statements.insert(Statements::new(table, connection)?),
+            let statements = match statements.take() {
+                Some(known) if !is_new => statements.insert(known),
+                _ => statements.insert(Statements::new(table, connection)?),
             };
             work(&mut Attempt { connection, is_new, table, statements })
         });

@@ -347,7 +347,9 @@ impl Stream for Changes {
                         (fields.u64()?, fields.u64()?, fields.u8()? == 1);
                     collector.pass(LogPosition::Lsn(sent));
                     self.urgent_calls = if wants_answer { self.urgent_calls + 1 } else { 0 };
-                    self.told_at = self.told_at.filter(|_| !wants_answer);
+                    if wants_answer {
+                        self.told_at = None;
+                    }
                     // A server that shuts down calls again and again, until all that it has sent is acknowledged. That
                     // may take a checkpoint, and it has no such wait for a client that has gone.
                     if self.urgent_calls > MOST_URGENT_CALLS {

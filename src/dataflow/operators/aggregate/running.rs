@@ -63,7 +63,9 @@ impl Memory for Groups {
         let (expiry, group) = take_decoded(&mut value)?;
         let id = self.table.restore(key, group)?;
         self.expiry.set_or_cancel(id, expiry);
-        if let Some(members) = self.members.as_mut().filter(|_| !value.is_empty()) {
+        if let Some(members) = self.members.as_mut()
+            && !value.is_empty()
+        {
             members.insert(key, decode(value)?);
         }
         Ok(id)

@@ -207,9 +207,11 @@ impl SessionAggregate {
     #[inline]
     fn extend(&mut self, id: u32, batch: &Batch, row: usize, time: i64, watermark: i64) -> bool {
         let (sessions, closes) = (&mut self.sessions[id], i64::from(self.in_source_order));
-        let is_only = sessions.len() == 1;
+        if sessions.len() != 1 {
+            return false;
+        }
         let fits = |it: &&mut Session| (it.start..it.end).contains(&time) && watermark < time;
-        let Some(session) = sessions.front_mut().filter(|_| is_only).filter(fits) else {
+        let Some(session) = sessions.front_mut().filter(fits) else {
             return false;
         };
         session.end = session.end.max(time + self.gap);
@@ -328,11 +330,10 @@ impl Operator for SessionAggregate {
     }
 
     fn timer(&self) -> Option<i64> {
-        let closing = self
-            .sessions
-            .next_timer(DUE)
-            .filter(|_| self.windowing.domain == Domain::Processing)
-            .map(|time| time + 1);
+        let closing = match self.windowing.domain {
+            Domain::Processing => self.sessions.next_timer(DUE).map(|time| time + 1),
+            Domain::Event => None,
+        };
         closing.into_iter().chain(self.early.as_ref().map(|(due, _)| *due)).min()
     }
 

@@ -259,7 +259,10 @@ impl Operator for WindowAggregate {
     }
 
     fn timer(&self) -> Option<i64> {
-        let first = self.first_end().filter(|_| self.windowing.domain == Domain::Processing);
+        let first = match self.windowing.domain {
+            Domain::Processing => self.first_end(),
+            Domain::Event => None,
+        };
         first
             .map(|end| self.windowing.windows.closes_at(end) + 1)
             .into_iter()
@@ -281,9 +284,10 @@ impl Container for WindowAggregate {
     fn bytes(&self) -> usize {
         let largest = self.in_memory().map(|(_, slice)| slice).max_by_key(|slice| slice.len());
         let groups: usize = self.in_memory().map(|(_, slice)| slice.len()).sum();
-        largest
-            .filter(|_| self.can_spill())
-            .map_or(0, |slice| slice.bytes() / slice.len().max(1) * groups)
+        match largest {
+            Some(slice) if self.can_spill() => slice.bytes() / slice.len().max(1) * groups,
+            _ => 0,
+        }
     }
 
     fn write_changes(&mut self) -> Result<()> {

@@ -129,9 +129,10 @@ impl TemporalJoin {
                 && batch.weight(next) > 0
                 && origin(next) == origin(row)
                 && keys.get(next) == keys.get(row);
-            let Some(key) = keys.get(row).filter(|_| batch.weight(row) > 0 || !is_replaced) else {
+            if is_replaced && batch.weight(row) <= 0 {
                 continue;
-            };
+            }
+            let Some(key) = keys.get(row) else { continue };
             let id = self.histories.touch(key, now);
             let versions = &mut self.histories[id].versions;
             // The deletion of an upsert stream may have no time, and then follows all that is known.

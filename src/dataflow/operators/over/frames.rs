@@ -121,8 +121,13 @@ impl Prefix {
         Prefix { rows: 0, peer_groups: 0, states }
     }
 
+    /// Those whose frames begin with the partition, which are all or none.
     fn aggregates(over: &Over) -> impl Iterator<Item = (&Aggregate, usize)> {
-        aggregates(over).filter(|_| over.frame.bounds[0].is_none())
+        let all = match over.frame.bounds[0] {
+            None => Some(aggregates(over)),
+            Some(_) => None,
+        };
+        all.into_iter().flatten()
     }
 
     /// Whether its size is known not to grow with its rows.

@@ -109,8 +109,9 @@ impl StreamingOver {
     ) -> Self {
         let keeps_stragglers =
             in_source_order && domain == Domain::Event && over.frame.bounds[0].is_some();
-        let start = over.frame.bounds[0].as_ref().filter(|_| over.forgets_keys());
-        let mut keys = Keyed::with_codec(Calls(over.clone()), over.ttl.filter(|_| start.is_none()));
+        let start = if over.forgets_keys() { over.frame.bounds[0].as_ref() } else { None };
+        let ttl = if start.is_none() { over.ttl } else { None };
+        let mut keys = Keyed::with_codec(Calls(over.clone()), ttl);
         keys.disk.timers[HOLD].is_needed = domain == Domain::Event;
         StreamingOver {
             range: start.map(|start| calendar::to_millis(-start.wide()).max(0)),
@@ -300,8 +301,10 @@ impl Operator for StreamingOver {
     }
 
     fn timer(&self) -> Option<i64> {
-        let forgetting =
-            self.keys.next_timer(FORGETTING).filter(|_| self.domain == Domain::Processing);
+        let forgetting = match self.domain {
+            Domain::Processing => self.keys.next_timer(FORGETTING),
+            Domain::Event => None,
+        };
         forgetting.map(|time| time.saturating_add(1)).or(self.keys.next_expiry())
     }
 }

@@ -158,7 +158,7 @@ impl TableOver {
     pub fn new(over: Over, node: &Node) -> Self {
         TableOver {
             partitions: Keyed::with_codec(Unindexed, over.ttl),
-            reach: Reach::of(&over).filter(|_| !over.is_final),
+            reach: if over.is_final { None } else { Reach::of(&over) },
             over,
             types: node.types(),
             changed: Vec::new(),
@@ -179,7 +179,9 @@ impl TableOver {
                 partition.entries.sort_by(|a, b| a.key.cmp(&b.key));
             }
             let is_large = partition.indexed.is_some() || partition.entries.len() > MOST_UNINDEXED;
-            if let Some(reach) = self.reach.as_ref().filter(|_| is_large) {
+            if let Some(reach) = self.reach.as_ref()
+                && is_large
+            {
                 let arrived = std::mem::take(&mut partition.entries);
                 let indexed = partition.indexed.get_or_insert_default();
                 indexed.apply(arrived, retractions, reach, &mut revision)?;

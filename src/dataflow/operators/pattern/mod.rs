@@ -269,7 +269,9 @@ impl Operator for MatchRecognize {
 
     fn push(&mut self, _: Side, mut batch: Batch, _: &Tick, _: &mut Vec<Batch>) -> Result<()> {
         let plan = &self.program.plan;
-        if let Some(marks) = batch.marks.as_ref().filter(|_| !plan.partition.is_empty()) {
+        if let Some(marks) = batch.marks.as_ref()
+            && !plan.partition.is_empty()
+        {
             self.steps.extend(marks.watermarks.chunk_by(|a, b| a == b).map(|same| same[0]));
         }
         if let Some(sorter) = &mut self.sorter {
@@ -322,7 +324,7 @@ impl Operator for MatchRecognize {
 
     fn timer(&self) -> Option<i64> {
         let is_by_clock = self.program.plan.domain == Some(Domain::Processing);
-        Some(self.searches.next_timer(DEADLINE).filter(|_| is_by_clock)? + 1)
+        if is_by_clock { Some(self.searches.next_timer(DEADLINE)? + 1) } else { None }
     }
 }
 

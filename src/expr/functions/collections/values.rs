@@ -79,7 +79,7 @@ fn row(site: Site) -> Result<Expr> {
 }
 
 fn item(site: Site) -> Result<Expr> {
-    let position = site.constant(1).filter(|_| site.ty(1).is_integer()).map(Value::int);
+    let position = if site.ty(1).is_integer() { site.constant(1).map(Value::int) } else { None };
     match site.ty(0) {
         DataType::Array(_) if position.is_some_and(|position| position < 1) => {
             Err(Error::sql("the elements of an array count from 1"))

@@ -97,9 +97,9 @@ pub(crate) const FUNCTIONS: &[Function] = &[
             site.takes(&[Text])?.writes(DataType::STRING, |a, out| {
                 let text = a.str(0);
                 let is_quoted = text.starts_with('"') && text.ends_with('"');
-                match Document::parse(text).filter(|_| is_quoted) {
-                    Some(string) => out.push_str(&string.root().text()),
-                    None => out.push_str(text),
+                match Document::parse(text) {
+                    Some(string) if is_quoted => out.push_str(&string.root().text()),
+                    _ => out.push_str(text),
                 }
             })
         },

@@ -112,8 +112,9 @@ pub(super) fn write_number(number: &str, out: &mut String) {
     let (mantissa, exponent) = magnitude.split_once(['e', 'E']).unwrap_or((magnitude, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let plain = mantissa.len() == magnitude.len() && !magnitude.starts_with("0.000000");
-    let Some(exponent) = exponent.parse::<i32>().ok().filter(|_| !plain) else {
-        return out.push_str(number);
+    let exponent = match exponent.parse::<i32>() {
+        Ok(exponent) if !plain => exponent,
+        _ => return out.push_str(number),
     };
     let all = [whole, fraction].concat();
     let digits = Some(all.trim_start_matches('0')).filter(|x| !x.is_empty()).unwrap_or("0");

@@ -59,12 +59,18 @@ impl JavaRegex {
     }
 
     fn engine(&mut self, text: &str) -> &mut Engine {
-        self.before_final_break.as_mut().filter(|_| ends_in_break(text)).unwrap_or(&mut self.usual)
+        match &mut self.before_final_break {
+            Some(exact) if ends_in_break(text) => exact,
+            _ => &mut self.usual,
+        }
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
-        let exact = self.before_final_break.as_ref().filter(|_| ends_in_break(text));
-        match exact.unwrap_or(&self.usual) {
+        let engine = match &self.before_final_break {
+            Some(exact) if ends_in_break(text) => exact,
+            _ => &self.usual,
+        };
+        match engine {
             Engine::Linear(regex, _) => Ok(regex.is_match(text)),
             Engine::Backtracking(regex) => regex.is_match(text).map_err(gave_up),
         }

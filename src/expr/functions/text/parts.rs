@@ -289,7 +289,10 @@ fn early_places(text: &[u8], byte: u8) -> u64 {
 
 #[inline(always)]
 fn piece<'a>(text: &'a str, separator: &str, index: i64) -> Option<&'a str> {
-    let index = usize::try_from(index).ok().filter(|_| !text.is_empty())?;
+    if text.is_empty() {
+        return None;
+    }
+    let index = usize::try_from(index).ok()?;
     match separator.as_bytes() {
         [] => text.split(char::is_whitespace).nth(index),
         [byte] => {

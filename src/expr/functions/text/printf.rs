@@ -48,7 +48,7 @@ fn printf(args: &[Value], types: &[DataType], zone: &Zone) -> Result<Option<Valu
                     taken += usize::from(specifier.argument.is_none());
                     index = specifier.argument.unwrap_or(taken);
                 }
-                let value = args.get(index).filter(|_| index > 0);
+                let value = if index > 0 { args.get(index) } else { None };
                 value.and_then(|value| specifier.convert(value, &types[index], zone))
             }
         };

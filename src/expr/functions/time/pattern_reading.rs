@@ -193,10 +193,10 @@ impl<'a> Reader<'a> {
     fn finish(self) -> Option<Reading> {
         let year = self.year.unwrap_or(1970);
         let date = Date::new(year, self.month.unwrap_or(1) as u32, self.day.unwrap_or(1) as u32)?;
-        let days = match self.day_of_year.filter(|_| self.day.is_none()) {
-            Some(day) => Some(Date { month: 1, ..date }.days() + day - 1)
+        let days = match self.day_of_year {
+            Some(day) if self.day.is_none() => Some(Date { month: 1, ..date }.days() + day - 1)
                 .filter(|&days| Date::from_days(days).year == year)?,
-            None => date.days(),
+            _ => date.days(),
         };
         let hour = self.hour + if self.half_day_hour && self.afternoon { 12 } else { 0 };
         // 24:00:00 is the end of the day.

@@ -192,9 +192,9 @@ fn zone_at(site: &Site, index: usize) -> Result<Prepared<Option<Zone>>> {
 fn read(pattern: &Pattern, text: &str) -> Option<Reading> {
     pattern.read(text).or_else(|| {
         let is_literal = !text.contains('T') && text.matches(':').count() != 1;
-        match parse::timestamp(text.trim()).filter(|_| is_literal)? {
-            Written::Wall(wall) => Some(Reading { wall, zone: None }),
-            Written::Instant(_) => None,
+        match parse::timestamp(text.trim())? {
+            Written::Wall(wall) if is_literal => Some(Reading { wall, zone: None }),
+            _ => None,
         }
     })
 }

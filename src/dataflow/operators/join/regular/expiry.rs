@@ -292,8 +292,11 @@ impl Expiry {
             last_hash = u64::MAX;
         }
         let mut hashes = Vec::new();
-        for arrangement in mortal.iter().filter(|_| self.by_key) {
-            last_hash = add_expired_on_disk(arrangement, next_hash..=last_hash, now, &mut hashes)?;
+        if self.by_key {
+            for arrangement in &mortal {
+                last_hash =
+                    add_expired_on_disk(arrangement, next_hash..=last_hash, now, &mut hashes)?;
+            }
         }
         for chunk in chunks() {
             add_expired(chunk.updates(), &(next_hash..=last_hash), now, &mut hashes);
