@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from . import _native
-from .values import array_of, column_of, rows_of
+from .values import array_of, column_of, rows_in, rows_of
 
 Body = Callable[..., Any]
 Decorator = Callable[[Body], "Function"]
@@ -19,15 +19,6 @@ Decorator = Callable[[Body], "Function"]
 @functools.cache
 def _arrow_type(sql_type: str) -> pa.DataType:
     return _native.Session().arrow_type(sql_type).field(0).type
-
-
-def _as_batch(column: pa.Array) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([column], schema=_schema_of(column.type))
-
-
-@functools.cache
-def _schema_of(arrow_type: pa.DataType) -> pa.Schema:
-    return pa.schema({"result": arrow_type})
 
 
 class Function:
@@ -51,30 +42,30 @@ class Function:
 class Scalar(Function):
     kind = "scalar"
 
-    def compute(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def compute(self, columns: list[pa.Array], length: int) -> pa.Array:
         if self.on_batches:
-            values = self.body(*batch.columns)
+            values = self.body(*columns)
         else:
-            values = [self.body(*row) for row in rows_of(batch)]
-        return _as_batch(column_of(values, _arrow_type(self.result)))
+            values = [self.body(*row) for row in rows_in(columns, length)]
+        return column_of(values, _arrow_type(self.result))
 
 
 class Table(Function):
     kind = "table"
 
-    def compute(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def compute(self, columns: list[pa.Array], length: int) -> pa.Array:
         lists = _arrow_type(f"ARRAY<ROW({self.result})>")
         if self.on_batches:
-            return _as_batch(column_of(self.body(*batch.columns), lists))
+            return column_of(self.body(*columns), lists)
         is_bare = lists.value_type.num_fields == 1
         results: list[list[Any]] = []
-        for arguments in rows_of(batch):
+        for arguments in rows_in(columns, length):
             rows = self.body(*arguments)
             if isinstance(rows, str | bytes):
                 raise TypeError(f"expected rows, not {rows!r}")
             rows = [] if rows is None else rows
             results.append([(it,) if is_bare and not isinstance(it, tuple) else it for it in rows])
-        return _as_batch(array_of(results, lists))
+        return array_of(results, lists)
 
 
 class Aggregate(Function):
@@ -99,8 +90,8 @@ class Aggregate(Function):
         _Pickler(saved, self.body).dump(state)
         return saved.getvalue()
 
-    def value(self, state: bytes) -> pa.RecordBatch:
-        return _as_batch(array_of([self._restore(state).result()], _arrow_type(self.result)))
+    def value(self, state: bytes) -> pa.Array:
+        return array_of([self._restore(state).result()], _arrow_type(self.result))
 
     def _restore(self, saved: bytes) -> Any:
         return _Unpickler(io.BytesIO(saved), self.body).load()

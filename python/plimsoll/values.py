@@ -13,9 +13,13 @@ _DECIMALS = decimal.Context(prec=80, rounding=decimal.ROUND_HALF_UP)
 
 
 def rows_of(batch: pa.RecordBatch | pa.Table) -> list[Row]:
-    if batch.num_columns == 0:
-        return [()] * int(batch.num_rows)
-    return list(zip(*(_values_of(column) for column in batch.columns)))
+    return rows_in(batch.columns, batch.num_rows)
+
+
+def rows_in(columns: list[pa.Array], length: int) -> list[Row]:
+    if not columns:
+        return [()] * length
+    return list(zip(*(_values_of(column) for column in columns)))
 
 
 def _values_of(column: pa.Array) -> Any:

@@ -1,7 +1,7 @@
 //! Functions written in Python. `plimsoll/functions.py` has made each into one on Arrow batches.
 
 use arrow_pyarrow::PyArrowType;
-use plimsoll::arrow_array::{ArrayRef, RecordBatch};
+use plimsoll::arrow_array::{ArrayRef, RecordBatch, make_array};
 use plimsoll::{BatchAggregate, BoxError, Function, Session};
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
@@ -33,7 +33,9 @@ pub fn convert(function: &Bound<'_, PyAny>) -> PyResult<Function> {
         ));
     }
     let compute = move |rows: &RecordBatch| {
-        with_gil(|py| array_of(body.bind(py), "compute", (PyArrowType(rows.clone()),)))
+        // Bare arrays cross in a fraction of the time that a batch takes.
+        let columns = Vec::from_iter(rows.columns().iter().map(|it| PyArrowType(it.to_data())));
+        with_gil(|py| array_of(body.bind(py), "compute", (columns, rows.num_rows())))
     };
     let converted = match &*text("kind")? {
         "table" => Function::table_on_batches(&parameters, &result, compute),
@@ -63,14 +65,14 @@ fn with_gil<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, BoxErr
     outcome
 }
 
-/// Calls a method that gives a batch of one column.
+/// Calls a method that gives an array.
 fn array_of<'py>(
     body: &Bound<'py, PyAny>,
     method: &str,
     arguments: impl PyCallArgs<'py>,
 ) -> PyResult<ArrayRef> {
-    let PyArrowType::<RecordBatch>(batch) = body.call_method1(method, arguments)?.extract()?;
-    Ok(batch.column(0).clone())
+    let PyArrowType(data) = body.call_method1(method, arguments)?.extract()?;
+    Ok(make_array(data))
 }
 
 struct Aggregate {
