@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow_buffer::ScalarBuffer;
 use differential_dataflow::AsCollection;
 use timely::dataflow::Scope;
 use timely::dataflow::channels::pushers::Output;
@@ -53,6 +54,8 @@ pub(super) struct Source {
     last_backlog: Option<Instant>,
     /// The chunks that wait for those before them, in order.
     decoded: Vec<Waiting>,
+    /// The marks of rows without watermarks, of which each such batch borrows a part.
+    no_watermarks: ScalarBuffer<i64>,
 }
 
 struct Waiting {
@@ -99,6 +102,7 @@ impl Source {
             is_reading: true,
             last_backlog: None,
             decoded: Vec::new(),
+            no_watermarks: Vec::new().into(),
         }));
         let own = Rc::clone(&source);
         builder.build(move |capabilities| {
@@ -326,7 +330,10 @@ impl Source {
         });
         if batch.marks.is_none() && self.job.shared.traced.contains(&self.job.feed.scans[scan].id())
         {
-            let watermarks = vec![NO_WATERMARK; batch.len].into();
+            if self.no_watermarks.len() < batch.len {
+                self.no_watermarks = vec![NO_WATERMARK; batch.len].into();
+            }
+            let watermarks = self.no_watermarks.slice(0, batch.len);
             batch.marks = Some(Marks { watermarks, origins: origins(batch.len) });
         }
         if let Some(rejects) = &self.job.rejects {
