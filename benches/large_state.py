@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,27 +36,40 @@ class Run:
     checksum: str
 
 
-def numbers(name: str, rows: int, keys: int, rate: int = 10**9, salt: int = 0) -> str:
-    """A table of `n`, which counts up, and `k`, which is a scramble of that into so many keys."""
-    key = f"((n + {salt}) * n % 2147483647 * 48271 + n) % {keys}"
-    return f"""CREATE TABLE {name} (n BIGINT, k AS {key})
-        WITH ('connector' = 'datagen', 'rows-per-second' = '{rate}',
-          'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '{rows}');"""
+def key_column(keys: int, salt: int = 0) -> str:
+    """A scramble of `n` into so many keys."""
+    return f"k AS ((n + {salt}) * n % 2147483647 * 48271 + n) % {keys}"
 
 
-def group_by(scale: float) -> str:
+def counting(rows: int, rate: int = 10**9) -> str:
+    """The options of a table whose `n` counts up."""
+    return f"""'connector' = 'datagen', 'rows-per-second' = '{rate}',
+        'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '{rows}'"""
+
+
+def numbers(name: str, keys: int, options: str, salt: int = 0) -> str:
+    return f"CREATE TABLE {name} (n BIGINT, {key_column(keys, salt)}) WITH ({options})"
+
+
+def group_by(scale: float, source: Callable[[int], str]) -> list[str]:
+    """The tables and the query. `source` gives the options of a table of so many numbers."""
     groups = round(GROUPS * scale)
-    return f"""{numbers("t", 3 * groups // 2, groups)}
-        SELECT COUNT(*), SUM(k % 1000 * c + s + m) FROM (
-          SELECT k, COUNT(*) AS c, SUM(n) AS s, MAX(n) AS m FROM t GROUP BY k)"""
+    query = """SELECT COUNT(*), SUM(k % 1000 * c + s + m) FROM (
+        SELECT k, COUNT(*) AS c, SUM(n) AS s, MAX(n) AS m FROM t GROUP BY k)"""
+    return [numbers("t", groups, source(3 * groups // 2)), query]
 
 
-def left_join(scale: float) -> str:
+def left_join(scale: float, source: Callable[[int], str]) -> list[str]:
     rows = round(JOINED_ROWS * scale)
     side = "(SELECT k, n, CONCAT('the row numbered ', CAST(n AS STRING)) AS name FROM {})"
-    return f"""{numbers("a", rows, rows)} {numbers("b", rows, rows, salt=7)}
+    query = f"""
         SELECT COUNT(*), COUNT(b.n), SUM(a.n + b.n), SUM(CHAR_LENGTH(a.name) * CHAR_LENGTH(b.name))
         FROM {side.format("a")} AS a LEFT JOIN {side.format("b")} AS b ON a.k = b.k"""
+    options = source(rows)
+    return [numbers("a", rows, options), numbers("b", rows, options, salt=7), query]
+
+
+ON_NUMBERS = {"group": group_by, "join": left_join}
 
 
 def run_sql(binary: Path, sql: str, flags: list[str]) -> Run:
@@ -82,7 +96,7 @@ def compare(args: argparse.Namespace, name: str) -> None:
     def run(flags: list[str]) -> Run:
         if name in NEXMARK:
             return run_nexmark(args.bin, name, round(NEXMARK[name] * args.scale), flags)
-        return run_sql(args.bin, (group_by if name == "group" else left_join)(args.scale), flags)
+        return run_sql(args.bin, ";".join(ON_NUMBERS[name](args.scale, counting)), flags)
 
     free, limited = run([]), run(LIMIT)
     cells = [free.seconds, free.megabytes, limited.seconds, limited.megabytes]
@@ -95,7 +109,7 @@ def restart(args: argparse.Namespace) -> None:
     groups = round(GROUPS * args.scale)
 
     def command(state: str, rate: int, seconds: int) -> list[str]:
-        sql = f"""{numbers("t", 2 * 10**9, groups, rate)}
+        sql = f"""{numbers("t", groups, counting(2 * 10**9, rate))};
             SELECT k, COUNT(*), MAX(n) FROM t GROUP BY k HAVING SUM(n) % 1000 = 0"""
         flags = ["--workers", str(WORKERS), "--state", state, "--for", f"{seconds}s"]
         return [str(args.bin), "run", "-q", *flags, "-e", sql]
@@ -117,7 +131,7 @@ def restart(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    everything = [*NEXMARK, "group", "join", "restart"]
+    everything = [*NEXMARK, *ON_NUMBERS, "restart"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"default: {', '.join(everything)}")
     parser.add_argument("--bin", type=Path, required=True, help="the plimsoll binary")

@@ -176,12 +176,15 @@ class FlinkTimer(slt.Flink):
         return self.ask(fields)
 
     def script(self, name: str) -> list[str]:
+        return self.into_blackhole(tables(name), select(name))
+
+    def into_blackhole(self, setup: list[str], query: str) -> list[str]:
         """The tables, a blackhole table with the query's column types, and the INSERT."""
-        types = self.request(setup=tables(name), describe=select(name))["types"]
+        types = self.request(setup=setup, describe=query)["types"]
         columns = ", ".join(f"c{i} {t}" for i, t in enumerate(types))
         columns = columns.replace("VARCHAR(2147483647)", "STRING")
         sink = f"CREATE TABLE blackhole ({columns}) WITH ('connector' = 'blackhole')"
-        return [*tables(name), sink, f"INSERT INTO blackhole\n{select(name)}"]
+        return [*setup, sink, f"INSERT INTO blackhole\n{query}"]
 
     def time(self, script: list[str], connector: str, tuning: str) -> Run:
         source = f"'{connector}', 'path' = '{self.folder}/"
