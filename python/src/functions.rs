@@ -33,7 +33,7 @@ pub fn convert(function: &Bound<'_, PyAny>) -> PyResult<Function> {
         ));
     }
     let compute = move |rows: &RecordBatch| {
-        // Bare arrays cross in a fraction of the time that a batch takes.
+        // A whole batch would cross as a stream, which takes more calls of pyarrow.
         let columns = Vec::from_iter(rows.columns().iter().map(|it| PyArrowType(it.to_data())));
         with_gil(|py| array_of(body.bind(py), "compute", (columns, rows.num_rows())))
     };
