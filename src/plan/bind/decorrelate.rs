@@ -169,6 +169,9 @@ impl Correlation<'_> {
     /// Runs the operator of `node` apart for each row of the domain, which its new `inputs` end with.
     fn rebuild(&self, node: &Plan, inputs: Vec<Plan>, domain: &Plan) -> Result<Plan> {
         let input = Arc::clone(&inputs[0]);
+        if let Operator::Aggregate(aggregation) = &node.op {
+            return Ok(self.rebuild_aggregate(node, aggregation, &input, domain));
+        }
         let (own, extra) = (node.inputs[0].width(), domain.width());
         let keys = own..own + extra;
         let values: Vec<_> = keys.clone().map(|column| input.column(column)).collect();
@@ -179,22 +182,6 @@ impl Correlation<'_> {
             Operator::Project(items) => {
                 items.extend(keys.map(|column| input.item(column)));
                 return Ok(Node::new(op, inputs, &node.span));
-            }
-            Operator::Aggregate(aggregation) => {
-                let groups = aggregation.keys.len();
-                let plan = self.for_each_value(aggregation, &input, domain, &node.span);
-                if groups > 0 {
-                    let results = groups + extra..plan.width();
-                    return Ok(
-                        plan.select((0..groups).chain(results).chain(groups..groups + extra))
-                    );
-                }
-                // Without GROUP BY there is a row even where the input has none.
-                let same =
-                    (0..extra).map(|i| domain.column(i).same_as(plan.column_after(domain, i)));
-                let all = domain.join(&plan, JoinKind::Left, Expr::and(same.collect()), self.span);
-                let results = padded_results(node, aggregation, &all);
-                return Ok(all.project([results, domain.items()].concat()));
             }
             Operator::Join(join) => {
                 let theirs = |i: usize| inputs[1].column_after(&input, node.inputs[1].width() + i);
@@ -237,6 +224,26 @@ impl Correlation<'_> {
         }
         Ok(Node::new(op, inputs, &node.span)
             .select((0..own).chain(keys.end..node.width() + extra).chain(keys)))
+    }
+
+    fn rebuild_aggregate(
+        &self,
+        node: &Node,
+        aggregation: &Aggregation,
+        input: &Plan,
+        domain: &Plan,
+    ) -> Plan {
+        let (groups, extra) = (aggregation.keys.len(), domain.width());
+        let plan = self.for_each_value(aggregation, input, domain, &node.span);
+        if groups > 0 {
+            let results = groups + extra..plan.width();
+            return plan.select((0..groups).chain(results).chain(groups..groups + extra));
+        }
+        // Without GROUP BY there is a row even where the input has none.
+        let same = (0..extra).map(|i| domain.column(i).same_as(plan.column_after(domain, i)));
+        let all = domain.join(&plan, JoinKind::Left, Expr::and(same.collect()), self.span);
+        let results = padded_results(node, aggregation, &all);
+        all.project([results, domain.items()].concat())
     }
 
     /// Aggregates apart for each row of the domain, whose columns end `input` and become further keys.

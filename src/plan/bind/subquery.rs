@@ -178,11 +178,22 @@ impl ExprBinder<'_, '_> {
             Ok(plan.column(plan.width() - 1))
         };
         let kind = if subquery.test == Test::Value { JoinKind::Left } else { JoinKind::Mark };
-        let mut value = add(kind, &|this, x, y| this.compare(&subquery, x, y))?;
-        if expr.nullable && kind == JoinKind::Mark {
+        let compares: Condition = &|this, x, y| this.compare(&subquery, x, y);
+        let is_unknown: Condition = &|this, x, y| Ok(this.compare(&subquery, x, y)?.null_test());
+        let may_be_unknown = expr.nullable && kind == JoinKind::Mark;
+        let operands = &expr.args[subquery.captured..];
+        // The join for unknown comparisons of several values keeps all its left rows, even once the subquery has ended.
+        // That is cheaper while they are insert-only, which after another mark join they are not.
+        let mut early_unknown = None;
+        if may_be_unknown && operands.len() > 1 && !self.binder.catalog.settings.plans_as_format_1 {
+            early_unknown = Some(add(kind, is_unknown)?);
+        }
+        let mut value = add(kind, compares)?;
+        if may_be_unknown {
             // Without a partner, the answer is unknown if a NULL might have been one.
-            let unknown = match &expr.args[subquery.captured..] {
-                [operand] => {
+            let unknown = match (early_unknown, operands) {
+                (Some(unknown), _) => unknown,
+                (None, [operand]) => {
                     let mut ways = Vec::new();
                     if subquery.plan.fields[0].nullable {
                         ways.push(add(kind, &|_, _, y| Ok(y[0].clone().null_test()))?);
@@ -192,7 +203,7 @@ impl ExprBinder<'_, '_> {
                     }
                     Expr::or(ways)
                 }
-                _ => add(kind, &|this, x, y| Ok(this.compare(&subquery, x, y)?.null_test()))?,
+                (None, _) => add(kind, is_unknown)?,
             };
             let branches =
                 vec![(value, Expr::boolean(true)), (unknown, Expr::null(DataType::Boolean))];

@@ -34,8 +34,10 @@ pub(super) fn match_by_pattern(join: &RegularJoin) -> Option<Plan> {
         }
     };
     let mut keys: Vec<_> = narrowed.keys.iter().map(|key| key.renumber(shift)).collect();
-    let left_keys = [left.values, left.own_pattern, left.other_pattern].concat();
-    let right_keys = [right.values, right.other_pattern, right.own_pattern].concat();
+    // The right row's pattern need not be a key. A right row that is masked by a left row's own pattern has NULLs just
+    // where one of the two has. If the masked values are the same too, the rows are equal everywhere else.
+    let left_keys = [left.values, left.own_pattern].concat();
+    let right_keys = [right.values, right.other_pattern].concat();
     for (own, other) in left_keys.into_iter().zip(right_keys) {
         keys.push(own.same_as(other.renumber(|column| column + left.rows.width())));
     }
