@@ -5,6 +5,7 @@
 
 mod chunk;
 mod index;
+mod merge;
 mod runs;
 mod shared;
 mod sort;

@@ -1,6 +1,7 @@
 //! A trace that operators of our own write and read, a turn at a time.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::ops::RangeInclusive;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,6 +14,7 @@ use timely::progress::frontier::AntichainRef;
 use timely::progress::{Antichain, Stamp};
 
 use super::chunk::{CHUNK_ROWS, Chunk, Storage};
+use super::merge::merge_runs;
 use super::updates::PerRow;
 use super::write::write_runs;
 use super::{Run, Runs, Updates, sort_into_run};
@@ -28,6 +30,11 @@ const RESTORED: u64 = 0;
 
 /// The runs that wait for a checkpoint outlive their merges, so they are written once they take this much memory.
 const MOST_UNWRITTEN_BYTES: usize = 48 << 20;
+
+/// Runs of insert-only rows wait to be [merged at once](merge_runs) before they go into the trace. A merge pays only by making
+/// searches faster. So the first number are merged if many keys are looked for in them, and otherwise only the second.
+const LEAST_MERGED: usize = 8;
+const MOST_RECENT: usize = 32;
 
 pub(in crate::dataflow) type Changes = Updates<u64, i64>;
 pub(in crate::dataflow) type CountedRuns = Runs<u64, i64>;
@@ -55,6 +62,8 @@ struct Shared {
 struct InMemory {
     trace: TraceAgent<Spine>,
     writer: TraceWriter<Spine>,
+    /// The runs of insert-only rows that are newer than all in the trace.
+    recent: Vec<Recent>,
     /// What the weights add up to.
     rows: i64,
     /// How many updates beyond `rows` the last compaction left.
@@ -63,6 +72,11 @@ struct InMemory {
     is_compacting: Arc<AtomicBool>,
     /// The runs that have been added since the disk last had all. None if it has none of the trace.
     unwritten: Option<Unwritten>,
+}
+
+struct Recent {
+    write: u64,
+    run: Run<u64, i64>,
 }
 
 #[derive(Default)]
@@ -83,24 +97,58 @@ impl InMemory {
             if wants_merges.load(Relaxed) { Some(updates()) } else { None }
         }));
         let (trace, writer) = TraceAgent::new(spine, operator, None);
-        InMemory { trace, writer, rows: 0, uncancelled: 0, is_compacting, unwritten: None }
+        InMemory {
+            trace,
+            writer,
+            recent: Vec::new(),
+            rows: 0,
+            uncancelled: 0,
+            is_compacting,
+            unwritten: None,
+        }
     }
 
     fn write(&mut self, number: u64, run: Option<Run<u64, i64>>) {
-        for chunk in run.iter().flat_map(|run| &run.chunks) {
+        let Some(run) = run else { return };
+        for chunk in &run.chunks {
             self.rows += match &chunk.updates().weights {
                 PerRow::Same(weight) => weight * chunk.updates().len() as i64,
                 PerRow::Each(weights) => weights.iter().sum(),
             };
         }
-        if let (Some(unwritten), Some(run)) = (&mut self.unwritten, &run) {
-            unwritten.bytes += run_bytes(run);
-            unwritten.runs.push(Rc::clone(run));
+        if let Some(unwritten) = &mut self.unwritten {
+            unwritten.bytes += run_bytes(&run);
+            unwritten.runs.push(Rc::clone(&run));
         }
-        let [lower, upper, since] = [number, number + 1, number + 1].map(Antichain::from_elem);
+        // Where rows are retracted, each row that is read is looked for in all runs, so those had better be few.
+        if run.chunks[0].updates().row_hashes.is_some() {
+            self.add_to_trace(number..=number, run);
+        } else {
+            self.recent.push(Recent { write: number, run });
+        }
+    }
+
+    fn add_to_trace(&mut self, writes: RangeInclusive<u64>, run: Run<u64, i64>) {
+        let (first, last) = writes.into_inner();
+        let [lower, upper, since] = [first, last + 1, last + 1].map(Antichain::from_elem);
         self.writer.seal(lower.clone());
-        let span = Span::new(Description::new(lower, upper, since), run);
-        self.writer.insert(span, Stamp::from_elem(number));
+        let span = Span::new(Description::new(lower, upper, since), Some(run));
+        self.writer.insert(span, Stamp::from_elem(first));
+    }
+
+    /// Merges the recent runs of the writes before this one into the trace, if that is due before so many keys are looked for.
+    fn merge_recent(&mut self, write: u64, keys: usize) {
+        let count = self.recent.partition_point(|recent| recent.write < write);
+        let rows: usize = self.recent[..count].iter().map(|recent| run_length(&recent.run)).sum();
+        // As many keys as half a run has rows take about an eighth of the time of the merge.
+        let is_much_searched = 2 * keys * count >= rows;
+        let is_due = count >= MOST_RECENT || count >= LEAST_MERGED && is_much_searched;
+        if !is_due {
+            return;
+        }
+        let writes = self.recent[0].write..=self.recent[count - 1].write;
+        let runs = self.recent.drain(..count).map(|recent| recent.run).collect();
+        self.add_to_trace(writes, merge_runs(runs));
     }
 
     /// The runs of the writes before this one.
@@ -111,7 +159,22 @@ impl InMemory {
                 runs.extend(span.inner.clone());
             }
         });
+        for recent in self.recent.iter().take_while(|recent| recent.write < write) {
+            runs.push(Rc::clone(&recent.run));
+        }
         runs
+    }
+
+    /// The run of a write that has not been merged.
+    fn run_of(&self, write: u64) -> Option<Run<u64, i64>> {
+        let mut found = None;
+        self.trace.map_spans(|span| {
+            if span.lower().elements() == [write] {
+                found = span.inner.clone();
+            }
+        });
+        let recent = self.recent.iter().find(|recent| recent.write == write);
+        found.or(recent.map(|recent| Rc::clone(&recent.run)))
     }
 
     /// A spine merges as rows are added, so on its own it would keep a table that has shrunk for ever.
@@ -131,6 +194,13 @@ impl InMemory {
         }
         self.is_compacting.store(false, Relaxed);
         self.uncancelled = updates(self).saturating_sub(rows);
+    }
+}
+
+impl Shared {
+    fn next_write_of_slowest(&self) -> u64 {
+        let readers = self.readers.iter().filter_map(Weak::upgrade);
+        readers.map(|next_write| next_write.get()).min().expect("the caller is a reader")
     }
 }
 
@@ -177,19 +247,21 @@ impl Arrangement {
             shared.memory.write(number, sort_into_run(&changes(), Storage::Kept));
             shared.next_write = number + 1;
         }
-        let mut written = None;
-        shared.memory.trace.map_spans(|span| {
-            if span.lower().elements() == [number] {
-                written = span.inner.clone();
-            }
-        });
+        let written = shared.memory.run_of(number);
         self.next_write.set(number + 1);
-        let readers = shared.readers.iter().filter_map(Weak::upgrade);
-        let slowest = [readers.map(|next_write| next_write.get()).min().unwrap_or(number + 1)];
+        let slowest = [shared.next_write_of_slowest()];
         shared.memory.trace.set_logical_compaction(AntichainRef::new(&slowest));
         shared.memory.trace.set_physical_compaction(AntichainRef::new(&slowest));
         shared.memory.compact_if_wasteful();
         written
+    }
+
+    /// Does the merges that are due before so many keys are looked for. It is best called while nobody holds
+    /// [runs](Self::runs), which it then frees as it goes.
+    pub fn prepare_search(&mut self, keys: usize) {
+        let shared = &mut *self.shared.borrow_mut();
+        let slowest = shared.next_write_of_slowest();
+        shared.memory.merge_recent(slowest, keys);
     }
 
     /// Adds the rows of a checkpoint. Each reader has saved all of them or, if it needed them no
@@ -282,17 +354,40 @@ mod tests {
 
     #[test]
     fn a_reader_that_lags_finds_each_write_of_the_other() {
-        let mut ahead = Arrangement::new(ColdRows::new(vec![DataType::BigInt], true, None));
-        let mut behind = ahead.clone();
-        for write in 0..20 {
-            ahead.write(|| changes(10 * write..10 * (write + 1), 1));
+        for retracts in [true, false] {
+            let mut ahead = Arrangement::new(ColdRows::new(vec![DataType::BigInt], retracts, None));
+            let mut behind = ahead.clone();
+            for write in 0..20 {
+                let mut changes = changes(10 * write..10 * (write + 1), 1);
+                if !retracts {
+                    changes[0].row_hashes = None;
+                }
+                ahead.prepare_search(100);
+                ahead.write(|| changes);
+            }
+            for write in 0..20 {
+                behind.prepare_search(100);
+                assert_eq!(updates(&behind), 10 * write);
+                let run = behind.write(|| panic!("the rows are sorted a second time")).unwrap();
+                assert_eq!(run.chunks[0].updates().len(), 10);
+            }
+            assert!(behind.runs().0.len() < 10);
         }
-        for write in 0..20 {
-            assert_eq!(updates(&behind), 10 * write);
-            let run = behind.write(|| panic!("the rows are sorted a second time")).unwrap();
-            assert_eq!(run.chunks[0].updates().len(), 10);
+    }
+
+    #[test]
+    fn runs_that_nobody_searches_are_merged_late() {
+        let mut arrangement = Arrangement::new(ColdRows::new(vec![DataType::BigInt], false, None));
+        let mut most_runs = 0;
+        for write in 0..100 {
+            let mut changes = changes(10 * write..10 * (write + 1), 1);
+            changes[0].row_hashes = None;
+            arrangement.prepare_search(0);
+            arrangement.write(|| changes);
+            most_runs = most_runs.max(arrangement.runs().0.len());
         }
-        assert!(behind.runs().0.len() < 10);
+        assert!((MOST_RECENT..MOST_RECENT + 4).contains(&most_runs), "{most_runs}");
+        assert_eq!(updates(&arrangement), 1000);
     }
 
     #[test]

@@ -10,14 +10,14 @@ use super::updates::{Pick, Selection, Updates, Weight};
 const SMALL_BUCKET: u32 = 16;
 
 #[derive(Clone, Copy, Default)]
-struct Entry {
+pub(super) struct Entry {
     hash: u64,
     part: u32,
     row: u32,
 }
 
 impl Entry {
-    fn pick(self) -> Pick {
+    pub fn pick(self) -> Pick {
         (self.part as usize, self.row as usize)
     }
 }
@@ -46,7 +46,8 @@ pub(in crate::dataflow) fn sort_into_chunks<T: UpdateTime, W: Weight>(
     };
     let weight = |entry: &Entry| parts[entry.part as usize].weights.get(entry.row as usize);
 
-    let mut entries = by_key_hash(parts);
+    let hashes: Vec<_> = parts.iter().map(|part| &part.key_hashes[..]).collect();
+    let mut entries = by_key_hash(&hashes);
     if adds_up {
         for same_key in entries.chunk_by_mut(|a, b| a.hash == b.hash) {
             if same_key.len() > 1 {
@@ -81,10 +82,10 @@ pub(in crate::dataflow) fn sort_into_chunks<T: UpdateTime, W: Weight>(
 /// Every row, in the order of its key's hash and then of arrival.
 ///
 /// Hashes are spread evenly, so dealing them into as many buckets as there are rows leaves little to sort.
-fn by_key_hash<T, W>(parts: &[Updates<T, W>]) -> Vec<Entry> {
-    let hashes = || parts.iter().flat_map(|part| &part.key_hashes).copied();
+pub(super) fn by_key_hash(parts: &[&[u64]]) -> Vec<Entry> {
+    let hashes = || parts.iter().flat_map(|part| part.iter().copied());
     let (Some(least), Some(greatest)) = (hashes().min(), hashes().max()) else { return Vec::new() };
-    let rows: usize = parts.iter().map(|part| part.key_hashes.len()).sum();
+    let rows: usize = parts.iter().map(|part| part.len()).sum();
     let range = greatest - least;
     let shift = (u64::BITS - range.leading_zeros()).saturating_sub(rows.ilog2() + 1);
     let bucket_of = |hash: u64| ((hash - least) >> shift) as usize;
@@ -102,8 +103,8 @@ fn by_key_hash<T, W>(parts: &[Updates<T, W>]) -> Vec<Entry> {
         start += size;
     }
     let mut entries = vec![Entry::default(); rows];
-    for (updates, part) in parts.iter().zip(0..) {
-        for (&hash, row) in updates.key_hashes.iter().zip(0..) {
+    for (hashes, part) in parts.iter().zip(0..) {
+        for (&hash, row) in hashes.iter().zip(0..) {
             let border = &mut borders[bucket_of(hash)];
             entries[*border as usize] = Entry { hash, part, row };
             *border += 1;

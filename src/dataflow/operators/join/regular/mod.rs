@@ -124,6 +124,12 @@ impl Operator for RegularJoin {
 
     fn end_turn(&mut self, tick: &Tick) -> Result<()> {
         assert!(self.delta.is_none(), "a turn begins once the last is through");
+        for side in Side::BOTH {
+            let keys = self.inputs[side.other()].arrived.iter().map(|batch| batch.len).sum();
+            if let Some(arrangement) = &mut self.inputs[side].arrangement {
+                arrangement.prepare_search(keys);
+            }
+        }
         let renewed = self.apply_ttl(tick.now)?;
         let expires_singly = self.expiry.as_ref().is_some_and(|expiry| !expiry.by_key);
         let [left, right] =
