@@ -92,7 +92,10 @@ fn stamp(node: &Node, batch: Batch, time: u64, delay: i64) -> Result<Batch> {
     super::operators::stateless::times(&batch.columns[event_time.column])?;
     let watermarks = vec![watermark(time, delay); batch.len];
     Ok(Batch {
-        marks: Some(Marks { watermarks: watermarks.into(), origins: vec![0; batch.len].into() }),
+        marks: Some(Marks {
+            watermarks: watermarks.into(),
+            origins: std::iter::repeat_n(0, batch.len).collect(),
+        }),
         ..batch
     })
 }

@@ -227,7 +227,7 @@ impl RowGuard {
             return Ok(());
         }
         let origin = match &batch.marks {
-            Some(marks) if self.trusts_origins => Some(Origin(marks.origins[row])),
+            Some(marks) if self.trusts_origins => Some(Origin(marks.origins.get(row))),
             _ => None,
         };
         let shown: Vec<_> =

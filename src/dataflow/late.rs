@@ -51,7 +51,7 @@ impl LateRows {
         deadline: i64,
         dropped: bool,
     ) {
-        let origin = Origin(batch.marks.as_ref().map_or(0, |marks| marks.origins[row]));
+        let origin = Origin(batch.marks.as_ref().map_or(0, |marks| marks.origins.get(row)));
         let late = LateRow { origin, time, watermark: batch.watermark(row) };
         let mut account = self.account();
         *if dropped { &mut account.dropped } else { &mut account.partly } += 1;

@@ -72,7 +72,7 @@ pub(crate) fn unpack<'a>(
 pub(super) type Beside = (i64, Option<(i64, i64)>);
 
 pub(super) fn beside_row(batch: &Batch, row: usize) -> Beside {
-    (batch.weight(row), batch.marks.as_ref().map(|it| (it.watermarks[row], it.origins[row])))
+    (batch.weight(row), batch.marks.as_ref().map(|it| (it.watermarks[row], it.origins.get(row))))
 }
 
 /// Gives rows their weights and marks again.

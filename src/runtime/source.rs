@@ -29,7 +29,7 @@ use crate::dataflow::{
 use crate::error::Error;
 use crate::formats::line_of;
 use crate::plan::NodeId;
-use crate::types::{Batch, Marks, NO_WATERMARK, Origin};
+use crate::types::{Batch, Marks, NO_WATERMARK, Origin, Origins};
 
 /// A smaller step of a watermark is not worth naming as the cause of late rows.
 const LEAST_JUMP: i64 = 60_000;
@@ -298,11 +298,9 @@ impl Source {
         let Waiting { number, scan, partition, mut batch, row_lines, watermarks, rejected, text } =
             waiting;
         let line = |row: usize| start.line + u64::from(line_of(row_lines.as_deref(), row));
-        let origin = move |line: u64| Origin::new(partition, line).0;
-        // Without the test in the loop, the usual case is done with vector instructions.
         let origins = |rows: usize| match &row_lines {
-            Some(_) => (0..rows).map(line).map(origin).collect(),
-            None => (line(0)..line(0) + rows as u64).map(origin).collect(),
+            Some(_) => (0..rows).map(|row| Origin::new(partition, line(row)).0).collect(),
+            None => Origins::From(Origin::new(partition, line(0))),
         };
         batch.marks = watermarks.map(|(mut watermarks, last)| {
             watermarks

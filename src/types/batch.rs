@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use arrow_array::UInt32Array;
 use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
-use super::{Column, ColumnBuilder, DataType, Rows, Value};
+use super::{Column, ColumnBuilder, DataType, Origins, Rows, Value};
 
 /// The watermark before any row has made one.
 pub(crate) const NO_WATERMARK: i64 = i64::MIN;
@@ -27,8 +27,7 @@ pub(crate) struct Batch {
 pub(crate) struct Marks {
     /// The watermark that the earlier rows of the same partition had made.
     pub watermarks: ScalarBuffer<i64>,
-    /// Each an [`Origin`].
-    pub origins: ScalarBuffer<i64>,
+    pub origins: Origins,
 }
 
 impl Marks {
@@ -45,27 +44,6 @@ impl Marks {
         let marks = made.ints().iter().enumerate().map(step).collect();
         *watermark = current;
         marks
-    }
-}
-
-/// Where a row came from: a partition, numbered across the job, and a line of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Origin(pub i64);
-
-impl Origin {
-    const LINE_BITS: u32 = 40;
-    pub const MAX_PARTITION: usize = (1 << (63 - Self::LINE_BITS)) - 1;
-
-    pub fn new(partition: usize, line: u64) -> Self {
-        Origin((partition as i64) << Self::LINE_BITS | (line % (1 << Self::LINE_BITS)) as i64)
-    }
-
-    pub fn partition(self) -> usize {
-        (self.0 >> Self::LINE_BITS) as usize
-    }
-
-    pub fn line(self) -> u64 {
-        self.0 as u64 % (1 << Self::LINE_BITS)
     }
 }
 
@@ -186,6 +164,7 @@ impl Batch {
         len: usize,
         column: impl Fn(&Column) -> Column,
         hidden: impl Fn(&ScalarBuffer<i64>) -> ScalarBuffer<i64>,
+        origins: impl Fn(&Origins) -> Origins,
     ) -> Batch {
         Batch {
             columns: self.columns.iter().map(column).collect(),
@@ -193,7 +172,7 @@ impl Batch {
             weights: self.weights.as_ref().map(&hidden),
             marks: self.marks.as_ref().map(|marks| Marks {
                 watermarks: hidden(&marks.watermarks),
-                origins: hidden(&marks.origins),
+                origins: origins(&marks.origins),
             }),
         }
     }
@@ -207,6 +186,7 @@ impl Batch {
             rows.len(),
             |column| column.take_array(&array),
             |hidden| rows.iter().map(|&row| hidden[row as usize]).collect(),
+            |origins| origins.take(rows),
         )
     }
 
@@ -218,7 +198,12 @@ impl Batch {
     }
 
     pub fn slice(&self, start: usize, len: usize) -> Batch {
-        self.rebuild(len, |column| column.slice(start, len), |hidden| hidden.slice(start, len))
+        self.rebuild(
+            len,
+            |column| column.slice(start, len),
+            |hidden| hidden.slice(start, len),
+            |origins| origins.slice(start, len),
+        )
     }
 
     /// Joins batches with the same columns. Of no batches it makes an empty one without columns.
@@ -228,11 +213,12 @@ impl Batch {
             Column::concat(&parts.iter().map(|part| &part.columns[index]).collect::<Vec<_>>())
         };
         let len = parts.iter().map(|part| part.len).sum();
-        let hidden = |of: fn(&Batch) -> Option<&ScalarBuffer<i64>>, absent: i64| {
-            parts.iter().any(|part| of(part).is_some()).then(|| {
+        let hidden = |of: fn(&Batch) -> Option<ScalarBuffer<i64>>, absent: i64| {
+            let listed: Vec<_> = parts.iter().map(of).collect();
+            listed.iter().any(Option::is_some).then(|| {
                 let mut all = Vec::with_capacity(len);
-                for part in parts {
-                    match of(part) {
+                for (part, values) in parts.iter().zip(&listed) {
+                    match values {
                         Some(values) => all.extend_from_slice(values),
                         None => all.resize(all.len() + part.len, absent),
                     }
@@ -240,15 +226,15 @@ impl Batch {
                 ScalarBuffer::from(all)
             })
         };
-        let watermarks = hidden(|part| Some(&part.marks.as_ref()?.watermarks), NO_WATERMARK);
-        let origins = hidden(|part| Some(&part.marks.as_ref()?.origins), 0);
+        let watermarks = hidden(|part| Some(part.marks.as_ref()?.watermarks.clone()), NO_WATERMARK);
+        let origins = hidden(|part| Some(part.marks.as_ref()?.origins.listed(part.len)), 0);
         Batch {
             columns: (0..first.columns.len()).map(column).collect(),
             len,
-            weights: hidden(|part| part.weights.as_ref(), 1),
+            weights: hidden(|part| part.weights.clone(), 1),
             marks: watermarks
                 .zip(origins)
-                .map(|(watermarks, origins)| Marks { watermarks, origins }),
+                .map(|(watermarks, origins)| Marks { watermarks, origins: Origins::Each(origins) }),
         }
     }
 

@@ -28,7 +28,7 @@ impl ToChangelog {
 
 /// A retraction and the insertion after it are an update if one record has caused both.
 fn by_origin(changes: &Batch) -> Changelog {
-    let origin = |row: usize| changes.marks.as_ref().map(|marks| marks.origins[row]);
+    let origin = |row: usize| changes.marks.as_ref().map(|marks| marks.origins.get(row));
     let is_update = |old: usize| {
         let new = old + 1;
         new < changes.len

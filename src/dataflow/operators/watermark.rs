@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::expr::Expr;
 use crate::plan::Side;
 use crate::sync::lock;
-use crate::types::{Batch, Marks, NO_WATERMARK, Origin};
+use crate::types::{Batch, Marks, NO_WATERMARK, Origin, Origins};
 
 pub(in crate::dataflow) struct ApplyWatermark {
     expr: Expr,
@@ -52,8 +52,7 @@ impl Operator for ApplyWatermark {
                 lock(&self.disbelieved).add(self.rows + row as u64, proposed);
             }
         }
-        let origins =
-            (self.rows..).take(batch.len).map(|row| Origin::new(self.partition, row).0).collect();
+        let origins = Origins::From(Origin::new(self.partition, self.rows));
         self.rows += batch.len as u64;
         out.push(Batch { marks: Some(Marks { watermarks: watermarks.into(), origins }), ..batch });
         Ok(())

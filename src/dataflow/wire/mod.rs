@@ -7,7 +7,7 @@
 mod raw;
 
 use crate::error::{Error, Result};
-use crate::types::{Batch, Column, ColumnBuilder, Data, DataType, Marks, Rows};
+use crate::types::{Batch, Column, ColumnBuilder, Data, DataType, Marks, Origins, Rows};
 
 const HAS_WEIGHTS: u8 = 1;
 const HAS_MARKS: u8 = 2;
@@ -36,8 +36,13 @@ pub(crate) fn encode(batch: &Batch, trusts: bool) -> Vec<u8> {
         true => raw::encode(numbers, out),
         false => out.extend(numbers.iter().flat_map(|number| number.to_le_bytes())),
     };
-    let marks = batch.marks.iter().flat_map(|marks| [&marks.watermarks, &marks.origins]);
-    batch.weights.iter().chain(marks).for_each(|hidden| numbers(hidden, &mut out));
+    if let Some(weights) = &batch.weights {
+        numbers(weights, &mut out);
+    }
+    if let Some(marks) = &batch.marks {
+        numbers(&marks.watermarks, &mut out);
+        numbers(&marks.origins.listed(batch.len), &mut out);
+    }
     for column in &batch.columns {
         out.push(if is_flat(column) { NUMBERS } else { PACKED });
         match is_flat(column) {
@@ -76,7 +81,7 @@ fn read(mut bytes: &[u8], types: &[DataType], trusts: bool) -> Option<Batch> {
     }
     if flags & HAS_MARKS != 0 {
         let (watermarks, origins) = (numbers(&mut bytes)?.into(), numbers(&mut bytes)?.into());
-        batch.marks = Some(Marks { watermarks, origins });
+        batch.marks = Some(Marks { watermarks, origins: Origins::Each(origins) });
     }
     for ty in types {
         batch.columns.push(match *bytes.split_off_first()? {

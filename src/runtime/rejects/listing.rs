@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
 
+use arrow_buffer::ScalarBuffer;
+
 use super::row::Rejected;
 use crate::connectors::{RawRecord, RecordText};
 use crate::dataflow::{Culprit, FailedRow, LateRow};
@@ -45,6 +47,8 @@ pub(in crate::runtime) struct Kept {
 
 struct Recent {
     chunk: Kept,
+    /// Those of the rows of its batch.
+    origins: ScalarBuffer<i64>,
     /// The decoded rows that the chunk's batch lacks, in order.
     timeless: Vec<Timeless>,
     /// The rows of the batch that have been listed as late, each with the operator that dropped it.
@@ -68,10 +72,6 @@ struct Entry {
 }
 
 impl Recent {
-    fn origins(&self) -> &[i64] {
-        self.chunk.batch.marks.as_ref().map_or(&[], |marks| &marks.origins)
-    }
-
     fn record(&self, origin: Origin, nth: Nth) -> RawRecord {
         let find = || {
             let line = origin.line().checked_sub(self.chunk.first_line)?;
@@ -82,7 +82,7 @@ impl Recent {
 
     /// The record that gave the decoded row of this place.
     fn record_of_row(&self, origin: Origin, decoded: usize) -> RawRecord {
-        let on_earlier_lines = self.origins().partition_point(|&other| other < origin.0)
+        let on_earlier_lines = self.origins.partition_point(|&other| other < origin.0)
             + self.timeless.partition_point(|other| other.origin < origin);
         self.record(origin, Nth::Row(decoded.saturating_sub(on_earlier_lines)))
     }
@@ -96,8 +96,8 @@ impl Recent {
 
     /// None unless it has rows of this origin, and one record has given them all.
     fn only_record(&self, origin: Origin) -> Option<RawRecord> {
-        let start = self.origins().partition_point(|&other| other < origin.0);
-        let end = self.origins().partition_point(|&other| other <= origin.0);
+        let start = self.origins.partition_point(|&other| other < origin.0);
+        let end = self.origins.partition_point(|&other| other <= origin.0);
         if start == end {
             return None;
         }
@@ -109,8 +109,8 @@ impl Recent {
     /// The rows of the batch that `late` may be. There are several if a line holds several records.
     fn candidates(&self, late: &LateRow) -> std::ops::Range<usize> {
         let Some(marks) = &self.chunk.batch.marks else { return 0..0 };
-        let start = marks.origins.partition_point(|&origin| origin < late.origin.0);
-        let end = marks.origins.partition_point(|&origin| origin <= late.origin.0);
+        let start = self.origins.partition_point(|&origin| origin < late.origin.0);
+        let end = self.origins.partition_point(|&origin| origin <= late.origin.0);
         let watermarks = &marks.watermarks[start..end];
         let first = watermarks.partition_point(|&mark| mark < late.watermark);
         let last = watermarks.partition_point(|&mark| mark <= late.watermark);
@@ -131,7 +131,9 @@ impl Listing {
                 timeless.push(Timeless { origin: origin_of(*line), kept_before });
             }
         }
-        let recent = Recent { chunk, timeless, listed: HashSet::new() };
+        let origins = chunk.batch.marks.as_ref().map(|marks| marks.origins.listed(chunk.batch.len));
+        let origins = origins.unwrap_or_default();
+        let recent = Recent { chunk, origins, timeless, listed: HashSet::new() };
 
         let mut entries = Vec::new();
         let mut last_fault: Option<(u32, usize)> = None;

@@ -121,7 +121,7 @@ impl TemporalJoin {
     fn add_versions(&mut self, batch: &Batch, now: i64) -> Result<()> {
         let (keys, packed) = (self.joiner.keys_of(Side::Right, batch), batch.pack());
         self.histories.load(&keys.rows)?;
-        let origin = |row: usize| batch.marks.as_ref().map(|marks| marks.origins[row]);
+        let origin = |row: usize| batch.marks.as_ref().map(|marks| marks.origins.get(row));
         for (row, &time) in batch.columns[self.times[Side::Right]].ints().iter().enumerate() {
             // The old half of an update ends nothing: its version holds until the new one starts.
             let next = row + 1;

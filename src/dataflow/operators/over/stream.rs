@@ -15,7 +15,7 @@ use crate::dataflow::watermark::Watermark;
 use crate::dataflow::{END, LateRows};
 use crate::error::Result;
 use crate::plan::{Domain, Over, Side};
-use crate::types::{Batch, Column, DataType, Marks, Rows, Value, calendar};
+use crate::types::{Batch, Column, DataType, Marks, Origins, Rows, Value, calendar};
 
 pub(in crate::dataflow) struct StreamingOver {
     over: Over,
@@ -160,7 +160,7 @@ impl StreamingOver {
                 let facts = [
                     times[row],
                     due.watermark(row),
-                    due.marks.as_ref().map_or(0, |marks| marks.origins[row]),
+                    due.marks.as_ref().map_or(0, |marks| marks.origins.get(row)),
                 ];
                 *waiting = Unanswered::Held(Box::new((Rows::pack_row(&due.columns, row), facts)));
             }
@@ -196,7 +196,8 @@ impl StreamingOver {
             }
         }
         let fact = |index: usize| held.iter().map(|row| row.1[index]).collect();
-        let marks = (!held.is_empty()).then(|| Marks { watermarks: fact(1), origins: fact(2) });
+        let marks = (!held.is_empty())
+            .then(|| Marks { watermarks: fact(1), origins: Origins::Each(fact(2)) });
         let held = Batch { marks, ..Batch::unpack(&self.types, held.iter().map(|row| &row.0[..])) };
         let results = Batch::from_rows(
             &result_types(&self.over),
