@@ -50,6 +50,8 @@ pub struct Session {
     pub(crate) options: RunOptions,
     pub(super) roster: Mutex<Roster>,
     cluster_secret: Option<Secret>,
+    /// See [`reserve_rejects_file`](Self::reserve_rejects_file). The path is canonical.
+    rejects_file: Option<PathBuf>,
     pub(super) engine: Engine,
     /// The version of a shared catalog that it has adopted.
     pub(super) catalog_version: u64,
@@ -91,6 +93,7 @@ impl Session {
             options,
             roster: Mutex::default(),
             cluster_secret: None,
+            rejects_file: None,
             engine,
             catalog_version: 0,
             lookups: Default::default(),
@@ -291,6 +294,35 @@ impl Session {
         self.options.rejects = wanted;
     }
 
+    /// Names the file to which the program appends those rows. [`check`](Self::check) then refuses a statement that would read
+    /// it, since the job would spoil its own input, and might reject the same lines for ever.
+    pub fn reserve_rejects_file(&mut self, path: impl AsRef<Path>) {
+        let path = path.as_ref();
+        let once_created = || {
+            let folder = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
+            Some(folder.join(path.file_name()?))
+        };
+        self.rejects_file = path.canonicalize().ok().or_else(once_created);
+    }
+
+    fn check_rejects_file(&self, plan: &JobPlan) -> Result<()> {
+        let Some(path) = &self.rejects_file else { return Ok(()) };
+        for node in plan.nodes() {
+            if let crate::plan::Operator::Scan(scan) = &node.op
+                && scan.source.reads_file(path)
+            {
+                let message = format!(
+                    "this table would read {}, which is to get the rejected rows",
+                    path.display()
+                );
+                return Err(Error::sql(message)
+                    .at(&node.span)
+                    .help("put those in another folder, or in a file whose name begins with `_`"));
+            }
+        }
+        Ok(())
+    }
+
     /// Finds the first fault in the SQL of these statements, without running them. A later query
     /// waits for a topic that one of them writes, where it would otherwise call it missing. And each of them
     /// leaves a job in the state folder to a later one that is more like it.
@@ -300,6 +332,7 @@ impl Session {
             let mut jobs = Vec::new();
             for statement in statements {
                 if let Prepared::Planned(plan) = statement.prepare(&mut catalog)? {
+                    self.check_rejects_file(&plan)?;
                     self.options.script.announce(plan.creates());
                     jobs.extend(self.upcoming(*plan)?);
                 }

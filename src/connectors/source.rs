@@ -3,6 +3,7 @@
 //! A partition is cut into chunks one after another, which is cheap; the chunks are then decoded
 //! by all workers at once.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -74,6 +75,11 @@ pub(crate) trait Source: Send + Sync {
 
     /// Whether a row can take values from the row of another key: see [`MOVED`](crate::formats::MOVED).
     fn moves_rows(&self) -> bool {
+        false
+    }
+
+    /// Whether it reads the file at this canonical path, or would once that exists.
+    fn reads_file(&self, _path: &Path) -> bool {
         false
     }
 

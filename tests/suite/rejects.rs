@@ -98,3 +98,29 @@ fn half_a_line_from_a_crash_is_removed_and_other_text_is_kept() {
         assert_eq!(added["record"], "a,x");
     }
 }
+
+#[test]
+fn a_file_that_the_job_reads_gets_no_rejected_rows() {
+    let folder = Folder::new().with("data/in.csv", "a,x");
+    let query = |path: &str| file_table(SCORES, path) + "SELECT * FROM t";
+    for (table, rejects) in [
+        ("data/in.csv", "data/in.csv"),
+        ("data", "./data/../data/in.csv"),
+        ("./data", "data/bad.json"),
+    ] {
+        let ended = folder.run(&format!("--rejects {rejects}"), &query(table));
+        ended.says(1, &["would read", "rejected rows"]);
+        assert_eq!(fs::read_to_string(folder.path().join("data/in.csv")).unwrap(), "a,x");
+        assert_eq!(fs::read_dir(folder.path().join("data")).unwrap().count(), 1);
+    }
+    #[cfg(unix)]
+    {
+        fs::create_dir(folder.path().join("links")).unwrap();
+        std::os::unix::fs::symlink("../data", folder.path().join("links/today")).unwrap();
+        folder.run("--rejects data/in.csv", &query("links")).says(1, &["would read"]);
+    }
+    folder.run("--rejects data/_bad.json", &query("data")).says(0, &[]);
+    let only_csv =
+        query("data").replace("'csv'", r"'csv', 'source.path.regex-pattern' = '.*\.csv'");
+    folder.run("--rejects data/bad.json", &only_csv).says(0, &[]);
+}

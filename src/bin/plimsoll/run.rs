@@ -93,6 +93,9 @@ pub fn run(
     if let Some(table) = &args.rejects_table {
         session.set("plimsoll.rejects.table", table).map_err(Failure::WrongCall)?;
     }
+    if let Some(path) = rejects_file {
+        session.reserve_rejects_file(path);
+    }
     session.check(statements)?;
     if let Some(path) = &args.secret_file {
         session.set_cluster_secret_file(path).map_err(Failure::WrongCall)?;

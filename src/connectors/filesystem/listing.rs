@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use super::stamp::Stamp;
-use super::{Filesystem, visible_entries};
+use super::{Filesystem, is_hidden, visible_entries};
 use crate::error::{Error, Result};
 use crate::storage::{File, Location, Object, ObjectFile, ObjectInfo, cannot};
 
@@ -77,6 +77,21 @@ impl Filesystem {
             files.retain(|file| pattern.is_match(&file.whole_path()));
         }
         Ok(files)
+    }
+
+    /// Whether the file at this canonical path is one of its own, or will be once it exists.
+    pub(super) fn would_list(&self, path: &Path) -> bool {
+        let Location::Local(root) = &self.root else { return false };
+        let Ok(real_root) = root.canonicalize() else { return false };
+        let Ok(below_root) = path.strip_prefix(real_root) else {
+            // A link may lead to it.
+            let is_it = |file: &ListedFile| file.path.canonicalize().is_ok_and(|real| real == path);
+            return path.exists() && self.list().is_ok_and(|files| files.iter().any(is_it));
+        };
+        let mut listed = absolute(root);
+        listed.extend(below_root);
+        !below_root.iter().any(is_hidden)
+            && self.pattern.as_ref().is_none_or(|it| it.is_match(&listed.to_string_lossy()))
     }
 
     /// Whether anything is at its path.

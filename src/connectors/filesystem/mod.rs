@@ -24,6 +24,7 @@ mod unpack;
 mod watch;
 mod write;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -138,11 +139,15 @@ impl Connector for Filesystem {
     }
 }
 
-/// What a folder holds, in the order of the names, without those that start with `.` or `_`.
+fn is_hidden(name: &OsStr) -> bool {
+    matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])
+}
+
+/// What a folder holds, in the order of the names, without what [`is_hidden`].
 fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let list = || std::fs::read_dir(folder)?.collect::<std::io::Result<Vec<_>>>();
     let mut entries = list().map_err(|cause| cannot("list", folder, &cause))?;
-    entries.retain(|entry| !matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]));
+    entries.retain(|entry| !is_hidden(&entry.file_name()));
     entries.sort_by_cached_key(std::fs::DirEntry::file_name);
     Ok(entries.iter().map(std::fs::DirEntry::path).collect())
 }

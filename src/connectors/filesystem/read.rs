@@ -146,6 +146,10 @@ impl Files {
 }
 
 impl Source for Files {
+    fn reads_file(&self, path: &Path) -> bool {
+        self.table.would_list(path)
+    }
+
     fn is_bounded(&self) -> bool {
         self.table.monitor_interval.is_none() && !self.is_stream()
     }
