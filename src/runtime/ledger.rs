@@ -158,6 +158,7 @@ impl Account {
         };
         let fault = summary.fault.map(locate);
         self.counts.add(&counts);
+        table.longest_chunk = table.longest_chunk.max(summary.rows as usize);
 
         self.stride =
             (reached != NO_WATERMARK).then(|| self.generator.reached().saturating_sub(reached));

@@ -10,6 +10,7 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::neighbours::Measure;
 use super::{Job, metrics, report};
+use crate::catalog::Settings;
 use crate::dataflow::Registry;
 use crate::error::{Error, Result};
 use crate::sync::lock;
@@ -42,7 +43,7 @@ struct Gauge {
 }
 
 impl Gauge {
-    fn new(job: &Job) -> Gauge {
+    fn new(settings: &Settings) -> Gauge {
         let (system, process) = (System::new().ok(), sysinfo::get_current_pid().ok());
         let mut gauge = Gauge { system, process, available: 0.0, limit: 0.0 };
         let of_machine = gauge.system.as_mut().map(|system| {
@@ -53,8 +54,8 @@ impl Gauge {
         let sizes = of_group.map(|group| group.total_memory).into_iter().chain(of_machine);
         gauge.available =
             sizes.filter(|&size| size > 0).min().map_or(f64::INFINITY, |size| size as f64);
-        let setting = job.shared.plan.settings.memory_limit;
-        gauge.limit = setting.map_or(DEFAULT_SHARE * gauge.available, |limit| limit as f64);
+        gauge.limit =
+            settings.memory_limit.map_or(DEFAULT_SHARE * gauge.available, |limit| limit as f64);
         gauge
     }
 
@@ -69,6 +70,11 @@ impl Gauge {
     fn resident(&mut self) -> f64 {
         self.process().map_or(0.0, |process| process.memory() as f64)
     }
+}
+
+/// The limit in bytes, whether it is set or not.
+pub(super) fn limit(settings: &Settings) -> usize {
+    Gauge::new(settings).limit as usize
 }
 
 /// Spills one worker's state. All the workers of a process do so before the same epoch, since each would have
@@ -92,7 +98,13 @@ struct Spill {
 
 impl<'a> Spiller<'a> {
     pub fn new(job: &'a Job, worker: usize) -> Self {
-        Spiller { job, worker, gauge: Gauge::new(job), next_look: Instant::now(), last: None }
+        Spiller {
+            job,
+            worker,
+            gauge: Gauge::new(&job.shared.plan.settings),
+            next_look: Instant::now(),
+            last: None,
+        }
     }
 
     /// How much of a checkpoint this worker may read into memory as it resumes.
@@ -174,7 +186,11 @@ pub(super) struct MemoryGuard {
 
 impl MemoryGuard {
     pub fn new(job: &Job) -> MemoryGuard {
-        MemoryGuard { gauge: Gauge::new(job), next_look: Instant::now(), too_large_since: None }
+        MemoryGuard {
+            gauge: Gauge::new(&job.shared.plan.settings),
+            next_look: Instant::now(),
+            too_large_since: None,
+        }
     }
 
     pub fn check(&mut self, job: &Job) -> Result<()> {

@@ -19,6 +19,8 @@ pub(super) struct Table {
     pub open: Vec<usize>,
     pub partitions: usize,
     pub is_discovering: bool,
+    /// The most rows that one of its chunks has had.
+    pub longest_chunk: usize,
     /// See [`Discovery::keeps_positions`](crate::connectors::Discovery::keeps_positions).
     pub source_keeps_positions: bool,
     /// What checkpoints hold of its source.

@@ -143,3 +143,23 @@ fn a_large_partition_of_over_resumes() {
     wanted.sort();
     assert_eq!(in_steps(&Folder::new().with("t.csv", csv), &sql, 2, 2), wanted);
 }
+
+#[test]
+fn an_epoch_of_short_records_has_no_more_rows_than_the_memory_limit_allows() {
+    let mut numbers = String::new();
+    for number in 1_000_000..2_000_000 {
+        writeln!(numbers, "{number}").unwrap();
+    }
+    let folder = Folder::new().with("in", numbers);
+    let sql = file_table("n BIGINT", "in") + "SELECT COUNT(*) FROM t";
+    let largest_epoch = |flags: &str| {
+        let mut counts = vec![0];
+        for line in folder.run(flags, &sql).output().lines().filter(|it| it.starts_with('+')) {
+            counts.push(line[3..].trim_end_matches(']').parse().unwrap());
+        }
+        assert_eq!(counts.last(), Some(&1_000_000));
+        counts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
+    };
+    assert!(largest_epoch("--workers 2 --set plimsoll.memory.limit=20gb") > 600_000);
+    assert!(largest_epoch("--workers 2 --set plimsoll.memory.limit=400mb") <= 204_800);
+}

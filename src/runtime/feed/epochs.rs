@@ -9,18 +9,16 @@ use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use super::room::Room;
 use super::{Feed, ReadState};
 use crate::connectors::Chunk;
 use crate::error::Result;
 use crate::plan::{Operator, Plan};
+use crate::runtime::event_time;
 use crate::runtime::ledger::{Ledger, Summary};
 use crate::runtime::readers::{Choice, Due};
 use crate::runtime::watermarks::Table;
-use crate::runtime::{RunOptions, event_time};
 use crate::sync::lock;
-
-/// Enough for waiting at the end of an epoch to cost little, and few enough to stay in the cache.
-const CHUNKS_PER_WORKER: usize = 5;
 
 /// The least time from the start of an epoch that catches up with the input to the start of the next. An epoch costs
 /// about the same for one row as for a hundred, so a steady trickle would otherwise keep every core busy.
@@ -30,32 +28,12 @@ const GATHERING: Duration = Duration::from_micros(1100);
 const LONGEST_READ: Duration = Duration::from_micros(500);
 
 /// The epoch whose chunks are being handed out.
-#[derive(Clone, Copy)]
 pub(super) struct OpenEpoch {
     epoch: u64,
     started: Instant,
     /// How many it has had.
     chunks: usize,
-    /// How many more rows it may have, if the batch size is set.
-    rows_left: Option<usize>,
-}
-
-impl OpenEpoch {
-    fn has_room(&self, workers: usize) -> bool {
-        match self.rows_left {
-            Some(rows) => rows > 0,
-            None => self.chunks < CHUNKS_PER_WORKER * workers,
-        }
-    }
-
-    /// Counts one more chunk, and gives how many rows that may have.
-    fn add_chunk(&mut self, options: &RunOptions) -> Option<usize> {
-        self.chunks += 1;
-        let rows_left = self.rows_left.as_mut()?;
-        let most = options.batch_size?.div_ceil(options.workers).min(*rows_left);
-        *rows_left -= most;
-        Some(most)
-    }
+    room: Room,
 }
 
 /// A chunk for a worker to decode.
@@ -193,9 +171,12 @@ impl Feed {
         while let Some(partition) = ledger.forget_one() {
             reading.readers.remove(partition);
         }
-        let rows_left =
-            if epoch == 0 && reading.begins_empty { Some(0) } else { self.options.batch_size };
-        reading.open = Some(OpenEpoch { epoch, started: Instant::now(), chunks: 0, rows_left });
+        let longest_chunks = ledger.tables.iter().map(|table| table.longest_chunk).collect();
+        let mut room = Room::new(&self.options, self.memory_limit, longest_chunks);
+        if epoch == 0 && reading.begins_empty {
+            room.close();
+        }
+        reading.open = Some(OpenEpoch { epoch, started: Instant::now(), chunks: 0, room });
         self.control.start_epoch(epoch, now);
         ledger.start_epoch(now);
         Attempt::Started
@@ -212,14 +193,15 @@ impl Feed {
         let mut open = reading.open.take_if(|open| open.epoch == epoch)?;
         let mut next = reading.readers.mid_transaction();
         if next.is_none()
-            && open.has_room(self.options.workers)
+            && open.room.is_left()
             && let Choice::Partition(partition) = reading.readers.choose()
         {
             next = Some(partition);
         }
         if let Some(partition) = next {
             let (number, scan) = (open.chunks, reading.readers.scan_of(partition));
-            let most = open.add_chunk(&self.options);
+            let most = open.room.take(scan);
+            open.chunks += 1;
             reading.open = Some(open);
             let is_timed = event_time::watermark_of(&self.scans[scan]).is_some();
             let chunk = reading.readers.read(partition, most, is_timed);
@@ -229,7 +211,7 @@ impl Feed {
             return Some(Task { number, scan, partition, chunk });
         }
         reading.readers.end_rests();
-        let has_caught_up = open.chunks > 0 && open.has_room(self.options.workers);
+        let has_caught_up = open.chunks > 0 && open.room.is_left();
         reading.gathers_until =
             (has_caught_up && !self.is_in_lockstep).then(|| open.started + GATHERING);
         let (mut ledger, ended) = (self.ledger(), reading.readers.take_endings());

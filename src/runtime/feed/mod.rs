@@ -1,7 +1,7 @@
 //! The input of a job, as the workers of one process share it.
 //!
-//! [`listing`] takes in the partitions, [`epochs`] starts epochs and hands out their chunks, and [`timers`] lets the
-//! clock act on silent partitions. [`saving`] holds the epochs back for a checkpoint, [`stopping`] ends them, and
+//! [`listing`] takes in the partitions, [`epochs`] starts epochs and hands out as many chunks as they have [`room`] for, and
+//! [`timers`] lets the clock act on silent partitions. [`saving`] holds the epochs back for a checkpoint, [`stopping`] ends them, and
 //! [`peers`] keeps the processes of a cluster in step. In a catch-up, [`rereading`] ends each partition where the
 //! checkpoint has it.
 
@@ -9,6 +9,7 @@ mod epochs;
 mod listing;
 mod peers;
 mod rereading;
+mod room;
 mod saving;
 mod stopping;
 mod timers;
@@ -32,7 +33,7 @@ use super::ledger::Ledger;
 use super::pacing::Permits;
 use super::readers::{Placement, Readers, placements};
 use super::watermarks::Table;
-use super::{RunOptions, event_time};
+use super::{RunOptions, event_time, memory};
 use crate::connectors::handed::Giving;
 use crate::connectors::{Gate, Lag};
 use crate::dataflow::Control;
@@ -55,6 +56,8 @@ pub(super) struct Feed {
     /// The scans that began with one partition, once every source has been listed.
     ordered: OnceLock<HashSet<NodeId>>,
     pub options: RunOptions,
+    /// In bytes.
+    memory_limit: usize,
     pub permits: Permits,
     control: Arc<Control>,
     gate: Arc<Gate>,
@@ -134,6 +137,7 @@ impl Feed {
             scans,
             ordered: OnceLock::new(),
             options: options.clone(),
+            memory_limit: memory::limit(&plan.settings),
             permits,
             control: Arc::clone(control),
             gate: Arc::default(),
