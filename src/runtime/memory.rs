@@ -31,6 +31,7 @@ const DANGER_SHARE: f64 = 0.95;
 const MOST_LOADED: u64 = 32 << 20;
 
 const SPILLER_PERIOD: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const GUARD_PERIOD: Duration = Duration::from_millis(100);
 
 /// The sizes are in bytes. One that the system does not tell is 0 for the process, and infinite for a limit.
@@ -85,7 +86,14 @@ pub(super) struct Spiller<'a> {
     worker: usize,
     gauge: Gauge,
     next_look: Instant,
+    pause: Option<Pause>,
     last: Option<Spill>,
+}
+
+/// Measuring the state of a huge key takes long, so a pause follows it. That ends early if the process grows.
+struct Pause {
+    until: Instant,
+    most_resident: f64,
 }
 
 struct Spill {
@@ -103,6 +111,7 @@ impl<'a> Spiller<'a> {
             worker,
             gauge: Gauge::new(&job.shared.plan.settings),
             next_look: Instant::now(),
+            pause: None,
             last: None,
         }
     }
@@ -126,21 +135,26 @@ impl<'a> Spiller<'a> {
         if spill_epoch == epoch {
             return self.spill(registry);
         }
-        let start = Instant::now();
-        if start < self.next_look || spill_epoch > epoch {
+        if Instant::now() < self.next_look || spill_epoch > epoch {
             return Ok(());
         }
         registry.tidy()?;
-        let resident = self.gauge.resident();
+        let (resident, start) = (self.gauge.resident(), Instant::now());
+        self.next_look = start + SPILLER_PERIOD;
         let (mut state, mut jobs) = (0, 1);
         if resident > SPILL_SHARE * self.gauge.limit {
+            if self.pause.as_ref().is_some_and(|it| start < it.until && resident < it.most_resident)
+            {
+                return Ok(());
+            }
             state = registry.sizes()?.iter().sum();
             lock(&self.job.measures)[self.worker] = Measure { bytes: state as u64, epoch };
             jobs = self.job.feed.options.neighbours.rouse(self.job);
+            self.pause = Some(Pause {
+                until: Instant::now() + LONGEST_PAUSE.min(10 * start.elapsed()),
+                most_resident: resident + self.gauge.limit / 16.0,
+            });
         }
-        // Measuring the state of a huge key takes long.
-        self.next_look =
-            Instant::now() + (10 * start.elapsed()).clamp(SPILLER_PERIOD, 100 * SPILLER_PERIOD);
         if self.is_due(state, resident, jobs) {
             // Another worker may have begun `epoch`, and none can begin the next without this one.
             self.job.spill_epoch.store(epoch + 1, SeqCst);
@@ -157,7 +171,7 @@ impl<'a> Spiller<'a> {
         (self.job.feed.options.after_spill)();
 
         self.last = Some(Spill { state: sizes.iter().sum(), resident: None, was_futile: false });
-        self.next_look = Instant::now();
+        (self.next_look, self.pause) = (Instant::now(), None);
         Ok(())
     }
 
