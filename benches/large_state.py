@@ -36,19 +36,16 @@ class Run:
     checksum: str
 
 
-def key_column(keys: int, salt: int = 0) -> str:
-    """A scramble of `n` into so many keys."""
-    return f"k AS ((n + {salt}) * n % 2147483647 * 48271 + n) % {keys}"
-
-
 def counting(rows: int, rate: int = 10**9) -> str:
     """The options of a table whose `n` counts up."""
     return f"""'connector' = 'datagen', 'rows-per-second' = '{rate}',
         'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '{rows}'"""
 
 
-def numbers(name: str, keys: int, options: str, salt: int = 0) -> str:
-    return f"CREATE TABLE {name} (n BIGINT, {key_column(keys, salt)}) WITH ({options})"
+def numbers(keys: int, options: str) -> str:
+    """The table `t`, whose `k` and `other` are two scrambles of `n` into so many keys."""
+    k, other = (f"((n + {salt}) * n % 2147483647 * 48271 + n) % {keys}" for salt in (0, 7))
+    return f"CREATE TABLE t (n BIGINT, k AS {k}, other AS {other}) WITH ({options})"
 
 
 def group_by(scale: float, source: Callable[[int], str]) -> list[str]:
@@ -56,17 +53,17 @@ def group_by(scale: float, source: Callable[[int], str]) -> list[str]:
     groups = round(GROUPS * scale)
     query = """SELECT COUNT(*), SUM(k % 1000 * c + s + m) FROM (
         SELECT k, COUNT(*) AS c, SUM(n) AS s, MAX(n) AS m FROM t GROUP BY k)"""
-    return [numbers("t", groups, source(3 * groups // 2)), query]
+    return [numbers(groups, source(3 * groups // 2)), query]
 
 
 def left_join(scale: float, source: Callable[[int], str]) -> list[str]:
+    """Both sides are of one table. Of two, one would be read first, and the other not be kept."""
     rows = round(JOINED_ROWS * scale)
-    side = "(SELECT k, n, CONCAT('the row numbered ', CAST(n AS STRING)) AS name FROM {})"
+    side = "(SELECT {} AS k, n, CONCAT('the row numbered ', CAST(n AS STRING)) AS name FROM t)"
     query = f"""
         SELECT COUNT(*), COUNT(b.n), SUM(a.n + b.n), SUM(CHAR_LENGTH(a.name) * CHAR_LENGTH(b.name))
-        FROM {side.format("a")} AS a LEFT JOIN {side.format("b")} AS b ON a.k = b.k"""
-    options = source(rows)
-    return [numbers("a", rows, options), numbers("b", rows, options, salt=7), query]
+        FROM {side.format("k")} AS a LEFT JOIN {side.format("other")} AS b ON a.k = b.k"""
+    return [numbers(rows, source(rows)), query]
 
 
 ON_NUMBERS = {"group": group_by, "join": left_join}
@@ -109,7 +106,7 @@ def restart(args: argparse.Namespace) -> None:
     groups = round(GROUPS * args.scale)
 
     def command(state: str, rate: int, seconds: int) -> list[str]:
-        sql = f"""{numbers("t", groups, counting(2 * 10**9, rate))};
+        sql = f"""{numbers(groups, counting(2 * 10**9, rate))};
             SELECT k, COUNT(*), MAX(n) FROM t GROUP BY k HAVING SUM(n) % 1000 = 0"""
         flags = ["--workers", str(WORKERS), "--state", state, "--for", f"{seconds}s"]
         return [str(args.bin), "run", "-q", *flags, "-e", sql]

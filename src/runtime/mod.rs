@@ -19,6 +19,7 @@ mod outlet;
 mod outputs;
 mod overview;
 mod pacing;
+mod placement;
 mod preparing;
 mod readers;
 mod rejects;

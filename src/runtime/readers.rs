@@ -3,15 +3,20 @@
 //! Partitions that feed the same event-time operator form a group, in which the one furthest behind
 //! is read first: that is watermark alignment, and keeps the state of a backfill small. The files of
 //! any other table are a group too, and are read in order. Groups take turns, but of the tables
-//! of a join a much smaller one is read first, so that the larger need not be kept. Every choice depends
+//! of a join one is read first, so that the other need not be kept. Every choice depends
 //! only on the epochs before, so a run on files is the same each time.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
+use super::placement::{Placement, Turn};
 use crate::connectors::{Chunk, Lag, Partition, Readiness};
 use crate::error::Result;
-use crate::plan::{Domain, Join, JoinStrategy, NodeId, Operator, Plan, post_order};
+
+/// Of the tables of a join that have at least so many bytes or rows, one is read at a time. Smaller ones take turns, which
+/// costs nothing to speak of, and shows how results change as rows arrive.
+const LARGE_TABLE: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Readers {
@@ -50,24 +55,12 @@ struct Group {
     /// Those that have not ended.
     members: BTreeSet<(i64, usize)>,
     turn: Turn,
+    /// See [`Placement::claim`].
+    claim: Option<usize>,
     /// Of all that it has to read, as far as that is known.
     size: u64,
     /// How far one may be read ahead of another whose rows are on their way.
     max_drift: Option<i64>,
-}
-
-/// When a group is read.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Turn {
-    #[default]
-    Ordinary,
-    /// First, since rows wait for its end, as they do for that of a lookup table.
-    Awaited,
-    /// Next, since a semi, anti or mark join only tests other rows against its rows. Those need not be kept then,
-    /// and no verdict on them is retracted.
-    Tested,
-    /// After any other such group of under half its size.
-    Joined,
 }
 
 /// When there will be something to do. The sooner of two is the lesser.
@@ -86,66 +79,6 @@ pub(super) enum Choice {
     Nothing(Due),
 }
 
-/// The group of a scan's partitions, and when that is read.
-#[derive(Clone, Copy)]
-pub(super) struct Placement {
-    pub group: usize,
-    turn: Turn,
-}
-
-/// That of each of `scans`.
-pub(super) fn placements(scans: &[Plan], nodes: &[Plan]) -> Vec<Placement> {
-    let numbers: HashMap<NodeId, usize> = scans.iter().map(|scan| scan.id()).zip(0..).collect();
-    let below = |node: &Plan| {
-        post_order([node])
-            .iter()
-            .filter_map(|it| numbers.get(&it.id()).copied())
-            .collect::<Vec<_>>()
-    };
-    let is_timed = |scan: &usize| super::event_time::watermark_of(&scans[*scan]).is_some();
-    let mut placements: Vec<_> =
-        (0..scans.len()).map(|scan| Placement { group: scan, turn: Turn::Ordinary }).collect();
-    for node in nodes {
-        match node.op {
-            Operator::Join(Join { strategy: JoinStrategy::Lookup, .. }) => {
-                for scan in below(&node.inputs[1]).into_iter().filter(|&scan| scans[scan].bounded) {
-                    placements[scan].turn = Turn::Awaited;
-                }
-            }
-            Operator::Join(Join { strategy: JoinStrategy::Regular(_), kind, .. }) => {
-                let on_left = below(&node.inputs[0]);
-                for scan in below(node).into_iter().filter(|it| scans[*it].bounded && !is_timed(it))
-                {
-                    let is_tested = !kind.pairs() && !on_left.contains(&scan);
-                    placements[scan].turn = match placements[scan].turn {
-                        Turn::Ordinary | Turn::Joined if is_tested => Turn::Tested,
-                        Turn::Ordinary => Turn::Joined,
-                        earlier => earlier,
-                    };
-                }
-            }
-            _ if node.op.domain() == Some(Domain::Event) => {
-                let joined: Vec<_> = below(node)
-                    .into_iter()
-                    .filter(is_timed)
-                    .map(|scan| placements[scan].group)
-                    .collect();
-                for placement in placements.iter_mut().filter(|it| joined.contains(&it.group)) {
-                    placement.group = joined[0];
-                }
-            }
-            _ => {}
-        }
-    }
-    // An awaited table is read first whatever its time, so it is a group of its own.
-    for (scan, placement) in placements.iter_mut().enumerate() {
-        if placement.turn == Turn::Awaited {
-            placement.group = scans.len() + scan;
-        }
-    }
-    placements
-}
-
 fn reader(readers: &mut HashMap<usize, Reader>, index: usize) -> &mut Reader {
     readers.get_mut(&index).expect("a partition that is read here has a reader")
 }
@@ -156,12 +89,13 @@ impl Readers {
         index: usize,
         scan: usize,
         mut partition: Box<dyn Partition>,
-        Placement { group, turn }: Placement,
+        Placement { group, turn, claim }: Placement,
         position: i64,
         max_drift: Option<i64>,
     ) {
         self.groups.resize_with(self.groups.len().max(group + 1), Group::default);
         self.groups[group].turn = turn;
+        self.groups[group].claim = claim;
         let size = partition.progress().map_or(u64::MAX, |(_, size)| size);
         self.groups[group].size = self.groups[group].size.saturating_add(size);
         self.groups[group].max_drift = self.groups[group].max_drift.or(max_drift);
@@ -286,13 +220,22 @@ impl Readers {
     fn groups_in_turn(&self) -> Vec<usize> {
         let count = self.groups.len();
         let mut turns: Vec<_> = (0..count).map(|step| (self.turn + step) % count).collect();
-        let joined =
-            self.groups.iter().filter(|it| it.turn == Turn::Joined && !it.members.is_empty());
-        let least = joined.map(|group| group.size).min().unwrap_or(u64::MAX);
+        let joined = || {
+            let groups = self.groups.iter().enumerate();
+            groups.filter(|(_, group)| group.turn == Turn::Joined && !group.members.is_empty())
+        };
+        let least = joined().map(|(_, group)| group.size).min().unwrap_or(u64::MAX);
+        let mut leader = None;
+        if (LARGE_TABLE..u64::MAX).contains(&least) {
+            let rivals = joined().filter(|(_, it)| it.size / 2 <= least && it.claim.is_some());
+            let best = rivals.min_by_key(|(_, group)| (Reverse(group.claim), group.size));
+            leader = best.map(|(number, _)| number);
+        }
         turns.sort_by_key(|&group| match &self.groups[group] {
             Group { turn: Turn::Awaited, .. } => 0,
             Group { turn: Turn::Tested, .. } => 1,
-            Group { turn: Turn::Joined, size, .. } if size / 2 > least => 3,
+            Group { turn: Turn::Joined, size, .. } if size / 2 > least => 4,
+            Group { turn: Turn::Joined, .. } if leader.is_some_and(|leader| leader != group) => 3,
             _ => 2,
         });
         turns

@@ -281,3 +281,38 @@ fn joins_on_one_key_share_an_arrangement() {
         assert_eq!(final_rows(&printed), ["[Puffin]", "[no Tern]"]);
     }
 }
+
+#[test]
+fn of_two_large_tables_a_left_join_reads_the_right_first_and_retracts_nothing() {
+    const ROWS: usize = 3000;
+    let padding = "x".repeat(400);
+    let folder = Folder::new()
+        .with("a.csv", numbers(ROWS, |n| format!("{n},{padding}")))
+        .with("b.csv", numbers(ROWS + 1, |n| format!("{},{padding}", ROWS - n)));
+    let tables = table("a", "n INT, text STRING") + &table("b", "n INT, text STRING");
+    let retractions = |settings: &str| {
+        let sql = format!("{settings}{tables} SELECT a.n, b.n FROM a LEFT JOIN b ON a.n = b.n");
+        let printed = folder.run("--batch-size 500", &sql).output();
+        let retractions = printed.lines().filter(|line| line.starts_with('-')).count();
+        assert_eq!(printed.lines().count(), ROWS + 2 * retractions);
+        retractions
+    };
+    assert_eq!(retractions(""), 0);
+    assert!(retractions("SET 'table.exec.state.ttl' = '1 h';") > 0);
+}
+
+#[test]
+fn a_large_table_that_two_joins_wait_for_is_read_first() {
+    const ROWS: usize = 3000;
+    let padding = "x".repeat(400);
+    let folder = Folder::new()
+        .with("a.csv", numbers(ROWS + 1, |n| format!("{n},{},{padding}", n % 1000)))
+        .with("b.csv", numbers(ROWS, |n| format!("{n},{},{padding}", n % 1000)));
+    let columns = "n INT, k INT, text STRING";
+    let query = "SELECT a.n, total FROM a JOIN b ON a.n = b.n,
+        LATERAL (SELECT SUM(c.n) AS total FROM a AS c WHERE c.k = b.k AND c.n <> a.n)";
+    let sql = table("a", columns) + &table("b", columns) + query;
+    // Each sum is then whole at once, and is never revised.
+    let printed = folder.run("--batch-size 500", &sql).output();
+    assert_eq!(printed.lines().count(), ROWS);
+}
