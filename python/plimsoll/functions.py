@@ -4,16 +4,27 @@ once for many rows, and one that is written by the row is called in a loop here.
 import functools
 import io
 import pickle
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from . import _native
-from .values import array_of, column_of, rows_in, rows_of
+from .values import Row, array_of, column_of, rows_in, rows_of
 
 Body = Callable[..., Any]
 Decorator = Callable[[Body], "Function"]
+
+is_exiting = threading.Event()
+
+
+def _until_exit(rows: list[Row]) -> Iterator[Row]:
+    """The end of the program waits for the batch in hand, which may take a slow function long."""
+    for start in range(0, len(rows), 64):
+        if is_exiting.is_set():
+            raise RuntimeError("the interpreter is exiting")
+        yield from rows[start : start + 64]
 
 
 @functools.cache
@@ -46,7 +57,7 @@ class Scalar(Function):
         if self.on_batches:
             values = self.body(*columns)
         else:
-            values = [self.body(*row) for row in rows_in(columns, length)]
+            values = [self.body(*row) for row in _until_exit(rows_in(columns, length))]
         return column_of(values, _arrow_type(self.result))
 
 
@@ -59,7 +70,7 @@ class Table(Function):
             return column_of(self.body(*columns), lists)
         is_bare = lists.value_type.num_fields == 1
         results: list[list[Any]] = []
-        for arguments in rows_in(columns, length):
+        for arguments in _until_exit(rows_in(columns, length)):
             rows = self.body(*arguments)
             if isinstance(rows, str | bytes):
                 raise TypeError(f"expected rows, not {rows!r}")

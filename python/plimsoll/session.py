@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from . import _native
-from .functions import as_function
+from .functions import as_function, is_exiting
 from .job import Job, QueryWarning
 from .plan import Plan
 from .values import array_of, fields_of
@@ -24,6 +24,10 @@ _jobs: weakref.WeakSet[_native.Job] = weakref.WeakSet()
 _inserts: list[tuple[int, Job]] = []
 
 
+# Handlers run in reverse order, so this follows `_close_all`, even if Ctrl-C has cut that short.
+atexit.register(_native.prepare_exit)
+
+
 @atexit.register
 def _close_all() -> None:
     for process, insert in _inserts:
@@ -33,11 +37,11 @@ def _close_all() -> None:
                 insert.to_arrow()
             except _native.Error as error:
                 warnings.warn(f"an INSERT has failed: {error}", QueryWarning, stacklevel=1)
+    is_exiting.set()
     for job in list(_jobs):
         job.close(True)
     for session in list(_sessions):
         session.close()
-    _native.prepare_exit()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,5 +1,7 @@
 //! Functions written in Python. `plimsoll/functions.py` has made each into one on Arrow batches.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use arrow_pyarrow::PyArrowType;
 use plimsoll::arrow_array::{ArrayRef, RecordBatch, make_array};
 use plimsoll::{BatchAggregate, BoxError, Function, Session};
@@ -7,11 +9,15 @@ use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::exit::InterpreterUse;
+use crate::exit::{InterpreterUse, as_python_thread};
 use crate::guarded::IS_WORKER;
 
-/// Lets `CREATE FUNCTION .. LANGUAGE PYTHON` import a function.
-pub fn let_load(session: &mut Session) {
+/// Until the process has a function in Python, no worker needs the interpreter, or has to wait for the GIL.
+static HAS_FUNCTIONS: AtomicBool = AtomicBool::new(false);
+
+/// Readies the workers for functions in Python, and lets `CREATE FUNCTION .. LANGUAGE PYTHON` import one.
+pub fn prepare(session: &mut Session) {
+    session.around_workers(run_worker);
     session.load_python_with(|identifier, settings| {
         with_gil(|py| {
             convert(&py.import("plimsoll.loading")?.call_method1("load", (identifier, settings))?)
@@ -19,8 +25,20 @@ pub fn let_load(session: &mut Session) {
     });
 }
 
+/// Gives a worker one thread state of Python for its whole life. Otherwise each call would make one, which takes time, and
+/// starts `threading.local` afresh.
+fn run_worker(work: &mut (dyn FnMut() + Send)) {
+    if HAS_FUNCTIONS.load(SeqCst) {
+        IS_WORKER.set(true);
+        as_python_thread(work);
+    } else {
+        work();
+    }
+}
+
 /// Of a `plimsoll.Function`.
 pub fn convert(function: &Bound<'_, PyAny>) -> PyResult<Function> {
+    HAS_FUNCTIONS.store(true, SeqCst);
     let text = |name: &str| function.getattr(name)?.extract::<String>();
     let (parameters, result, body) =
         (text("parameters")?, text("result")?, function.clone().unbind());

@@ -12,7 +12,7 @@ use crate::exit::InterpreterUse;
 use crate::{Error, to_exception};
 
 thread_local! {
-    /// Whether this thread is calling a Python function for a job. The garbage collector may run meanwhile, and have it drop that job.
+    /// Whether this thread may call Python for a job. The garbage collector may run meanwhile, and have it drop that job.
     pub static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -113,7 +113,9 @@ impl<T: Send> Guarded<T> {
         // Freeing the buffers of a frame takes the GIL.
         let in_use = InterpreterUse::begin();
         let value = py.detach(|| self.lock().take());
-        if waits && !IS_WORKER.get() {
+        if in_use.has_stranded_threads() {
+            std::mem::forget(value);
+        } else if waits && !IS_WORKER.get() {
             py.detach(|| drop(value));
         } else if value.is_some() {
             std::thread::spawn(|| drop((value, in_use)));

@@ -36,7 +36,7 @@ fn run_command(py: Python<'_>, interpreter: OsString, arguments: Vec<OsString>) 
         launch,
         arguments: arguments.clone(),
     });
-    let status = py.detach(|| command::call(arguments, functions::let_load));
+    let status = py.detach(|| command::call(arguments, functions::prepare));
     (0..=2).find(|&code| ExitCode::from(code) == status).unwrap_or(1)
 }
 

@@ -31,7 +31,7 @@ impl Session {
         let reasons = Arc::clone(&interruption);
         session.after_spill(|| mimalloc::collect(true));
         session.stop_waiting_when(move || reasons.is_signalled());
-        functions::let_load(&mut session);
+        functions::prepare(&mut session);
         Session { session: Guarded::new(session, interruption), clock: Arc::default() }
     }
 

@@ -227,6 +227,21 @@ def test_functions_with_arrays_lists_and_chance(session):
     assert session.query(query).final_table() == [(6, 6)]
 
 
+def test_a_function_keeps_what_is_local_to_its_thread(session):
+    local = threading.local()
+
+    @plimsoll.scalar("BIGINT", "BIGINT", on_batches=True)
+    def calls(numbers):
+        local.calls = getattr(local, "calls", 0) + 1
+        return [local.calls] * len(numbers)
+
+    session.set_workers(1)
+    session.set_batch_size(1)
+    session.register_function("calls", calls.non_deterministic())
+    session.create_table("three", pa.table({"n": [7, 8, 9]}))
+    assert session.query("SELECT calls(n) FROM three").final_table() == [(1,), (2,), (3,)]
+
+
 def test_an_index_of_times_is_a_column(session):
     session.create_table("timed", pandas.DataFrame({"n": [1]}, index=pandas.DatetimeIndex([at(1)])))
     assert session.query("TABLE timed").final_table() == [(at(1), 1)]
@@ -280,6 +295,8 @@ def test_the_command_runs_nexmark_in_other_processes():
 
 
 def test_ctrl_c_stops_a_query(session):
+    # A shell starts a command in the background with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     started = threading.Event()
 
     @plimsoll.scalar("INT", "INT")
@@ -299,6 +316,28 @@ def test_ctrl_c_stops_a_query(session):
         job.to_arrow()
     with pytest.raises(plimsoll.Error, match="closed"):
         job.step()
+
+
+def test_the_interpreter_ends_after_ctrl_c_amid_a_slow_function():
+    script = """
+import os, signal, time, pyarrow, plimsoll
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+@plimsoll.scalar("BIGINT", "BIGINT")
+def slow(number):
+    if number == 0:
+        os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(0.02)
+    return number
+
+session = plimsoll.Session()
+session.register_function("slow", slow)
+session.create_table("t", pyarrow.table({"n": range(100_000)}))
+session.query("SELECT slow(n) FROM t").to_arrow()
+"""
+    command = [sys.executable, "-c", script]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert ended.returncode == -signal.SIGINT and ended.stderr.endswith("KeyboardInterrupt\n")
 
 
 def test_the_interpreter_ends_while_a_job_calls_a_function():

@@ -82,6 +82,7 @@ impl Session {
             neighbours: Arc::default(),
             most_epochs: None,
             after_spill: Arc::new(|| {}),
+            around_worker: Arc::new(|work| work()),
             spills_always: false,
         };
         Session::with(Catalog::default(), options, Engine::of_one_session())
@@ -192,6 +193,15 @@ impl Session {
     /// limit holds more closely if this has the allocator give that back, as `mimalloc::collect(true)` does.
     pub fn after_spill(&mut self, release: impl Fn() + Send + Sync + 'static) {
         self.options.after_spill = Arc::new(release);
+    }
+
+    /// Has each worker's thread call `wrap`, which is to call its argument: that runs the worker to the end of its job.
+    /// So `wrap` can set up what functions need on that thread, as by entering a runtime or an interpreter.
+    pub fn around_workers(
+        &mut self,
+        wrap: impl Fn(&mut (dyn FnMut() + Send)) + Send + Sync + 'static,
+    ) {
+        self.options.around_worker = Arc::new(wrap);
     }
 
     /// Has jobs take their processing time from `clock`, in milliseconds since 1970. They look at it

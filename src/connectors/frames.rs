@@ -8,8 +8,11 @@ use super::{Chunk, Decoded, Opened, Partition, Readiness, Request, Source};
 use crate::error::{Error, Result};
 use crate::types::{Batch, Column, DataType, Field, Value, import};
 
-/// Large, since a function in another language takes a while to call, and is called once for each chunk.
 const CHUNK_ROWS: usize = 65_536;
+
+/// A call of Python takes about 0.1 ms, as does the cheapest function on the shorter chunk. Still longer ones would
+/// outgrow the processor's cache.
+const LONG_CHUNK_ROWS: usize = 262_144;
 
 #[derive(Clone)]
 pub(crate) struct Frames {
@@ -38,13 +41,22 @@ impl Source for Frames {
 
     fn open(&self, request: &Request) -> Result<Opened> {
         let columns = request.columns.into();
-        Ok(Opened::one(Reading { frames: self.clone(), columns, batch: 0, row: 0, rows_read: 0 }))
+        let chunk_rows = if request.wants_long_chunks { LONG_CHUNK_ROWS } else { CHUNK_ROWS };
+        Ok(Opened::one(Reading {
+            frames: self.clone(),
+            columns,
+            chunk_rows,
+            batch: 0,
+            row: 0,
+            rows_read: 0,
+        }))
     }
 }
 
 struct Reading {
     frames: Frames,
     columns: Arc<[usize]>,
+    chunk_rows: usize,
     /// The next row, and the batch that it is in.
     batch: usize,
     row: usize,
@@ -66,7 +78,7 @@ impl Partition for Reading {
 
     fn next_chunk(&mut self, most_records: Option<usize>) -> Result<Option<Box<dyn Chunk>>> {
         let Some(batch) = self.frames.batches.get(self.batch) else { return Ok(None) };
-        let count = most_records.unwrap_or(CHUNK_ROWS).min(batch.num_rows() - self.row);
+        let count = most_records.unwrap_or(self.chunk_rows).min(batch.num_rows() - self.row);
         let rows = batch.slice(self.row, count);
         self.row += count;
         self.rows_read += count as u64;

@@ -145,6 +145,8 @@ pub(crate) struct Request<'a> {
     pub columns: &'a [usize],
     /// On those columns. The source need not give the rows that are outside them.
     pub bounds: &'a [Bounds],
+    /// Whether the job has a function that is slow to call, and so is best given many rows at once.
+    pub wants_long_chunks: bool,
     pub waker: &'a Waker,
     pub console: &'a Console,
     pub script: &'a Arc<Script>,
@@ -209,6 +211,7 @@ impl Request<'_> {
             is_watched: Arc::default(),
             start: Arc::new(|_| Start::AsDeclared),
             has_checkpoints: false,
+            wants_long_chunks: false,
             is_resumable: false,
             shared: &super::Shared::default(),
             holder: None,

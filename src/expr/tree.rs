@@ -69,13 +69,22 @@ pub(crate) struct Kernel {
     pub(super) volatile: bool,
     /// For a strict kernel, it may give NULL for arguments that are not; otherwise, at all.
     makes_nulls: bool,
+    /// A call of `columns` takes a while however few its rows are, as one of another language does.
+    pub(super) is_slow_to_call: bool,
 }
 
 impl Kernel {
     /// A function that gives NULL exactly when an argument is NULL.
     pub fn strict(row: impl Fn(&[Value]) -> Result<Value> + Send + Sync + 'static) -> Self {
         let row = Box::new(row);
-        Kernel { row, columns: None, strict: true, volatile: false, makes_nulls: false }
+        Kernel {
+            row,
+            columns: None,
+            strict: true,
+            volatile: false,
+            makes_nulls: false,
+            is_slow_to_call: false,
+        }
     }
 
     /// A function that sees NULL arguments, and never gives NULL.
@@ -269,6 +278,11 @@ impl Expr {
             Op::Call(call) => call.kernel.volatile,
             op => matches!(op, Op::Now { .. } | Op::Watermark),
         })
+    }
+
+    /// Whether it calls a function of the program's on batches.
+    pub fn wants_long_batches(&self) -> bool {
+        self.any(&|op| matches!(op, Op::Call(call) if call.kernel.is_slow_to_call))
     }
 
     /// Whether every column that it reads passes the test.

@@ -214,6 +214,7 @@ impl UserFunction {
             && !args.is_empty()
         {
             let bound = self.bound(name, body, &args, zone);
+            kernel.is_slow_to_call = true;
             kernel = kernel.columnar(move |args| match args[0].len() {
                 0 => Ok(Column::from_values(&bound.types.output, [])),
                 len => bound.run(|| (bound.body)(&Batch::new(args.into(), len), &bound.types)),

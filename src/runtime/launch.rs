@@ -6,16 +6,15 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use timely::communication::{Allocator, WorkerGuards};
-
 use super::catch_up::Gathering;
 use super::checkpoint::{
     CaughtUp, Claim, Manifest, Record, Resumption, Revision, StartingPoint, Store, announcement,
 };
-use super::cluster::{self, Mesh, Pipes, Terms};
+use super::cluster::{self, Mesh, Terms};
 use super::feed::{Feed, recognize};
-use super::outputs::{Writers, console, open_spools, open_writers};
-use super::worker::{self, WorkerSetup};
+use super::outputs::{console, open_spools, open_writers};
+use super::threads::Workers;
+use super::worker::WorkerSetup;
 use super::{Job, Message, Rejects, RunOptions};
 use crate::catalog::{Catalog, Settings};
 use crate::connectors::Remark;
@@ -162,19 +161,6 @@ impl Attempt {
     }
 }
 
-struct Workers {
-    job: Arc<Job>,
-    /// Dropping these joins the threads.
-    _threads: WorkerGuards<()>,
-}
-
-impl Drop for Workers {
-    fn drop(&mut self) {
-        self.job.shared.control.stop();
-        self.job.feed.halt();
-    }
-}
-
 impl Launcher {
     pub fn new(plan: JobPlan, durable: Option<Durable>, session: &RunOptions) -> Result<Launcher> {
         let options = options_of(&plan, session)?;
@@ -313,7 +299,7 @@ impl Launcher {
                 saved: Arc::clone(&resumption.sections),
                 ..WorkerSetup::default()
             };
-            start_workers(job, open_spools(job, store.local_folder()), common, None, caller)
+            Workers::start(job, open_spools(job, store.local_folder()), common, None, caller)
                 .map(Some)
         })
     }
@@ -367,7 +353,7 @@ impl Launcher {
             let folder = self.store.as_ref().map(|store| store.local_folder().to_owned());
             let common =
                 WorkerSetup { writers: Vec::new(), start: start.map(Arc::new), folder, saved };
-            start_workers(job, writers, common, pipes, caller).map(Some)
+            Workers::start(job, writers, common, pipes, caller).map(Some)
         })
     }
 }
@@ -456,41 +442,4 @@ fn complete(job: &Arc<Job>, start: &StartingPoint) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Each worker gets `common` with its own `writers`.
-fn start_workers(
-    job: &Arc<Job>,
-    writers: Vec<Writers>,
-    common: WorkerSetup,
-    pipes: Option<Pipes>,
-    caller: SyncSender<Message>,
-) -> Result<Workers> {
-    let options = &job.feed.options;
-    let (allocators, others) = match options.cluster.as_ref().zip(pipes) {
-        Some((cluster, pipes)) => {
-            cluster::allocators(cluster, pipes, options.workers, &job.shared.control)?
-        }
-        None => timely::CommunicationConfig::Process(options.workers)
-            .try_build()
-            .map_err(Error::internal)?,
-    };
-    let WorkerSetup { start, folder, saved, .. } = common;
-    let setup = |writers| {
-        Some(WorkerSetup {
-            writers,
-            start: start.clone(),
-            folder: folder.clone(),
-            saved: Arc::clone(&saved),
-        })
-    };
-    let (own, setups) =
-        (Arc::clone(job), Mutex::new(Vec::from_iter(writers.into_iter().map(setup))));
-    let work = move |allocator: Allocator| {
-        let setup = lock(&setups)[allocator.index() % own.feed.options.workers].take();
-        worker::run(&own, allocator, setup.unwrap_or_default(), &caller);
-    };
-    let threads = timely::communication::initialize_from(allocators, others, work)
-        .map_err(Error::internal)?;
-    Ok(Workers { job: Arc::clone(job), _threads: threads })
 }

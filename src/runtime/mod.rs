@@ -30,6 +30,7 @@ mod samples;
 mod silence;
 mod source;
 mod surveying;
+mod threads;
 mod watermarks;
 mod worker;
 
@@ -52,6 +53,7 @@ pub(crate) use neighbours::Neighbours;
 pub use overview::{EventTime, OperatorOverview, Overview, PartitionOverview, TableOverview, Wait};
 pub(crate) use running::{Received, Running};
 pub use samples::Sample;
+pub(crate) use threads::AroundWorker;
 
 use self::catch_up::Gathering;
 use self::checkpoint::Record;
@@ -85,6 +87,7 @@ pub(crate) struct RunOptions {
     pub most_epochs: Option<u64>,
     /// See [`Session::after_spill`](crate::Session::after_spill).
     pub after_spill: Arc<dyn Fn() + Send + Sync>,
+    pub around_worker: AroundWorker,
     /// For tests: whether all state is spilled after every epoch.
     pub spills_always: bool,
     /// Each job has one of its own, which is set once it has a [`Monitor`](crate::Monitor).

@@ -125,6 +125,7 @@ impl Feed {
             let opened = scan.source.open(&Request {
                 columns: &scan.columns.iter().map(|(column, _)| *column).collect::<Vec<_>>(),
                 bounds: &self.bounds[number],
+                wants_long_chunks: self.wants_long_chunks,
                 waker: &waker,
                 console,
                 script: &self.options.script,

@@ -39,6 +39,7 @@ use crate::connectors::handed::Giving;
 use crate::connectors::{Gate, Lag};
 use crate::dataflow::Control;
 use crate::error::Error;
+use crate::expr::Expr;
 use crate::formats::Bounds;
 use crate::plan::{JobPlan, Meanings, NodeId, Operator, Plan};
 use crate::sync::lock;
@@ -67,6 +68,8 @@ pub(super) struct Feed {
     /// A copy of the ledger's flag, so that workers can read it at every step without the lock.
     is_halted: AtomicBool,
     has_checkpoints: bool,
+    /// See [`Request`](crate::connectors::Request).
+    wants_long_chunks: bool,
     /// Whether dropped rows are listed, and an unreadable one is passed over.
     pub sets_aside: bool,
     /// Whether input comes only once the result of the input before is out, so that none can be gathered.
@@ -151,6 +154,7 @@ impl Feed {
             }),
             is_halted: AtomicBool::new(false),
             has_checkpoints,
+            wants_long_chunks: nodes.iter().any(|node| node.op.any_expr(Expr::wants_long_batches)),
             sets_aside: options.rejects || plan.rejects.is_some(),
             is_in_lockstep,
             mesh,

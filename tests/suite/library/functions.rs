@@ -175,3 +175,26 @@ fn an_operator_knows_the_late_rows_whatever_the_batch_size() {
         assert_eq!(table(&mut session, "SELECT * FROM late(TABLE e)"), "[[3]]");
     }
 }
+
+#[test]
+fn functions_run_within_what_wraps_their_workers() {
+    thread_local!(static IS_WRAPPED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    let mut session = Session::new();
+    let is_wrapped = Function::scalar("INT", "BOOLEAN", |_: i32| IS_WRAPPED.get());
+    session.register_function("is_wrapped", is_wrapped).unwrap();
+    session.create_table("t", "n INT", [1]).unwrap();
+    let answer = |session: &mut Session| {
+        let rows = session.query("SELECT is_wrapped(n) FROM t")?.final_table()?;
+        rows[0].to::<bool>()
+    };
+
+    session.around_workers(|work| {
+        IS_WRAPPED.set(true);
+        work();
+    });
+    assert!(answer(&mut session).unwrap());
+    session.around_workers(|_| {});
+    assert!(!answer(&mut session).unwrap());
+    session.around_workers(|_| panic!("no runtime"));
+    assert!(answer(&mut session).unwrap_err().message().contains("no runtime"));
+}
