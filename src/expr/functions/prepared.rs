@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 use thread_local::ThreadLocal;
 
@@ -13,12 +14,15 @@ const CACHED: usize = 256;
 
 type Compile<T> = dyn Fn(&str) -> Result<T> + Send + Sync;
 
+/// A value for each thread. They lie side by side and are written for every row, so each has cache lines of its own.
+pub(super) type PerThread<T> = ThreadLocal<CachePadded<RefCell<T>>>;
+
 /// Each thread works on copies of its own, so that matching takes no lock and can keep scratch space.
 pub(super) struct Prepared<T: Send> {
     compile: Box<Compile<T>>,
     constant: Option<T>,
-    copies: ThreadLocal<RefCell<T>>,
-    varying: ThreadLocal<RefCell<HashMap<Box<str>, T>>>,
+    copies: PerThread<T>,
+    varying: PerThread<HashMap<Box<str>, T>>,
 }
 
 impl<T: Clone + Send> Prepared<T> {
@@ -38,7 +42,7 @@ impl<T: Clone + Send> Prepared<T> {
     #[inline]
     pub fn with<R>(&self, text: &str, work: impl FnOnce(&mut T) -> R) -> Result<R> {
         if let Some(constant) = &self.constant {
-            let copy = self.copies.get_or(|| RefCell::new(constant.clone()));
+            let copy = self.copies.get_or(|| CachePadded::new(RefCell::new(constant.clone())));
             return Ok(work(&mut copy.borrow_mut()));
         }
         let mut cache = self.varying.get_or_default().borrow_mut();

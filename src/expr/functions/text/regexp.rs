@@ -1,9 +1,5 @@
 //! The functions on regular expressions.
 
-use std::cell::RefCell;
-
-use thread_local::ThreadLocal;
-
 use super::building::splice;
 use super::java_regex::JavaRegex;
 use super::length;
@@ -11,7 +7,7 @@ use super::recall::Recall;
 use crate::error::Result;
 use crate::expr::functions::collections::list;
 use crate::expr::functions::kernels::Args;
-use crate::expr::functions::prepared::Prepared;
+use crate::expr::functions::prepared::{PerThread, Prepared};
 use crate::expr::functions::signature::Param::{self, *};
 use crate::expr::{Expr, Function, Site};
 use crate::types::DataType;
@@ -151,7 +147,7 @@ fn group(regex: &JavaRegex, number: i64) -> Option<usize> {
 fn extract(site: Site, optional: &[Param]) -> Result<Expr> {
     let (site, regex) = prepare(site, &[], optional)?;
     let is_fixed = site.args[1..].iter().all(|arg| arg.as_literal().is_some());
-    let recall = ThreadLocal::<RefCell<Recall>>::new();
+    let recall = PerThread::<Recall>::new();
     site.slices(DataType::STRING, move |a| {
         let text = a.str(0);
         let search = || {
