@@ -4,6 +4,9 @@
 
 use std::ops::Range;
 
+use bytemuck::cast;
+use wide::{i16x8, u16x8, u64x2};
+
 use crate::types::calendar::{Date, MILLIS_PER_DAY};
 
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
@@ -18,28 +21,49 @@ pub(super) fn short_integers(
     text: &[u8],
     fields: impl ExactSizeIterator<Item = Range<usize>>,
 ) -> (Vec<i64>, bool) {
-    let mut values = vec![0; fields.len()];
+    let count = fields.len();
+    let mut values = vec![0; count.next_multiple_of(2)];
     for (value, field) in values.iter_mut().zip(fields) {
         let spare = 8_usize.wrapping_sub(field.end.wrapping_sub(field.start));
         *value = match text.get(field.end.wrapping_sub(8)..field.end).and_then(<[u8]>::first_chunk)
         {
             Some(word) if spare < 8 => ((u64::from_le_bytes(*word) ^ ZEROS) & KEPT[spare]) as i64,
+            None if spare < 8 => digits_near_start(&text[field]),
             _ => -1,
         };
     }
-    let faults = values.iter().fold(0, |all, &digits| all | non_digits(digits as u64));
-    let number = |digits: u64| {
-        let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
-        let four = |pairs: u64| (pairs & 0xFF) * 100 + (pairs >> 16 & 0xFF);
-        (four(pairs) * 10_000 + four(pairs >> 32)) as i64
-    };
-    if faults == 0 {
-        values.iter_mut().for_each(|value| *value = number(*value as u64));
+    let is_whole = values.iter().fold(0, |all, &digits| all | non_digits(digits as u64)) == 0;
+    let (twos, _) = values.as_chunks_mut::<2>();
+    if is_whole {
+        twos.iter_mut().for_each(|two| *two = two_numbers(*two));
     } else {
-        let checked = |digits| if non_digits(digits) == 0 { number(digits) } else { UNREAD };
-        values.iter_mut().for_each(|value| *value = checked(*value as u64));
+        for two in twos {
+            let numbers = two_numbers(*two);
+            for (value, number) in two.iter_mut().zip(numbers) {
+                *value = if non_digits(*value as u64) == 0 { number } else { UNREAD };
+            }
+        }
     }
-    (values, faults == 0)
+    values.truncate(count);
+    (values, is_whole)
+}
+
+/// For a field that ends within the text's first eight bytes. Were it left unread, a table's first column would never be whole.
+#[cold]
+fn digits_near_start(field: &[u8]) -> i64 {
+    let mut word = [b'0'; 8];
+    word[8 - field.len()..].copy_from_slice(field);
+    (u64::from_le_bytes(word) ^ ZEROS) as i64
+}
+
+/// The numbers of two words, each of which has a digit in each byte. Each step joins neighbours.
+#[inline(always)]
+fn two_numbers(digits: [i64; 2]) -> [i64; 2] {
+    let pairs: u16x8 = (cast::<_, u16x8>(digits) * u16x8::splat(10 << 8 | 1)) >> 8;
+    let fours: u64x2 =
+        cast(cast::<_, i16x8>(pairs).dot(i16x8::new([100, 1, 100, 1, 100, 1, 100, 1])));
+    let side_by_side: u64x2 = fours | fours >> 16;
+    cast(cast::<_, i16x8>(side_by_side).dot(i16x8::new([10_000, 1, 0, 0, 10_000, 1, 0, 0])))
 }
 
 /// Masks that drop so many of the first bytes of a word.
@@ -169,10 +193,12 @@ mod tests {
                 accepted[0] += 1;
             }
             let text = mutated("987654321");
-            let field = std::iter::once(8..8 + text.len());
-            let (read, _) = short_integers(format!("1234567,{text}").as_bytes(), field);
+            let (line, second) = (format!("{text},1234567,{text}"), text.len() + 1);
+            let fields = [0..text.len(), second..second + 7, second + 8..line.len()];
             let is_short = text.len() <= 8 && text.bytes().all(|byte| byte.is_ascii_digit());
-            assert_eq!(read, [if is_short { text.parse().unwrap() } else { UNREAD }], "{text}");
+            let number = if is_short { text.parse().unwrap() } else { UNREAD };
+            let expected = (vec![number, 1_234_567, number], is_short);
+            assert_eq!(short_integers(line.as_bytes(), fields.into_iter()), expected, "{text}");
             let text = mutated("2024-02-29 23:59:58.765");
             if let Some(millis) = timestamps.read(text.as_bytes()) {
                 assert_eq!(parse::timestamp(&text), Some(Written::Wall(from_millis(millis))));
